@@ -1,0 +1,212 @@
+package manifest
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"iter"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/allocrouter/allocrouter/internal/spelling"
+)
+
+var errRequired = errors.New("is required")
+
+// Value is a place in an Object. It may be absent, and then reads as zero.
+type Value struct {
+	object *Object
+	node   *yaml.Node
+	path   string
+	line   int // its own, or that of the nearest thing around it
+}
+
+// Fail records a fault here, unless the object has one already.
+func (v Value) Fail(err error) {
+	if v.object.fault == nil {
+		v.object.fault = fmt.Errorf("%s: %s: %w", v.object.describe(v.line), v.path, err)
+	}
+}
+
+// Present reports whether the value is there and not null.
+func (v Value) Present() bool { return v.node != nil && v.node.ShortTag() != "!!null" }
+
+// Required fails if the value is absent.
+func (v Value) Required() Value {
+	if !v.Present() {
+		v.Fail(errRequired)
+	}
+	return v
+}
+
+// Get returns a field of a mapping.
+func (v Value) Get(name string) Value {
+	for key, node := range pairs(v.node) {
+		if key.Value == name {
+			return v.field(name, key.Line, node)
+		}
+	}
+	return v.field(name, v.line, nil)
+}
+
+// At returns the value at a path such as spec.list[2].
+func (v Value) At(path string) Value {
+	path, index, indexed := strings.Cut(strings.TrimSuffix(path, "]"), "[")
+	for name := range strings.SplitSeq(path, ".") {
+		v = v.Get(name)
+	}
+	if i, _ := strconv.Atoi(index); indexed && i < len(v.List()) {
+		return v.List()[i]
+	}
+	return v
+}
+
+// Fields yields a mapping's fields, and fails on a duplicate.
+func (v Value) Fields() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		if !v.is(yaml.MappingNode, "must be a mapping of names to values") {
+			return
+		}
+		lines := map[string]int{}
+		for i := 0; i < len(v.node.Content); i += 2 {
+			key := resolve(v.node.Content[i])
+			if first, repeated := lines[key.Value]; repeated {
+				v.field(key.Value, key.Line, nil).Fail(fmt.Errorf("duplicate key, first on line %d", first))
+			}
+			lines[key.Value] = key.Line
+		}
+		clear(lines)
+		for key, node := range pairs(v.node) {
+			if _, overridden := lines[key.Value]; !overridden && !yield(key.Value, v.field(key.Value, key.Line, node)) {
+				return
+			}
+			lines[key.Value] = key.Line
+		}
+	}
+}
+
+// Only fails if the mapping has a field other than the known ones.
+func (v Value) Only(known ...string) Value {
+	for name, field := range v.Fields() {
+		if !slices.Contains(known, name) {
+			field.Fail(fmt.Errorf("unknown field: %s", spelling.Hint(name, known...)))
+			break
+		}
+	}
+	return v
+}
+
+// List returns a list's items.
+func (v Value) List() []Value {
+	if !v.is(yaml.SequenceNode, "must be a list") {
+		return nil
+	}
+	items := make([]Value, len(v.node.Content))
+	for i, node := range v.node.Content {
+		items[i] = Value{v.object, resolve(node), v.path + "[" + strconv.Itoa(i) + "]", node.Line}
+	}
+	return items
+}
+
+// Text returns a scalar as it was written, so that a name may look like a number.
+func (v Value) Text() string {
+	if v.is(yaml.ScalarNode, "must be a single value") && strings.ContainsRune(v.node.Value, '\uFFFD') {
+		v.Fail(errors.New("is not UTF-8 or UTF-16 text"))
+	}
+	return v.scalar()
+}
+
+// Only plain digits: 010 is 8 to kubectl and 10 to people, and 1.000 is 1 or 1000.
+var wholeNumber = regexp.MustCompile(`^([-+]?(?:0|[1-9][0-9]*))(?:\.00?)?$`)
+
+// Int returns a whole number that fits in the given number of bits.
+func (v Value) Int(bits int) int64 {
+	digits := wholeNumber.FindStringSubmatch(v.Text())
+	if digits == nil {
+		if v.Present() {
+			v.Fail(errors.New("must be a whole number, in digits with no leading zero"))
+		}
+		return 0
+	}
+	number, err := strconv.ParseInt(digits[1], 10, bits)
+	if err != nil {
+		v.Fail(fmt.Errorf("does not fit in %d bits", bits))
+	}
+	return number
+}
+
+// PEM returns PEM text that was written as it is, or in base64.
+func (v Value) PEM() []byte {
+	text := v.Text()
+	if text == "" {
+		return nil
+	}
+	if strings.Contains(text, "-----BEGIN") {
+		return Text([]byte(text))
+	}
+	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(text), ""), "="))
+	if err != nil {
+		v.Fail(errors.New("is not PEM, nor base64 of it"))
+	}
+	return Text(data)
+}
+
+func (v Value) scalar() string {
+	if !v.Present() {
+		return ""
+	}
+	return v.node.Value
+}
+
+// is reports whether the value is present and of the kind. Another kind is a fault.
+func (v Value) is(kind yaml.Kind, problem string) bool {
+	if v.Present() && v.node.Kind != kind {
+		v.Fail(errors.New(problem))
+	}
+	return v.Present() && v.node.Kind == kind
+}
+
+// A line of a key that lost its indentation can end up as a field's name.
+var likeBase64 = regexp.MustCompile(`[A-Za-z0-9+/]{32}|=$|\n`)
+
+func (v Value) field(name string, line int, node *yaml.Node) Value {
+	if node != nil && len(name) > 3 && likeBase64.MatchString(name) {
+		name = "(not shown)"
+	}
+	if v.path != "" {
+		name = v.path + "." + name
+	}
+	return Value{v.object, resolve(node), name, line}
+}
+
+// pairs yields a mapping's own keys and values, then those merged in with <<.
+func pairs(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for queue := []*yaml.Node{mapping}; len(queue) > 0; {
+			node := resolve(queue[0])
+			queue = queue[1:]
+			for i := 0; node != nil && node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+				switch key, value := resolve(node.Content[i]), resolve(node.Content[i+1]); {
+				case key.Tag == "!!merge" && value.Kind == yaml.MappingNode:
+					queue = slices.Concat([]*yaml.Node{value}, queue)
+				case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+					queue = slices.Concat(value.Content, queue)
+				case !yield(key, value):
+					return
+				}
+			}
+		}
+	}
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node == nil {
+		return nil
+	}
+	return cmp.Or(node.Alias, node)
+}

@@ -1,0 +1,81 @@
+// Package render writes policies and Secrets as manifests that both this
+// library and kubectl read.
+package render
+
+import (
+	"bytes"
+	"encoding/base64"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/allocrouter/allocrouter/internal/annotation"
+	"github.com/allocrouter/allocrouter/internal/manifest"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+type document struct {
+	APIVersion string            `yaml:"apiVersion"`
+	Kind       string            `yaml:"kind"`
+	Metadata   metadata          `yaml:"metadata"`
+	Spec       *spec             `yaml:"spec,omitempty"`
+	Type       string            `yaml:"type,omitempty"`
+	Data       map[string]string `yaml:"data,omitempty"`
+}
+
+type metadata struct {
+	Name        string            `yaml:"name"`
+	Namespace   string            `yaml:"namespace,omitempty"`
+	Labels      map[string]string `yaml:"labels,omitempty"`
+	Annotations map[string]string `yaml:"annotations,omitempty"`
+}
+
+type spec struct {
+	Priority   int32      `yaml:"priority"`
+	Weight     int64      `yaml:"weight"`
+	Connection connection `yaml:"connectionInfo"`
+}
+
+type connection struct {
+	ClusterName string   `yaml:"clusterName,omitempty"`
+	Endpoints   []string `yaml:"allocationEndpoints,omitempty"`
+	Namespace   string   `yaml:"namespace"`
+	SecretName  string   `yaml:"secretName,omitempty"`
+	ServerCA    string   `yaml:"serverCa,omitempty"`
+}
+
+// Policy returns p as a YAML document that starts with "---".
+func Policy(p policy.Policy) []byte {
+	return document{
+		APIVersion: manifest.PolicyAPIVersion,
+		Kind:       manifest.PolicyKind,
+		Metadata:   metadata{p.Name, p.Namespace, p.Labels, annotation.TLS(p.TLS).Map()},
+		Spec: &spec{p.Priority, p.Weight, connection{
+			p.ClusterName, p.Endpoints, p.TargetNamespace, p.SecretName, base64.StdEncoding.EncodeToString(p.ServerCA),
+		}},
+	}.encode()
+}
+
+// Secret returns s, key included, as a YAML document that starts with "---".
+func Secret(s mtls.Secret) []byte {
+	d := document{APIVersion: "v1", Kind: "Secret", Metadata: metadata{Name: s.Name, Namespace: s.Namespace}, Data: map[string]string{}}
+	if len(s.Certificate) > 0 && len(s.Key) > 0 { // Kubernetes refuses the type without both
+		d.Type = "kubernetes.io/tls"
+	}
+	for key, pem := range map[string][]byte{"tls.crt": s.Certificate, "tls.key": s.Key, "ca.crt": s.CA} {
+		if len(pem) > 0 {
+			d.Data[key] = base64.StdEncoding.EncodeToString(pem)
+		}
+	}
+	return d.encode()
+}
+
+func (d document) encode() []byte {
+	out := bytes.NewBufferString("---\n")
+	encoder := yaml.NewEncoder(out)
+	encoder.SetIndent(2)
+	// Strings and numbers into memory cannot fail.
+	_ = encoder.Encode(d)
+	_ = encoder.Close()
+	return out.Bytes()
+}
