@@ -1,0 +1,53 @@
+// Package sources gives the binaries their common flags for where policies and
+// Secrets come from.
+package sources
+
+import (
+	"errors"
+
+	"github.com/spf13/pflag"
+
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+// Flags says where policies and Secrets come from.
+type Flags struct {
+	Policies   []string
+	SecretsDir string
+	Kubernetes bool
+	Kubeconfig string
+	Namespaces []string
+}
+
+// Register adds the flags to set.
+func (f *Flags) Register(set *pflag.FlagSet) {
+	set.StringSliceVar(&f.Policies, "policies", nil, "`files` or folders of policy manifests, which may hold their Secrets too (repeat, or separate with commas)")
+	set.StringVar(&f.SecretsDir, "secrets-dir", "", "`folder` with tls.crt, tls.key and ca.crt for all clusters, or with one such folder for each Secret")
+	set.BoolVar(&f.Kubernetes, "kubernetes", false, "watch policies and their Secrets in Kubernetes")
+	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` for --kubernetes (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
+	set.StringSliceVar(&f.Namespaces, "kubernetes-namespaces", nil, "`namespaces` that --kubernetes watches (default: all)")
+}
+
+// Given reports whether the flags name a source of policies.
+func (f *Flags) Given() bool { return len(f.Policies) > 0 || f.Kubernetes }
+
+// Open returns the sources that the flags name.
+func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) {
+	switch {
+	case !f.Given():
+		err = errors.New("no policies: give --policies with a file or folder of manifests, or --kubernetes")
+	case f.Kubernetes && len(f.Policies) > 0:
+		err = errors.New("give --policies or --kubernetes, not both")
+	case f.Kubernetes:
+		err = errors.New("--kubernetes is not supported by this build")
+	case len(f.Namespaces) > 0:
+		err = errors.New("--kubernetes-namespaces needs --kubernetes")
+	default:
+		policies, secrets = policy.Files(f.Policies...), mtls.Manifests(f.Policies...)
+	}
+	if err == nil && f.SecretsDir != "" {
+		secrets = joined{secrets, mtls.Dirs(f.SecretsDir)}
+	}
+	return policies, secrets, err
+}
