@@ -99,6 +99,7 @@ func TestFullStillAnswersLookups(t *testing.T) {
 		f.SetFull(true)
 		wantCode(t, c.allocate(t.Context(), "b"), codes.ResourceExhausted)
 		wantCode(t, c.lookUp(t.Context(), "a"), codes.OK)
+		wantCode(t, c.lookUp(t.Context(), "b"), codes.ResourceExhausted)
 		f.SetFull(false)
 		wantCode(t, c.allocate(t.Context(), "b"), codes.OK)
 	})

@@ -46,11 +46,14 @@ func (l *link) Close() error {
 	return l.Conn.Close()
 }
 
+// Write leaves it to Read to report a broken connection. A server whose write
+// failed would hang up with late requests still unread.
 func (l *link) Write(p []byte) (int, error) {
 	if err := l.waitOutSilence(); err != nil {
 		return 0, err
 	}
-	return l.Conn.Write(p)
+	_, _ = l.Conn.Write(p)
+	return len(p), nil
 }
 
 func (l *link) Read(p []byte) (int, error) {
