@@ -23,8 +23,8 @@ var (
 	prefixPattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
 )
 
-// validate returns the first thing for which Agones would refuse req. It names
-// the field as Agones does, in words of its own.
+// validate returns the first thing for which Agones would refuse req, where Agones
+// lists them all. It names the field as Agones does, in words of its own.
 func validate(req *allocationpb.AllocationRequest) error {
 	// Agones checks the deprecated selectors even when it does not use them.
 	err := validateSelector(req.GetRequiredGameServerSelector())

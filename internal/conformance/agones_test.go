@@ -1,0 +1,151 @@
+package conformance_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+const (
+	endpointVariable     = "ALLOCROUTER_AGONES_ENDPOINT"
+	secretVariable       = "ALLOCROUTER_AGONES_SECRET"
+	namespaceVariable    = "ALLOCROUTER_AGONES_NAMESPACE"
+	kubeconfigVariable   = "ALLOCROUTER_AGONES_KUBECONFIG"
+	noServerCodeVariable = "ALLOCROUTER_AGONES_NO_SERVER_CODE"
+
+	sentinelLabel = "conformance/sentinel"
+)
+
+// agones points s at the real allocator that the environment describes.
+func agones(s *scene) {
+	s.endpoint, s.namespace = s.variable(endpointVariable), s.variable(namespaceVariable)
+	for file, content := range map[string]*[]byte{"tls.crt": &s.secret.Certificate, "tls.key": &s.secret.Key, "ca.crt": &s.secret.CA} {
+		var err error
+		*content, err = os.ReadFile(filepath.Join(s.variable(secretVariable), file))
+		s.must(err)
+	}
+	s.noServerCode = codes.ResourceExhausted
+	if name := os.Getenv(noServerCodeVariable); name != "" {
+		s.must(s.noServerCode.UnmarshalJSON([]byte(strconv.Quote(name))))
+	}
+	s.create, s.servers = s.createGameServers, s.getGameServers
+
+	lookForStrangers.Do(func() { strangers = s.kubectl(nil, "get", "gameservers", "--output=name") })
+	if len(strangers) > 0 {
+		s.Fatalf("some tests take any server in the namespace %q, so it must start with none, but it has:\n%s", s.namespace, strangers)
+	}
+}
+
+var (
+	lookForStrangers sync.Once
+	strangers        = []byte("(kubectl could not list them)")
+)
+
+func (s *scene) variable(name string) string {
+	value := os.Getenv(name)
+	if value == "" {
+		s.Fatalf("%s is set, so %s must be too: see docs/testing.md", endpointVariable, name)
+	}
+	return value
+}
+
+func (s *scene) kubectl(input []byte, args ...string) []byte {
+	s.Helper()
+	cmd := exec.Command("kubectl", append(args, "--kubeconfig", s.variable(kubeconfigVariable), "--namespace", s.namespace, "--request-timeout=1m")...)
+	var stderr bytes.Buffer
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		s.Fatalf("kubectl %s: %v\n%s", strings.Join(args, " "), err, &stderr)
+	}
+	return output
+}
+
+// createGameServers returns when the allocator can see the servers. It learns
+// of changes in order, so that is when it hands out a sentinel made last.
+func (s *scene) createGameServers(servers []gameServer) {
+	sentinel := labels{sentinelLabel: s.id}
+	var manifests []byte
+	for i, gs := range slices.Concat(servers, []gameServer{{Labels: sentinel}}) {
+		manifests = append(manifests, s.manifest(fmt.Sprintf("conformance-%s-%03d", s.id, i), gs)...)
+	}
+	s.Cleanup(func() { s.kubectl(manifests, "delete", "--filename=-", "--ignore-not-found", "--wait=false") })
+	s.kubectl(manifests, "create", "--filename=-", "--validate=false")
+	// The allocator notices a server when it changes, not when it is created.
+	s.kubectl(manifests, "annotate", "--filename=-", "conformance/created=true")
+
+	req := &allocationpb.AllocationRequest{Namespace: s.namespace, GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: sentinel}}}
+	for {
+		// No pause is needed: each answer waits for the allocator's next batch.
+		if _, err := s.send(req); status.Convert(err).Message() != wire.NoServerMessage {
+			s.must(err)
+			return
+		}
+	}
+}
+
+// manifest describes a development server, for which Agones starts no pod.
+func (s *scene) manifest(name string, gs gameServer) []byte {
+	type object = map[string]any
+	annotations := labels{"agones.dev/dev-address": "127.0.0.1"}
+	maps.Copy(annotations, gs.Annotations)
+	counters, lists := object{}, object{}
+	for name, c := range gs.Counters {
+		counters[name] = object{"count": c.Count, "capacity": c.Capacity}
+	}
+	for name, l := range gs.Lists {
+		lists[name] = object{"values": append([]string{}, l.Values...), "capacity": l.Capacity}
+	}
+	manifest, err := json.Marshal(object{
+		"apiVersion": "agones.dev/v1",
+		"kind":       "GameServer",
+		"metadata":   object{"name": name, "labels": gs.Labels, "annotations": annotations},
+		"spec":       object{"template": object{"spec": object{"containers": []object{{"name": "game", "image": "unused"}}}}},
+		"status": object{
+			"state":     map[bool]string{false: "Ready", true: "Allocated"}[gs.Allocated],
+			"address":   "127.0.0.1",
+			"addresses": []object{{"type": "InternalIP", "address": "127.0.0.1"}},
+			"nodeName":  "node-1",
+			"ports":     []object{{"name": "default", "port": 7001}},
+			"counters":  counters,
+			"lists":     lists,
+		},
+	})
+	s.must(err)
+	return manifest
+}
+
+func (s *scene) getGameServers() []gameServer {
+	var list struct {
+		Items []struct {
+			Metadata gameServer
+			Status   struct {
+				State    string
+				Counters counters
+				Lists    lists
+			}
+		}
+	}
+	s.must(json.Unmarshal(s.kubectl(nil, "get", "gameservers", "--output=json", "--selector", sceneLabel+"="+s.id), &list))
+	var servers []gameServer
+	for _, item := range list.Items {
+		gs := item.Metadata
+		gs.Allocated, gs.Counters, gs.Lists = item.Status.State == "Allocated", item.Status.Counters, item.Status.Lists
+		servers = append(servers, gs)
+	}
+	return servers
+}
