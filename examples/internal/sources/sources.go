@@ -4,11 +4,14 @@ package sources
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/policy/kube"
 )
 
 // Flags says where policies and Secrets come from.
@@ -40,7 +43,7 @@ func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) 
 	case f.Kubernetes && len(f.Policies) > 0:
 		err = errors.New("give --policies or --kubernetes, not both")
 	case f.Kubernetes:
-		err = errors.New("--kubernetes is not supported by this build")
+		policies, secrets, err = f.openKubernetes()
 	case len(f.Namespaces) > 0:
 		err = errors.New("--kubernetes-namespaces needs --kubernetes")
 	default:
@@ -50,4 +53,18 @@ func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) 
 		secrets = joined{secrets, mtls.Dirs(f.SecretsDir)}
 	}
 	return policies, secrets, err
+}
+
+// openKubernetes finds the cluster as kubectl does, in a pod too.
+func (f *Flags) openKubernetes() (policy.Source, mtls.Source, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.Kubeconfig
+	rules.MigrationRules, rules.WarnIfAllMissing = nil, false // write no file and no klog line
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, nil, errors.New("--kubernetes found no cluster: give --kubeconfig, or run in a pod that mounts its service account token")
+	} else if err != nil {
+		return nil, nil, fmt.Errorf("--kubeconfig: %w", err)
+	}
+	return kube.Sources(config, f.Namespaces...)
 }

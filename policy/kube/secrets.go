@@ -1,0 +1,132 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/allocrouter/allocrouter/internal/manifest"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+// linger is how long a Secret outlasts the last policy that named it, so that
+// the policy source has let go of that policy first.
+const linger = 2 * handoverTimeout
+
+type secretSource struct{ *cluster }
+
+func (s secretSource) Watch(ctx context.Context, update func(mtls.Update)) error {
+	l, err := connect(ctx, s.config)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	defer s.handover.publish(nil)
+	policies, secrets := watchPolicies(l, s.namespaces), secretFeeds{}
+	var last *mtls.Update
+	for l.next() {
+		naming, err := policies.current()
+		if err != nil {
+			return err
+		} else if naming == nil {
+			continue
+		}
+		secrets.follow(l, secretsNamedBy(naming.Policies))
+		current, settled := secrets.current()
+		if last == nil && len(settled) < len(secrets) {
+			continue
+		}
+		// Without news of the policies, there may be Secrets that we have not heard of.
+		if current.Stale = cmp.Or(naming.Stale, current.Stale); !reflect.DeepEqual(&current, last) {
+			last = &current
+			update(current)
+		}
+		s.handover.publish(settled)
+	}
+	if last == nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// secretsNamedBy leaves out the Secrets of policies that make no TLS connection.
+func secretsNamedBy(policies []policy.Policy) sets.Set[name] {
+	names := sets.New[name]()
+	for _, p := range policies {
+		if p.SecretName != "" && len(p.Endpoints) > 0 && !p.TLS.Plaintext {
+			names.Insert(name{Namespace: p.Namespace, Name: p.SecretName})
+		}
+	}
+	return names
+}
+
+// secretFeeds has a feed for each Secret, so that no other is ever read.
+type secretFeeds map[name]*secretFeed
+
+type secretFeed struct {
+	*feed[mtls.Secret]
+	expires time.Time // zero while a policy names it
+}
+
+// follow starts and stops feeds to match the named Secrets.
+func (feeds secretFeeds) follow(l *link, named sets.Set[name]) {
+	for key := range named {
+		if feeds[key] == nil {
+			feeds[key] = &secretFeed{feed: startFeed(l, query{secretResource, key.Namespace, key.Name}, toSecret)}
+		}
+	}
+	for key, f := range feeds {
+		switch {
+		case named.Has(key):
+			f.expires = time.Time{}
+		case f.expires.IsZero():
+			f.expires = time.Now().Add(linger)
+			time.AfterFunc(linger, l.notify)
+		case !time.Now().Before(f.expires):
+			f.stop()
+			delete(feeds, key)
+		}
+	}
+}
+
+// current also returns the Secrets that have been asked for, whatever the answer.
+func (feeds secretFeeds) current() (update mtls.Update, settled sets.Set[name]) {
+	settled = sets.New[name]()
+	for _, key := range slices.SortedFunc(maps.Keys(feeds), compareNames) {
+		items, err := feeds[key].state()
+		if items != nil || err != nil {
+			settled.Insert(key)
+		}
+		secret, held := items[key]
+		if held {
+			update.Secrets = append(update.Secrets, secret)
+		}
+		if refused(err) {
+			update.Problems = append(update.Problems, err)
+		}
+		if held || !refused(err) {
+			update.Stale = cmp.Or(update.Stale, err)
+		}
+	}
+	return update, settled
+}
+
+func toSecret(object *unstructured.Unstructured, _ mtls.Secret) mtls.Secret {
+	part := func(key string) []byte {
+		encoded, _, _ := unstructured.NestedString(object.Object, "data", key)
+		data, _ := base64.StdEncoding.AppendDecode(nil, []byte(encoded)) // the API server wrote it
+		return manifest.Text(data)
+	}
+	return mtls.Secret{
+		Namespace: object.GetNamespace(), Name: object.GetName(),
+		Certificate: part("tls.crt"), Key: part("tls.key"), CA: part("ca.crt"),
+	}
+}
