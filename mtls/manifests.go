@@ -56,9 +56,8 @@ func readSecret(object *manifest.Object) (secret Secret, claimed bool) {
 }
 
 func meantAsSecret(object *manifest.Object) bool {
-	if object.Kind == "" {
-		return object.Get("data").Get("tls.crt").Present() || object.Get("stringData").Get("tls.crt").Present()
-	}
+	holdsKey := object.Get("data").Get("tls.key").Present() || object.Get("stringData").Get("tls.key").Present()
 	// Some operators have a kind named Secret in a group of their own.
-	return spelling.Nearest(object.Kind, "Secret") != "" && !strings.Contains(object.APIVersion, ".")
+	return !strings.Contains(object.APIVersion, ".") &&
+		(spelling.Nearest(object.Kind, "Secret") != "" || holdsKey && object.Kind != "ConfigMap")
 }

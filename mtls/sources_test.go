@@ -67,6 +67,7 @@ func TestManifestsFaultsNeverShowTheKey(t *testing.T) {
 		`s.yaml:4: Secret "client": stringdata: unknown field: did you mean`:    secretHeader + fmt.Sprintf("stringdata: {tls.key: %q}", key),
 		`s.yaml:4: Secret "client": data: must be a mapping`:                    secretHeader + fmt.Sprintf("data: %q", key),
 		`s.yaml:2: Secret "client": kind: is not known`:                         strings.Replace(secretHeader, "Secret", "secret", 1),
+		`s.yaml:2: Secret "client": kind: is required`:                          strings.Replace(secretHeader, "Secret", "", 1) + "data: {tls.key: b2xk}",
 		"(not shown): unknown field":                                            secretHeader + lines[1] + ": x",
 		"not valid YAML":                                                        secretHeader + "stringData:\n  tls.key: |\n" + key,
 		"s.yaml:1: not valid JSON":                                              `{"kind": "Secret", "stringData": {"tls.key": "` + key,

@@ -158,6 +158,7 @@ func TestOneBadPolicyIsAProblem(t *testing.T) {
 		`14: policy "eu": spec.connectionInfo.serverCa: not PEM`:                               euYAML + "    serverCa: c2VydmVyQ0E=\n",
 		`14: policy "eu": spec.connectionInfo.serverCa: is not PEM, nor base64`:                euYAML + "    serverCa: <paste here>\n",
 		`14: policy "eu": spec.connectionInfo.serverCA: unknown field: did you`:                euYAML + "    serverCA: x\n",
+		`6: policy "eu": metadata.labels.region: must be ASCII letters`:                        edit(euYAML, "spec:", "  labels: {region: 'eu '}\nspec:"),
 		`3: policy: metadata.name: is required`:                                                edit(euYAML, "  name: eu\n", ""),
 		`5: policy "eu": metadata.namepsace: unknown field: did you mean "namespace"?`:         edit(euYAML, "namespace: mm", "namepsace: mm"),
 		`2: policy "eu": kind: is not known: did you mean "GameServerAllocationPolicy"?`:       edit(euYAML, "Policy", "Polciy"),
@@ -195,14 +196,17 @@ func TestUnreadableFileIsAnErrorAtTheStart(t *testing.T) {
 		fmt.Fprintf(&bomb, "a%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d]\n", i+1, i)
 	}
 	for want, text := range map[string]string{
-		"p.yaml:7: not valid YAML":            edit(euYAML, "  priority", "\tpriority"),
-		"p.yaml:5: not valid JSON":            euJSON[:strings.Index(euJSON, "weight")],
-		`p.yaml:14: duplicate key`:            euYAML + euYAML,
-		"p.yaml:1: not a Kubernetes manifest": "502 Bad Gateway\n",
-		"or one cut short":                    "apiVersion: v1\nitems:\n" + item(euYAML),
-		"aliases expand to more than 64 MiB":  bomb.String(),
-		"p.yaml:1: aliases expand":            "&self {kind: List, items: [*self]}",
-		"max depth":                           strings.Repeat("[", 100_000),
+		"p.yaml:1: not valid YAML: a Markdown fence":     "```yaml\n" + euYAML + "```\n",
+		"p.yaml:1: not valid YAML: has a no-break space": edit(euYAML, "apiVersion: ", "apiVersion:\u00a0"),
+		"p.yaml:2: not valid JSON":                       edit(euJSON, "{\n\t\"", "{\n// ours\n\""),
+		"p.yaml:7: not valid YAML: indented with a tab":  edit(euYAML, "  priority", "\tpriority"),
+		"p.yaml:5: not valid JSON":                       euJSON[:strings.Index(euJSON, "weight")],
+		`p.yaml:14: duplicate key`:                       euYAML + euYAML,
+		"p.yaml:1: not a Kubernetes manifest":            "502 Bad Gateway\n",
+		"or one cut short":                               "apiVersion: v1\nitems:\n" + item(euYAML),
+		"aliases expand to more than 64 MiB":             bomb.String(),
+		"p.yaml:1: aliases expand":                       "&self {kind: List, items: [*self]}",
+		"max depth":                                      strings.Repeat("[", 100_000),
 	} {
 		_, err := read(t, text)
 		wantError(t, err, want)

@@ -18,7 +18,7 @@ func read(object *manifest.Object) (p Policy, claimed bool) {
 		if p.Labels == nil {
 			p.Labels = map[string]string{}
 		}
-		p.Labels[key] = value.Text()
+		p.Labels[key] = value.Word()
 	}
 	for key, value := range object.At("metadata.annotations").Fields() {
 		if !annotation.Ours(key) {
@@ -35,7 +35,7 @@ func read(object *manifest.Object) (p Policy, claimed bool) {
 	p.Priority = int32(spec.Get("priority").Required().Int(32))
 	p.Weight = spec.Get("weight").Required().Int(64)
 	p.ClusterName = connection.Get("clusterName").Text()
-	p.TargetNamespace = connection.Get("namespace").Text()
+	p.TargetNamespace = connection.Get("namespace").Word()
 	p.SecretName = connection.Get("secretName").Text()
 	p.ServerCA = connection.Get("serverCa").PEM()
 	for _, endpoint := range connection.Get("allocationEndpoints").List() {

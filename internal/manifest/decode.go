@@ -50,7 +50,7 @@ func decode(path string, text []byte, visit func(*Object)) (starts []int, err er
 const notYAML = "not valid YAML: "
 
 var (
-	jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*"`)
+	jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*["/]`)
 	yamlError = regexp.MustCompile(`^(?s)(?:yaml: )?(?:line (\d+): )?(.*)`)
 )
 
@@ -62,12 +62,39 @@ func parseYAML(text []byte, document func(*yaml.Node) *lineError) *lineError {
 		} else if err != nil {
 			parts := yamlError.FindStringSubmatch(err.Error())
 			line, _ := strconv.Atoi(parts[1])
-			return &lineError{line, notYAML + parts[2]}
+			return diagnose(text, line, parts[2])
 		}
 		if fault := document(node.Content[0]); fault != nil {
 			return fault
 		}
 	}
+}
+
+// slips are what pasting from a page or a chat leaves behind. The parser's own
+// words for them do not say what is wrong.
+var slips = []struct {
+	pattern *regexp.Regexp
+	problem string
+}{
+	{regexp.MustCompile(`^ *\t`), "indented with a tab, where YAML needs spaces"},
+	{regexp.MustCompile(`^[^#]*\x{A0}`), "has a no-break space in place of a plain one"},
+	{regexp.MustCompile("^```"), "a Markdown fence was left in"},
+}
+
+// diagnose looks for a slip next to the line at which the parser gave up.
+func diagnose(text []byte, near int, problem string) *lineError {
+	line := 0
+	for content := range bytes.Lines(text) {
+		if line++; line > near+1 {
+			break
+		}
+		for _, slip := range slips {
+			if line >= near-1 && slip.pattern.Match(content) {
+				return &lineError{line, notYAML + slip.problem}
+			}
+		}
+	}
+	return &lineError{near, notYAML + problem}
 }
 
 type decoder struct {

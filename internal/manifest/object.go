@@ -53,7 +53,7 @@ func (o *Object) Claim(noun, apiVersion, kind string, fields ...string) (namespa
 	if metadata.Get("name").Text() == "" {
 		metadata.Get("name").Fail(errRequired)
 	}
-	return metadata.Get("namespace").Text(), o.id.name
+	return metadata.Get("namespace").Word(), o.id.name
 }
 
 func (o *Object) expect(field, got, want string) {

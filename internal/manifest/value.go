@@ -121,6 +121,17 @@ func (v Value) Text() string {
 	return v.scalar()
 }
 
+var word = regexp.MustCompile(`^([[:alnum:]]([[:alnum:]._-]*[[:alnum:]])?)?$`)
+
+// Word returns text that Kubernetes would take as a label's value. With a stray
+// space or full stop, a label or namespace would quietly match nothing.
+func (v Value) Word() string {
+	if !word.MatchString(v.Text()) {
+		v.Fail(errors.New("must be ASCII letters and digits, with - _ or . only between them"))
+	}
+	return v.scalar()
+}
+
 // Only plain digits: 010 is 8 to kubectl and 10 to people, and 1.000 is 1 or 1000.
 var wholeNumber = regexp.MustCompile(`^([-+]?(?:0|[1-9][0-9]*))(?:\.00?)?$`)
 
