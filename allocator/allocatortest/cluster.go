@@ -5,9 +5,9 @@
 // [Cluster.Policy] and [Secrets] to a router, or dial [Cluster.Endpoints].
 // On a [Network] it runs in memory, and so inside a testing/synctest bubble.
 //
-// Unlike Agones, it answers at once and not in batches, has no REST port, and
-// puts all servers on one node: of those that match equally, it takes the one
-// that has matched longest, whatever the request's scheduling.
+// Unlike Agones, it answers at once (but see [WithBatches]), has no REST port,
+// and puts all servers on one node: of those that match equally, it takes the
+// one that has matched longest, whatever the request's scheduling.
 package allocatortest
 
 import (
@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -26,6 +27,7 @@ import (
 type Cluster struct {
 	name      string
 	config    config
+	started   time.Time
 	trust     *trust
 	ledger    *ledger
 	links     *links
@@ -33,6 +35,7 @@ type Cluster struct {
 	serving   sync.WaitGroup
 
 	calls         atomic.Int64
+	turns         atomic.Int64 // numbers the calls that are in no batch
 	madeUp        atomic.Int64 // numbers the endless servers
 	full          atomic.Bool
 	delay         atomic.Int64 // a time.Duration
@@ -60,7 +63,7 @@ func Start(name string, opts ...Option) (*Cluster, error) {
 	if cfg.endpoints < 1 {
 		return nil, fmt.Errorf("starting fake cluster %q: it needs an endpoint, got WithEndpoints(%d)", name, cfg.endpoints)
 	}
-	c := &Cluster{name: name, config: cfg, ledger: newLedger(), links: newLinks()}
+	c := &Cluster{name: name, config: cfg, started: time.Now(), ledger: newLedger(), links: newLinks()}
 	c.AddServers(cfg.servers, GameServer{})
 	for i := range cfg.endpoints {
 		port, err := c.reservePort(i)

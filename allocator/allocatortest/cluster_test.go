@@ -122,6 +122,28 @@ func TestConcurrentCallsNeverShareAServer(t *testing.T) {
 	f.wantAllocated(t, servers)
 }
 
+func TestABatchHidesTheServersThatItTook(t *testing.T) {
+	inBubble(t, func(t *testing.T, f fixture) {
+		c, start := f.dial(t), time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		wantCode(t, c.allocate(ctx, "left"), codes.DeadlineExceeded)
+		wantCode(t, c.allocate(t.Context(), "a"), codes.OK)
+		f.wantAllocated(t, 1)
+
+		answers := make(chan codes.Code)
+		for range 2 {
+			go func() { answers <- status.Code(c.lookUp(t.Context(), "a")) }()
+		}
+		if a, b := <-answers, <-answers; min(a, b) != codes.OK || max(a, b) != codes.ResourceExhausted {
+			t.Errorf("two lookups in a batch got %v and %v, want a hit and a miss", a, b)
+		}
+		if took := time.Since(start); took != time.Second {
+			t.Errorf("two batches took %v", took)
+		}
+	}, allocatortest.WithBatches(500*time.Millisecond))
+}
+
 func TestInterceptorSeesOnlyAllocate(t *testing.T) {
 	refuse := func(ctx context.Context, _ any, _ *grpc.UnaryServerInfo, _ grpc.UnaryHandler) (any, error) {
 		return nil, status.Error(codes.PermissionDenied, metadata.ValueFromIncomingContext(ctx, "who")[0])

@@ -29,6 +29,7 @@ type shelf struct {
 type entry struct {
 	GameServer
 	number int
+	batch  int64 // the last that it was allocated in
 	places []place
 }
 
@@ -78,11 +79,12 @@ func (l *ledger) snapshot(keep func(*GameServer) bool) []GameServer {
 
 // allocate applies req to the best server of the first selector that matches
 // any. The reply is nil if none does.
-func (l *ledger) allocate(req *allocationpb.AllocationRequest, selectors []*allocationpb.GameServerSelector) (reply *allocationpb.AllocationResponse, wasReady bool) {
+func (l *ledger) allocate(req *allocationpb.AllocationRequest, selectors []*allocationpb.GameServerSelector, batch int64) (reply *allocationpb.AllocationResponse, wasReady bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, selector := range selectors {
-		if e := l.best(req, selector); e != nil {
+		if e := l.best(req, selector, batch); e != nil {
+			e.batch = batch
 			e.allocate(req)
 			l.shelve(e)
 			return e.clone().reply(e.number), wantsReady(selector)
@@ -91,11 +93,11 @@ func (l *ledger) allocate(req *allocationpb.AllocationRequest, selectors []*allo
 	return nil, false
 }
 
-func (l *ledger) best(req *allocationpb.AllocationRequest, selector *allocationpb.GameServerSelector) *entry {
+func (l *ledger) best(req *allocationpb.AllocationRequest, selector *allocationpb.GameServerSelector, batch int64) *entry {
 	var best *entry
 	for element := l.shortestShelf(req.GetNamespace(), selector); element != nil; element = element.Next() {
 		e := element.Value.(*entry)
-		if !e.matches(selector) {
+		if e.batch == batch || !e.matches(selector) {
 			continue
 		}
 		if len(req.GetPriorities()) == 0 {

@@ -1,6 +1,8 @@
 package allocatortest
 
 import (
+	"time"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 )
@@ -15,6 +17,7 @@ func (o option) apply(c *config) { o(c) }
 type config struct {
 	servers      int
 	endless      bool
+	batchEvery   time.Duration
 	endpoints    int
 	sharedPort   bool
 	noHealth     bool
@@ -34,6 +37,13 @@ func WithServers(n int) Option {
 // cluster checks no request and keeps no ledger, so a lookup finds nothing.
 func WithEndlessServers() Option {
 	return option(func(c *config) { c.endless = true })
+}
+
+// WithBatches answers only once every interval, as Agones does every 500 ms. A
+// server that one request got is hidden from the rest of its batch, so a lookup
+// can miss, and two calls with one idempotency key can take two servers.
+func WithBatches(interval time.Duration) Option {
+	return option(func(c *config) { c.batchEvery = interval })
 }
 
 // WithEndpoints listens on n addresses, as replicas that share one ledger.
