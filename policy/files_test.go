@@ -51,6 +51,11 @@ var eu = policy.Policy{
 
 func edit(text string, oldNew ...string) string { return strings.NewReplacer(oldNew...).Replace(text) }
 
+func before(text, mark string) string {
+	start, _, _ := strings.Cut(text, mark)
+	return start
+}
+
 func named(name string) string { return edit(euYAML, "name: eu", "name: "+name) }
 
 func documents(texts ...string) string { return strings.Join(texts, "---\n") }
@@ -112,7 +117,7 @@ func TestFormsOfOnePolicy(t *testing.T) {
 		"Latin-1 comment":     "# M\xfcnchen\n" + euYAML,
 		"other kinds":         documents("", other+"\n", "# nothing\n", "\uFEFF"+euYAML, ""),
 		"kubectl get":         "apiVersion: v1\nitems:\n" + item(exported) + "kind: List\nmetadata: {resourceVersion: ''}\n",
-		"typed list":          "apiVersion: multicluster.agones.dev/v1\nkind: GameServerAllocationPolicyList\nitems:\n" + item(euYAML[strings.Index(euYAML, "metadata"):]),
+		"typed list":          "apiVersion: multicluster.agones.dev/v1\nkind: GameServerAllocationPolicyList\nitems:\n" + item(strings.TrimPrefix(euYAML, before(euYAML, "metadata"))),
 		"JSON values":         other + euJSON + "\n" + other,
 		"JSON array":          "[" + other + "," + euJSON + "]",
 		"quoted number":       edit(euYAML, "100", `"100"`),
@@ -200,7 +205,7 @@ func TestUnreadableFileIsAnErrorAtTheStart(t *testing.T) {
 		"p.yaml:1: not valid YAML: has a no-break space": edit(euYAML, "apiVersion: ", "apiVersion:\u00a0"),
 		"p.yaml:2: not valid JSON":                       edit(euJSON, "{\n\t\"", "{\n// ours\n\""),
 		"p.yaml:7: not valid YAML: indented with a tab":  edit(euYAML, "  priority", "\tpriority"),
-		"p.yaml:5: not valid JSON":                       euJSON[:strings.Index(euJSON, "weight")],
+		"p.yaml:5: not valid JSON":                       before(euJSON, "weight"),
 		`p.yaml:14: duplicate key`:                       euYAML + euYAML,
 		"p.yaml:1: not a Kubernetes manifest":            "502 Bad Gateway\n",
 		"or one cut short":                               "apiVersion: v1\nitems:\n" + item(euYAML),

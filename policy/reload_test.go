@@ -48,15 +48,15 @@ func TestEdits(t *testing.T) {
 		"last item deleted":      {list, strings.TrimSuffix(list, item(c)), "a=100 b=100", "", false},
 		"commented out":          {original, "# " + edit(a, "\n", "\n# "), "", "", false},
 		"policy turns bad":       {original, documents(edit(a, "100", "7"), edit(b, "100", "-1")), "a=7 b=100", "last good version", false},
-		"name misspelt":          {original, documents(a, edit(b, "name: b", "nmae: b"), c), all, "last good version", false},
+		"name misspelt":          {original, documents(a, edit(b, "name: b", "naem: b"), c), all, "last good version", false},
 		"namespace misspelt":     {original, documents(a, edit(b, "namespace: mm", "namspace: mm"), c), all, "last good version", false},
 		"unparsable":             {original, a + "{", all, "not valid YAML", true},
 		"emptied":                {original, "", all, "emptied", true},
 		"only the header":        {original, header, all, "emptied", true},
 		"cut in a line":          {original, strings.TrimSuffix(original, "ent\n"), all, "half-written", true},
-		"cut in a document":      {original, original[:strings.Index(original, "    allocationEndpoints")], all, "half-written", true},
-		"cut in an item":         {list, list[:strings.Index(list, "      secretName")], all, "half-written", true},
-		"cut before a line ends": {original, original[:strings.Index(original, "\n    secretName")], all, "half-written", true},
+		"cut in a document":      {original, before(original, "    allocationEndpoints"), all, "half-written", true},
+		"cut in an item":         {list, before(list, "      secretName"), all, "half-written", true},
+		"cut before a line ends": {original, before(original, "\n    secretName"), all, "half-written", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

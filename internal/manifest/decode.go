@@ -131,7 +131,7 @@ func (d *decoder) unwrap(node *yaml.Node, kind, apiVersion string) *lineError {
 		return &lineError{line, `duplicate key: a manifest has one apiVersion and one kind; is a "---" line missing above?`}
 	case object.Kind == "" && (!described || items.Present()):
 		return &lineError{node.Line, "not a Kubernetes manifest, or one cut short: it has no kind"}
-	case !items.Present() && object.Kind == "List" && items.node == nil:
+	case object.Kind == "List" && items.node == nil:
 		return &lineError{node.Line, "the List has no items field"}
 	case !items.Present():
 		d.visit(object)

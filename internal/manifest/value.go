@@ -197,22 +197,27 @@ func (v Value) field(name string, line int, node *yaml.Node) Value {
 
 // pairs yields a mapping's own keys and values, then those merged in with <<.
 func pairs(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		for queue := []*yaml.Node{mapping}; len(queue) > 0; {
-			node := resolve(queue[0])
-			queue = queue[1:]
-			for i := 0; node != nil && node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
-				switch key, value := resolve(node.Content[i]), resolve(node.Content[i+1]); {
-				case key.Tag == "!!merge" && value.Kind == yaml.MappingNode:
-					queue = slices.Concat([]*yaml.Node{value}, queue)
-				case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
-					queue = slices.Concat(value.Content, queue)
-				case !yield(key, value):
-					return
-				}
-			}
+	return func(yield func(key, value *yaml.Node) bool) { yieldPairs(mapping, yield) }
+}
+
+func yieldPairs(node *yaml.Node, yield func(key, value *yaml.Node) bool) (more bool) {
+	var merged []*yaml.Node
+	for i := 0; node != nil && node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+		switch key, value := resolve(node.Content[i]), resolve(node.Content[i+1]); {
+		case key.Tag == "!!merge" && value.Kind == yaml.MappingNode:
+			merged = append(merged, value)
+		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+			merged = append(merged, value.Content...)
+		case !yield(key, value):
+			return false
 		}
 	}
+	for _, mapping := range merged {
+		if !yieldPairs(resolve(mapping), yield) {
+			return false
+		}
+	}
+	return true
 }
 
 func resolve(node *yaml.Node) *yaml.Node {

@@ -36,7 +36,7 @@ func Sources(config *rest.Config, namespaces ...string) (policy.Source, mtls.Sou
 	if len(namespaces) == 0 {
 		namespaces = []string{""}
 	}
-	c := &cluster{config: rest.CopyConfig(config), namespaces: slices.Compact(slices.Sorted(slices.Values(namespaces)))}
+	c := cluster{config: rest.CopyConfig(config), namespaces: slices.Compact(slices.Sorted(slices.Values(namespaces)))}
 	return policySource{c}, secretSource{c}, nil
 }
 
@@ -45,5 +45,4 @@ func Sources(config *rest.Config, namespaces ...string) (policy.Source, mtls.Sou
 type cluster struct {
 	config     *rest.Config
 	namespaces []string
-	handover   handover
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-type policySource struct{ *cluster }
+type policySource struct{ cluster }
 
 func (s policySource) Watch(ctx context.Context, update func(policy.Update)) error {
 	l, err := connect(ctx, s.config)
@@ -32,7 +32,6 @@ func (s policySource) Watch(ctx context.Context, update func(policy.Update)) err
 			return err
 		}
 		if current != nil && !reflect.DeepEqual(current, last) {
-			s.handover.await(ctx, secretsNamedBy(current.Policies))
 			last = current
 			update(*current)
 		}

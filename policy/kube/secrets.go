@@ -7,7 +7,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -17,11 +16,7 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-// linger is how long a Secret outlasts the last policy that named it, so that
-// the policy source has let go of that policy first.
-const linger = 2 * handoverTimeout
-
-type secretSource struct{ *cluster }
+type secretSource struct{ cluster }
 
 func (s secretSource) Watch(ctx context.Context, update func(mtls.Update)) error {
 	l, err := connect(ctx, s.config)
@@ -29,7 +24,6 @@ func (s secretSource) Watch(ctx context.Context, update func(mtls.Update)) error
 		return err
 	}
 	defer l.close()
-	defer s.handover.publish(nil)
 	policies, secrets := watchPolicies(l, s.namespaces), secretFeeds{}
 	var last *mtls.Update
 	for l.next() {
@@ -41,7 +35,7 @@ func (s secretSource) Watch(ctx context.Context, update func(mtls.Update)) error
 		}
 		secrets.follow(l, secretsNamedBy(naming.Policies))
 		current, settled := secrets.current()
-		if last == nil && len(settled) < len(secrets) {
+		if last == nil && !settled {
 			continue
 		}
 		// Without news of the policies, there may be Secrets that we have not heard of.
@@ -49,7 +43,6 @@ func (s secretSource) Watch(ctx context.Context, update func(mtls.Update)) error
 			last = &current
 			update(current)
 		}
-		s.handover.publish(settled)
 	}
 	if last == nil {
 		return context.Cause(ctx)
@@ -69,42 +62,29 @@ func secretsNamedBy(policies []policy.Policy) sets.Set[name] {
 }
 
 // secretFeeds has a feed for each Secret, so that no other is ever read.
-type secretFeeds map[name]*secretFeed
-
-type secretFeed struct {
-	*feed[mtls.Secret]
-	expires time.Time // zero while a policy names it
-}
+type secretFeeds map[name]*feed[mtls.Secret]
 
 // follow starts and stops feeds to match the named Secrets.
 func (feeds secretFeeds) follow(l *link, named sets.Set[name]) {
 	for key := range named {
 		if feeds[key] == nil {
-			feeds[key] = &secretFeed{feed: startFeed(l, query{secretResource, key.Namespace, key.Name}, toSecret)}
+			feeds[key] = startFeed(l, query{secretResource, key.Namespace, key.Name}, toSecret)
 		}
 	}
 	for key, f := range feeds {
-		switch {
-		case named.Has(key):
-			f.expires = time.Time{}
-		case f.expires.IsZero():
-			f.expires = time.Now().Add(linger)
-			time.AfterFunc(linger, l.notify)
-		case !time.Now().Before(f.expires):
+		if !named.Has(key) {
 			f.stop()
 			delete(feeds, key)
 		}
 	}
 }
 
-// current also returns the Secrets that have been asked for, whatever the answer.
-func (feeds secretFeeds) current() (update mtls.Update, settled sets.Set[name]) {
-	settled = sets.New[name]()
+// current also reports whether every Secret has been asked for, whatever the answer.
+func (feeds secretFeeds) current() (update mtls.Update, settled bool) {
+	settled = true
 	for _, key := range slices.SortedFunc(maps.Keys(feeds), compareNames) {
 		items, err := feeds[key].state()
-		if items != nil || err != nil {
-			settled.Insert(key)
-		}
+		settled = settled && (items != nil || err != nil)
 		secret, held := items[key]
 		if held {
 			update.Secrets = append(update.Secrets, secret)

@@ -1,0 +1,86 @@
+package kube_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/allocrouter/allocrouter/internal/render"
+	"github.com/allocrouter/allocrouter/mtls"
+)
+
+const ourNamespace = "apiVersion: v1\nkind: Namespace\nmetadata: {name: allocrouter}\n"
+
+func TestUnderOurRBAC(t *testing.T) {
+	c := cluster(t)
+	c.apply(t, []byte(ourNamespace+"---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: allocrouter, namespace: allocrouter}"))
+	c.kubectl(t, "apply", "-f", deploy+"/kubernetes/rbac.yaml")
+	eu, us := remote("default", "eu", "allocator-client"), remote("default", "us", "not-granted")
+	granted := mint("default", "allocator-client")
+	c.apply(t, render.Policy(eu), render.Policy(us),
+		render.Secret(granted), render.Secret(mint("default", "not-granted")), render.Secret(mint("default", "unnamed")))
+	account := c.config(c.kubectl(t, "create", "token", "-n", "allocrouter", "allocrouter"))
+
+	policySource, secretSource := sources(t, account, "default")
+	policies, secrets := watch(t, policySource), watch(t, secretSource)
+	policies.until(t, "the policies", exactly(eu, us))
+	got := secrets.next(t)
+	if !reflect.DeepEqual(got.Secrets, []mtls.Secret{granted}) || len(got.Problems) != 1 || got.Stale != nil {
+		t.Fatalf("got %+v", got)
+	}
+	wantError(t, got.Problems[0], `grant list and watch on secrets named "not-granted" in namespace "default"`)
+
+	granted = mint("default", "allocator-client")
+	c.apply(t, render.Secret(granted))
+	c.kubectl(t, "delete", "-n", "default", "gameserverallocationpolicy", "us")
+	policies.until(t, "the deletion", exactly(eu))
+	secrets.until(t, "the renewal", exactSecrets(granted))
+
+	if asked := c.secretsAskedFor(t, "system:serviceaccount:allocrouter:allocrouter"); !slices.Equal(asked, []string{"allocator-client", "not-granted"}) {
+		t.Errorf("the audit log has requests for the Secrets %q", asked)
+	}
+	wantStartError(t, account, nil, "grant list and watch on gameserverallocationpolicies", "ClusterRole")
+	wantStartError(t, account, []string{"default", "other"}, "grant list and watch", `in namespace "other"`)
+}
+
+// secretsAskedFor has "" for a request that named no Secret.
+func (c *controlPlane) secretsAskedFor(t *testing.T, user string) []string {
+	t.Helper()
+	log, err := os.ReadFile(filepath.Join(c.dir, "audit.log"))
+	must(t, err)
+	names := map[string]bool{}
+	for line := range bytes.Lines(log[:bytes.LastIndexByte(log, '\n')+1]) {
+		var event struct {
+			User      struct{ Username string }
+			ObjectRef struct{ Name string }
+		}
+		if must(t, json.Unmarshal(line, &event)); event.User.Username == user {
+			names[event.ObjectRef.Name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
+
+func TestEveryKustomizationIsAccepted(t *testing.T) {
+	c := cluster(t)
+	// A dry run needs the namespace to exist.
+	c.apply(t, []byte(ourNamespace))
+	must(t, filepath.WalkDir(deploy, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Name() == "kustomization.yaml" {
+			if out := c.kubectl(t, "apply", "--dry-run=server", "--warnings-as-errors", "-k", filepath.Dir(path)); out == "" {
+				t.Errorf("%s makes nothing", path)
+			}
+		}
+		return err
+	}))
+	if out := c.kubectl(t, "kustomize", deploy+"/kubernetes"); !strings.Contains(out, "name: KUBERNETES\n") || strings.Contains(out, "name: POLICIES") {
+		t.Errorf("the overlay does not switch the server to --kubernetes:\n%s", out)
+	}
+}
