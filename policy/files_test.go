@@ -204,6 +204,7 @@ func TestUnreadableFileIsAnErrorAtTheStart(t *testing.T) {
 		"p.yaml:1: not valid YAML: a Markdown fence":     "```yaml\n" + euYAML + "```\n",
 		"p.yaml:1: not valid YAML: has a no-break space": edit(euYAML, "apiVersion: ", "apiVersion:\u00a0"),
 		"p.yaml:2: not valid JSON":                       edit(euJSON, "{\n\t\"", "{\n// ours\n\""),
+		"p.yaml:1: not valid YAML: a comment starts":     "// ours\n" + euJSON,
 		"p.yaml:7: not valid YAML: indented with a tab":  edit(euYAML, "  priority", "\tpriority"),
 		"p.yaml:5: not valid JSON":                       before(euJSON, "weight"),
 		`p.yaml:14: duplicate key`:                       euYAML + euYAML,

@@ -79,6 +79,7 @@ var slips = []struct {
 	{regexp.MustCompile(`^ *\t`), "indented with a tab, where YAML needs spaces"},
 	{regexp.MustCompile(`^[^#]*\x{A0}`), "has a no-break space in place of a plain one"},
 	{regexp.MustCompile("^```"), "a Markdown fence was left in"},
+	{regexp.MustCompile(`^\s*// `), "a comment starts with # in YAML, and JSON has none"},
 }
 
 // diagnose looks for a slip next to the line at which the parser gave up.
@@ -89,7 +90,7 @@ func diagnose(text []byte, near int, problem string) *lineError {
 			break
 		}
 		for _, slip := range slips {
-			if line >= near-1 && slip.pattern.Match(content) {
+			if line >= near-2 && slip.pattern.Match(content) {
 				return &lineError{line, notYAML + slip.problem}
 			}
 		}
