@@ -72,3 +72,13 @@ func Names(cert *x509.Certificate) []string {
 	}
 	return names
 }
+
+// Pool returns a pool of exactly these certificates. It is never nil, which
+// crypto/tls would take for the system's roots.
+func Pool(certs []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}

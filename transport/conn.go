@@ -1,0 +1,164 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// dialTimeout covers DNS, TCP, TLS and the first health check.
+	dialTimeout = 3 * time.Second
+	// maxAge is how long a connection serves. Renewing it picks up new DNS
+	// answers and new replicas.
+	maxAge = 5 * time.Minute
+	// windowSize is fixed because estimating it costs pings, which Agones counts against us.
+	windowSize = 1 << 20
+	// retired is the bit of conn.calls that says no further call may start.
+	retired = 1 << 40
+)
+
+var (
+	errDraining = errors.New("its health check says that it is shutting down")
+	errSilent   = errors.New("the connection went silent and failed a health check")
+)
+
+// conn is a gRPC channel that lives as long as its one network connection.
+type conn struct {
+	channel *grpc.ClientConn
+	socket  *socket
+	expires time.Time
+	// draining is set on a connection whose server was shutting down when it opened.
+	draining bool
+
+	calls  atomic.Int64
+	silent atomic.Bool
+	// unused ends once the connection is retired and its last call is over.
+	unused     context.Context
+	markUnused context.CancelFunc
+}
+
+func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
+	fail := func(err error) (*conn, *Error) {
+		return nil, &Error{Stage: StageConnect, Address: target.Address, Err: err, Fix: "correct the target or the dial options"}
+	}
+	if target.TLS == nil && !target.Plaintext {
+		return fail(errors.New("the target has no TLS configuration and is not marked as plaintext"))
+	}
+	socket := newSocket(target)
+	options := []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticConnWindowSize(windowSize),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 2 * dialTimeout}),
+	}
+	if !socket.proxied() {
+		options = append(options, grpc.WithContextDialer(socket.dial))
+	}
+	if !target.Plaintext && target.TLS.ServerName != "" {
+		options = append(options, grpc.WithAuthority(target.TLS.ServerName))
+	}
+	// These come last so that nothing undoes them: a retry by gRPC could allocate twice.
+	options = append(append(options, extra...),
+		grpc.WithTransportCredentials(socket), grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithIdleTimeout(0))
+	channel, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(target.Address, "%", "%25"), options...)
+	if err != nil {
+		return fail(err)
+	}
+	c := &conn{channel: channel, socket: socket, expires: time.Now().Add(maxAge - rand.N(maxAge/5))}
+	c.unused, c.markUnused = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// open connects and proves that the peer accepts us and speaks gRPC. It closes
+// c if not.
+func (c *conn) open(ctx context.Context) *Error {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	_, err := c.checkHealth(ctx)
+	c.draining = errors.Is(err, errDraining)
+	if err == nil || c.draining {
+		return nil
+	}
+	failure := c.socket.seen().diagnose(c.socket.target, err)
+	c.socket.cut()
+	c.close()
+	return failure
+}
+
+// checkHealth returns nil if a gRPC server answers and is not shutting down.
+// A refusal counts as an answer: old allocators have no health service.
+func (c *conn) checkHealth(ctx context.Context) (sent bool, err error) {
+	var reply grpc_health_v1.HealthCheckResponse
+	sent, err = c.invoke(ctx, grpc_health_v1.Health_Check_FullMethodName, &grpc_health_v1.HealthCheckRequest{}, &reply, nil)
+	switch status.Code(err) {
+	case codes.OK:
+		if reply.GetStatus() == grpc_health_v1.HealthCheckResponse_NOT_SERVING {
+			return sent, errDraining
+		}
+	case codes.Unimplemented, codes.NotFound, codes.PermissionDenied, codes.Unauthenticated, codes.ResourceExhausted:
+		if sent && !isNotGRPC(err) {
+			return sent, nil
+		}
+	}
+	return sent, err
+}
+
+// invoke makes one call and reports whether it may have reached the peer. The
+// status code cannot tell; gRPC fills in the peer only once a stream is open.
+func (c *conn) invoke(ctx context.Context, method string, req, reply any, opts []grpc.CallOption) (sent bool, err error) {
+	var remote peer.Peer
+	opts = append(append(make([]grpc.CallOption, 0, len(opts)+2), opts...), grpc.Peer(&remote), grpc.WaitForReady(false))
+	err = c.channel.Invoke(ctx, method, req, reply, opts...)
+	return err == nil || remote.Addr != nil && !isSpent(err), err
+}
+
+// isSpent reports whether gRPC tried to redial for this call, which it does
+// only for one that the server is known not to have processed.
+func isSpent(err error) bool { return strings.Contains(err.Error(), errSpent.Error()) }
+
+func (c *conn) acquire() bool {
+	for {
+		calls := c.calls.Load()
+		if calls&retired != 0 {
+			return false
+		}
+		if c.calls.CompareAndSwap(calls, calls+1) {
+			if calls == 0 {
+				c.socket.quietSince.Store(int64(now()))
+			}
+			return true
+		}
+	}
+}
+
+func (c *conn) release() {
+	if c.calls.Add(-1) == retired {
+		c.markUnused()
+	}
+}
+
+func (c *conn) busy() bool { return c.calls.Load()&^retired > 0 }
+
+// retire lets the calls in flight finish and takes no more.
+func (c *conn) retire() {
+	if c.calls.Or(retired) == 0 {
+		c.markUnused()
+	}
+}
+
+func (c *conn) close() {
+	// The goodbye to a peer that does not read would hold Close for seconds.
+	defer time.AfterFunc(100*time.Millisecond, c.socket.cut).Stop()
+	_ = c.channel.Close()
+	c.markUnused()
+}

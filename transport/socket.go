@@ -1,0 +1,201 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// errSpent stops gRPC from redialling behind the pool's back.
+var errSpent = errors.New("allocrouter: this connection has ended")
+
+// socket opens the one network connection of a gRPC channel, as that channel's
+// dialer and credentials, and so keeps the typed cause of whatever goes wrong.
+type socket struct {
+	credentials.TransportCredentials // plaintext; the handshake adds TLS
+
+	target Target
+	// quietSince is when the peer last spoke, or when we began to wait for it.
+	quietSince atomic.Int64
+
+	mu       sync.Mutex
+	raw      net.Conn
+	progress progress
+}
+
+func newSocket(target Target) *socket {
+	return &socket{TransportCredentials: insecure.NewCredentials(), target: target}
+}
+
+func (s *socket) note(change func(*progress)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.progress)
+}
+
+func (s *socket) noteError(err error) {
+	s.note(func(p *progress) {
+		if p.err == nil && !isOurOwnDoing(err) {
+			p.err = err
+		}
+	})
+}
+
+func (s *socket) seen() (seen progress) {
+	s.note(func(p *progress) { seen = *p })
+	return seen
+}
+
+// cut closes the network connection, which ends its calls at once.
+func (s *socket) cut() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.raw != nil {
+		_ = s.raw.Close()
+	}
+}
+
+// proxied reports whether HTTPS_PROXY applies. gRPC honours it only with its own dialer.
+func (s *socket) proxied() bool {
+	proxy, _ := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: s.target.Address}})
+	return proxy != nil
+}
+
+func (s *socket) dial(ctx context.Context, address string) (net.Conn, error) {
+	if s.seen().accepted {
+		return nil, errSpent
+	}
+	raw, err := dialAnyAddress(ctx, address)
+	if err != nil {
+		s.noteError(err)
+	}
+	return raw, err
+}
+
+// dialAnyAddress starts at a random one of the host's addresses. net.Dialer
+// starts at the first, which would put every connection on one replica.
+func dialAnyAddress(ctx context.Context, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	// Half the time, so that a resolver that hangs is named as the cause.
+	lookupCtx, cancel := context.WithTimeout(ctx, dialTimeout/2)
+	defer cancel()
+	ips, err := net.DefaultResolver.LookupHost(lookupCtx, host)
+	if err != nil {
+		return nil, err
+	}
+	rand.Shuffle(len(ips), func(i, j int) { ips[i], ips[j] = ips[j], ips[i] })
+	for i, ip := range ips {
+		var dialer net.Dialer
+		if i < len(ips)-1 {
+			dialer.Timeout = dialTimeout / 6
+		}
+		raw, dialErr := dialer.DialContext(ctx, "tcp", net.JoinHostPort(ip, port))
+		if dialErr == nil {
+			return raw, nil
+		}
+		err = dialErr
+	}
+	return nil, err
+}
+
+func (s *socket) Info() credentials.ProtocolInfo {
+	if s.target.Plaintext {
+		return s.TransportCredentials.Info()
+	}
+	return credentials.ProtocolInfo{SecurityProtocol: "tls"}
+}
+
+func (s *socket) Clone() credentials.TransportCredentials { return s }
+
+func (s *socket) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	var spent bool
+	s.note(func(p *progress) {
+		if spent = p.accepted; !spent {
+			p.accepted, p.handshook, s.raw = true, s.target.Plaintext, raw
+		}
+	})
+	if spent {
+		return nil, nil, errSpent
+	}
+	if s.target.Plaintext {
+		return s.TransportCredentials.ClientHandshake(ctx, authority, &watchedConn{Conn: raw, socket: s})
+	}
+	secure := tls.Client(raw, s.tlsConfig())
+	if err := secure.HandshakeContext(ctx); err != nil {
+		s.noteError(err)
+		return nil, nil, err
+	}
+	info := credentials.TLSInfo{State: secure.ConnectionState()}
+	info.SecurityLevel = credentials.PrivacyAndIntegrity
+	s.note(func(p *progress) { p.handshook, p.serverCert = true, info.State.PeerCertificates[0] })
+	return &watchedConn{Conn: secure, socket: s}, info, nil
+}
+
+func (s *socket) tlsConfig() *tls.Config {
+	config := s.target.TLS.Clone()
+	config.NextProtos = []string{"h2"}
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(s.target.Address)
+	}
+	choose := config.GetClientCertificate
+	config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		s.note(func(p *progress) { p.askedForCert = true })
+		switch {
+		case choose != nil:
+			return choose(request)
+		case len(config.Certificates) > 0:
+			return &config.Certificates[0], nil
+		default:
+			return &tls.Certificate{}, nil
+		}
+	}
+	return config
+}
+
+// watchedConn notes when the peer speaks. Under TLS 1.3 the first read is also
+// where a rejected client certificate shows.
+type watchedConn struct {
+	net.Conn
+	socket *socket
+	heard  atomic.Bool
+}
+
+func (c *watchedConn) Read(buffer []byte) (int, error) {
+	n, err := c.Conn.Read(buffer)
+	if err != nil {
+		c.socket.noteError(err)
+		return n, err
+	}
+	c.socket.quietSince.Store(int64(now()))
+	if !c.heard.Load() {
+		c.heard.Store(true)
+		c.socket.note(func(p *progress) { p.heard = true })
+	}
+	return n, nil
+}
+
+func (c *watchedConn) Write(data []byte) (int, error) {
+	n, err := c.Conn.Write(data)
+	if err != nil && !c.heard.Load() {
+		return len(data), nil // the read fails too, and with the peer's alert rather than a broken pipe
+	}
+	return n, err
+}
+
+var epoch = time.Now()
+
+// now is a monotonic time that fits in an atomic.
+func now() time.Duration { return time.Since(epoch) }
