@@ -1,0 +1,129 @@
+package allocator
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+// Every error from Allocate matches exactly one of these with errors.Is, and
+// carries a gRPC status. If the caller's context ended, the error matches the
+// context's error too, and has its code.
+var (
+	// ErrNoCapacity means that every cluster answered and none had a matching
+	// server. Requeue the match. The code is ResourceExhausted.
+	ErrNoCapacity = errors.New(wire.NoServerMessage)
+	// ErrUnavailable means that not every cluster could be asked, and that
+	// nothing was allocated. The code is Unavailable, or Aborted if the only
+	// trouble was contention.
+	ErrUnavailable = errors.New("no cluster could allocate")
+	// ErrOutcomeUnknown means that a request was sent and its reply never came,
+	// so a server may have been allocated. Repeating the call with the same
+	// IdempotencyKey finds it. The code is Unknown.
+	ErrOutcomeUnknown = errors.New("the outcome of the allocation is unknown")
+	// ErrNoPolicy means that no policy can serve the request. The code is FailedPrecondition.
+	ErrNoPolicy = errors.New(wire.NoPolicyMessage)
+	// ErrInvalidRequest means that repeating the request cannot help. The code is InvalidArgument.
+	ErrInvalidRequest = errors.New("invalid allocation request")
+	// ErrClosed means that the Router was closed. The code is Unavailable.
+	ErrClosed = errors.New("the router is closed")
+)
+
+var kinds = map[wire.Reason]struct {
+	sentinel error
+	code     codes.Code
+}{
+	wire.NoCapacity:     {ErrNoCapacity, codes.ResourceExhausted},
+	wire.Unavailable:    {ErrUnavailable, codes.Unavailable},
+	wire.OutcomeUnknown: {ErrOutcomeUnknown, codes.Unknown},
+	wire.NoPolicy:       {ErrNoPolicy, codes.FailedPrecondition},
+	wire.InvalidRequest: {ErrInvalidRequest, codes.InvalidArgument},
+	wire.Closed:         {ErrClosed, codes.Unavailable},
+}
+
+// maxListed keeps the text within what fits in a gRPC trailer.
+const maxListed = 16
+
+// failure is the error of a call.
+type failure struct {
+	reason   wire.Reason
+	detail   string
+	ended    error // the context's error, if that is why the call stopped
+	attempts []Attempt
+}
+
+// verdict sums up attempts of which none served.
+func verdict(attempts []Attempt, ended error) *failure {
+	f := &failure{reason: wire.Unavailable, ended: ended, attempts: attempts}
+	switch last := f.lastOutcomes(); {
+	case slices.ContainsFunc(attempts, func(a Attempt) bool { return a.Outcome == OutcomeUnknown }):
+		f.reason = wire.OutcomeUnknown
+	case last[OutcomeInvalid]:
+		f.reason = wire.InvalidRequest
+	case ended == nil && len(last) == 1 && last[OutcomeNoCapacity]:
+		f.reason = wire.NoCapacity
+	}
+	return f
+}
+
+// lastOutcomes is the set of the outcomes that the clusters ended on.
+func (f *failure) lastOutcomes() map[Outcome]bool {
+	seen, outcomes := map[string]bool{}, map[Outcome]bool{}
+	for _, a := range slices.Backward(f.attempts) {
+		if !seen[a.Cluster] {
+			seen[a.Cluster], outcomes[a.Outcome] = true, true
+		}
+	}
+	return outcomes
+}
+
+func (f *failure) Error() string {
+	var parts []string
+	if f.ended != nil {
+		parts = append(parts, f.ended.Error())
+	}
+	if f.detail != "" {
+		parts = append(parts, f.detail)
+	}
+	for _, a := range f.attempts {
+		if len(parts) == maxListed {
+			parts = append(parts, "and more")
+			break
+		}
+		if text := a.String(); !slices.Contains(parts, text) { // later passes mostly repeat the first
+			parts = append(parts, text)
+		}
+	}
+	if len(parts) == 0 {
+		return kinds[f.reason].sentinel.Error()
+	}
+	return kinds[f.reason].sentinel.Error() + ": " + strings.Join(parts, "; ")
+}
+
+// Is leaves out the attempts' errors, which may match other sentinels when the
+// local allocator is itself a Router.
+func (f *failure) Is(target error) bool {
+	return target == kinds[f.reason].sentinel || f.ended != nil && target == f.ended
+}
+
+// As finds the attempts' errors, such as a *transport.Error.
+func (f *failure) As(target any) bool {
+	return slices.ContainsFunc(f.attempts, func(a Attempt) bool { return a.Outcome != OutcomeNoCapacity && errors.As(a.Err, target) })
+}
+
+func (f *failure) GRPCStatus() *status.Status {
+	code := kinds[f.reason].code
+	last := f.lastOutcomes()
+	delete(last, OutcomeNoCapacity)
+	if f.ended != nil {
+		code = status.FromContextError(f.ended).Code()
+	} else if f.reason == wire.Unavailable && len(last) == 1 && last[OutcomeContention] {
+		code = codes.Aborted
+	}
+	return f.reason.Status(code, strings.ToValidUTF8(f.Error(), "?"))
+}

@@ -1,0 +1,161 @@
+package allocator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/hostport"
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// Option configures a Router. Wherever one takes a number or a duration, zero
+// keeps the default.
+type Option interface{ apply(*config) }
+
+type option func(*config)
+
+func (o option) apply(c *config) { o(c) }
+
+type config struct {
+	namespace        string
+	attemptTimeout   time.Duration
+	totalTimeout     time.Duration
+	passes           int
+	pool             transport.Config
+	localClient      allocationpb.AllocationServiceClient
+	localPolicy      policy.Policy // has an endpoint if the local allocator is dialled
+	localCredentials mtls.Source
+	unlabelled       bool
+	atMostOnce       bool
+	onOrphan         func(Orphan)
+	searchWindow     time.Duration
+	searchLimit      int
+	logger           *slog.Logger
+	tracers          trace.TracerProvider
+	meters           metric.MeterProvider
+}
+
+func newConfig(opts []Option) (config, error) {
+	c := config{localPolicy: policy.Policy{Name: wire.LocalSource}}
+	for _, opt := range opts {
+		opt.apply(&c)
+	}
+	c.namespace = cmp.Or(c.namespace, "default")
+	c.attemptTimeout = cmp.Or(c.attemptTimeout, 10*time.Second)
+	c.totalTimeout = cmp.Or(c.totalTimeout, 30*time.Second)
+	c.passes = cmp.Or(c.passes, 4)
+	c.searchWindow = cmp.Or(c.searchWindow, 5*time.Minute)
+	c.searchLimit = cmp.Or(c.searchLimit, 1024)
+	c.logger = cmp.Or(c.logger, slog.Default())
+	c.tracers = cmp.Or(c.tracers, otel.GetTracerProvider())
+	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
+	switch {
+	case min(c.attemptTimeout, c.totalTimeout, c.searchWindow) < 0 || min(c.passes, c.searchLimit, c.pool.Connections, c.pool.Endpoints) < 0:
+		return c, errors.New("a timeout or a limit among the options is negative")
+	case len(c.localPolicy.Endpoints) == 0:
+		return c, nil
+	case c.localClient != nil:
+		return c, errors.New("WithLocal and WithLocalEndpoint cannot be combined")
+	}
+	if _, err := hostport.Normalize(c.localPolicy.Endpoints[0]); err != nil {
+		return c, fmt.Errorf("the local endpoint: %w", err)
+	}
+	return c, nil
+}
+
+// WithDefaultNamespace sets the namespace of requests and policies that name
+// none. The default is "default".
+func WithDefaultNamespace(namespace string) Option {
+	return option(func(c *config) { c.namespace = namespace })
+}
+
+// WithLocal supplies the allocator of the local cluster, which policies without
+// endpoints stand for. An implementation that is not a gRPC client must return
+// codes.Unavailable only when it allocated nothing.
+func WithLocal(client allocationpb.AllocationServiceClient) Option {
+	return option(func(c *config) { c.localClient = client })
+}
+
+// WithLocalEndpoint is WithLocal for an allocator that the Router dials, pools
+// and checks like any other. credentials is typically an [mtls.Dir].
+func WithLocalEndpoint(address string, settings policy.TLS, credentials mtls.Source) Option {
+	return option(func(c *config) {
+		c.localPolicy.Endpoints, c.localPolicy.TLS, c.localCredentials = []string{address}, settings, credentials
+	})
+}
+
+// WithTimeouts bounds one attempt (10 s by default) and a whole call (30 s).
+// Keep the first generous: a dead cluster is detected without it, and giving up
+// on a slow one takes a server that nobody gets.
+func WithTimeouts(attempt, total time.Duration) Option {
+	return option(func(c *config) { c.attemptTimeout, c.totalTimeout = attempt, total })
+}
+
+// WithMaxPasses sets how often a call may go through all its clusters. The
+// default is 4; 1 turns retries off and leaves failover on.
+func WithMaxPasses(passes int) Option {
+	return option(func(c *config) { c.passes = passes })
+}
+
+// WithPoolSize sets the connections to each endpoint (4 by default) and how
+// many endpoints keep theirs (128).
+func WithPoolSize(connections, endpoints int) Option {
+	return option(func(c *config) { c.pool.Connections, c.pool.Endpoints = connections, endpoints })
+}
+
+// WithDialOptions adds options, such as per-call credentials, to every
+// connection. They cannot replace its TLS or turn on gRPC's own retries.
+func WithDialOptions(opts ...grpc.DialOption) Option {
+	return option(func(c *config) { c.pool.DialOptions = append(c.pool.DialOptions, opts...) })
+}
+
+// WithOrphanHandler has handle called for each server that may have been
+// allocated and given to nobody. It is called from many goroutines, now and
+// then from within Allocate, so it must be quick and must not call Close.
+func WithOrphanHandler(handle func(Orphan)) Option {
+	return option(func(c *config) { c.onOrphan = handle })
+}
+
+// WithOrphanSearch bounds the search for the server of a lost reply: how long it
+// goes on (5 minutes by default) and how many run at once (1,024).
+func WithOrphanSearch(window time.Duration, limit int) Option {
+	return option(func(c *config) { c.searchWindow, c.searchLimit = window, limit })
+}
+
+// WithAtMostOnce makes every call behave as with [AtMostOnce].
+func WithAtMostOnce() Option {
+	return option(func(c *config) { c.atMostOnce = true })
+}
+
+// WithoutLabels leaves game servers unlabelled. A lost reply can then be
+// reported but not recovered, and a key holds only within this process.
+func WithoutLabels() Option {
+	return option(func(c *config) { c.unlabelled = true })
+}
+
+// WithLogger sets where changes of state are logged. The default is slog's.
+func WithLogger(logger *slog.Logger) Option {
+	return option(func(c *config) { c.logger = logger })
+}
+
+// WithTracerProvider replaces OpenTelemetry's global tracer provider.
+func WithTracerProvider(provider trace.TracerProvider) Option {
+	return option(func(c *config) { c.tracers = provider })
+}
+
+// WithMeterProvider replaces OpenTelemetry's global meter provider.
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return option(func(c *config) { c.meters = provider })
+}

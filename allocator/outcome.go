@@ -1,0 +1,112 @@
+package allocator
+
+import (
+	"errors"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// Outcome is how an attempt ended. Its values also appear in metrics and spans.
+type Outcome string
+
+// The outcomes.
+const (
+	OutcomeAllocated Outcome = "allocated"
+	// OutcomeRecovered means that the reply was lost and the server was found by its label.
+	OutcomeRecovered Outcome = "recovered"
+	// OutcomeNotSent means that the request never left this process.
+	OutcomeNotSent    Outcome = "not_sent"
+	OutcomeNoCapacity Outcome = "no_capacity"
+	// OutcomeContention means that the allocator was too busy, and allocated nothing.
+	OutcomeContention Outcome = "contention"
+	OutcomeInvalid    Outcome = "invalid"
+	// OutcomeRefused means that the allocator would not or could not take the request.
+	OutcomeRefused Outcome = "refused"
+	// OutcomeUnknown means that the request was sent and may have taken a server.
+	OutcomeUnknown Outcome = "unknown"
+)
+
+// move is where a call goes after an attempt.
+type move int
+
+const (
+	finish move = iota
+	nextEndpoint
+	nextCluster
+)
+
+// health is what an attempt says of its endpoint.
+type health int
+
+const (
+	unjudged health = iota
+	good
+	suspect // bad if it repeats
+	bad
+)
+
+// rules is what follows from each outcome.
+var rules = map[Outcome]struct {
+	move   move
+	health health
+	// retry is whether another pass could end differently.
+	retry bool
+	words string
+}{
+	OutcomeAllocated:  {finish, good, false, "allocated"},
+	OutcomeRecovered:  {finish, good, false, "recovered a lost reply"},
+	OutcomeNotSent:    {nextEndpoint, unjudged, true, "not sent"}, // the pool ejects it, and probes it
+	OutcomeNoCapacity: {nextCluster, good, false, "no capacity"},
+	OutcomeContention: {nextCluster, good, true, "contention"},
+	OutcomeInvalid:    {finish, good, false, "invalid request"},
+	OutcomeRefused:    {nextCluster, bad, false, "refused"},
+	OutcomeUnknown:    {nextEndpoint, suspect, true, "outcome unknown"},
+}
+
+// judge classifies the result of a call. Whatever does not prove that nothing
+// was allocated is unknown.
+func judge(sent bool, err error) Outcome {
+	if err == nil {
+		return OutcomeAllocated
+	}
+	if !sent {
+		return OutcomeNotSent
+	}
+	answer := statusOf(err)
+	switch reason := wire.ReasonOf(answer); reason { // set by another allocrouter
+	case wire.NoCapacity:
+		return OutcomeNoCapacity
+	case wire.OutcomeUnknown:
+		return OutcomeUnknown
+	case wire.Overloaded, wire.Unavailable, wire.Closed:
+		return OutcomeContention
+	case wire.NoPolicy:
+		return OutcomeRefused
+	}
+	switch code, message := answer.Code(), answer.Message(); {
+	case code == wire.InvalidCode, strings.HasPrefix(message, "grpc: error while marshaling"):
+		return OutcomeInvalid
+	case strings.Contains(message, wire.NoServerMessage):
+		return OutcomeNoCapacity
+	case code == codes.InvalidArgument:
+		return OutcomeInvalid
+	case code == codes.Aborted:
+		return OutcomeContention
+	case code == codes.PermissionDenied, code == codes.Unauthenticated, code == codes.Unimplemented, message == wire.NoPolicyMessage:
+		return OutcomeRefused
+	default:
+		return OutcomeUnknown
+	}
+}
+
+func statusOf(err error) *status.Status {
+	if failure, ok := errors.AsType[*transport.Error](err); ok && failure == err {
+		err = failure.Err
+	}
+	return status.Convert(err)
+}

@@ -1,0 +1,151 @@
+package order
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sort"
+)
+
+// Query is what a request asks of the policies.
+type Query struct {
+	Namespace string
+	Selector  map[string]string
+	// Prefer lists values of the policy label Label, or cluster names if Label
+	// is empty. Their clusters go first, in that order.
+	Label  string
+	Prefer []string
+	// Only leaves out the clusters that are not preferred.
+	Only bool
+}
+
+// steps is the number of filters that a draw goes through: one for each
+// preference, and one for the rest.
+func (q *Query) steps() int {
+	if q.Only {
+		return len(q.Prefer)
+	}
+	return len(q.Prefer) + 1
+}
+
+func (q *Query) filter(step int) filter {
+	f := filter{namespace: q.Namespace, selector: q.Selector}
+	if step < len(q.Prefer) {
+		f.narrowed, f.label, f.value = true, q.Label, q.Prefer[step]
+	}
+	return f
+}
+
+// Pick is one cluster of a draw.
+type Pick struct {
+	// Policy is the index of the policy whose connection to use.
+	Policy int
+	// Choice is the cluster's place in Query.Prefer, from 1, or 0 if it has none.
+	Choice int
+}
+
+// Draw yields the clusters for one request: by preference, then by priority,
+// then at random by weight, each cluster name once. It works lazily, and
+// allocates nothing for the first few.
+type Draw struct {
+	table *Table
+	query Query
+	state uint64
+
+	step  int
+	tiers [][]candidate // what is left of the step's plan
+	// shuffled is the rest of the first tier, once guessing has stopped paying.
+	shuffled []candidate
+
+	drawn     int
+	firstSeen [4]int
+	laterSeen map[int]bool
+}
+
+// Draw starts a draw. The same policies, query and seed give the same order, in
+// any process and in every release.
+func (t *Table) Draw(query Query, seed uint64) Draw {
+	return Draw{table: t, query: query, state: seed}
+}
+
+// Next returns the next cluster, or false when there is none left.
+func (d *Draw) Next() (Pick, bool) {
+	for {
+		for len(d.tiers) == 0 {
+			if d.step == d.query.steps() {
+				return Pick{}, false
+			}
+			d.tiers = d.table.plan(d.query.filter(d.step)).tiers
+			d.step++
+		}
+		if policy, ok := d.fromTier(d.tiers[0]); ok {
+			d.see(policy)
+			return Pick{Policy: policy, Choice: d.step % (len(d.query.Prefer) + 1)}, true
+		}
+		d.tiers, d.shuffled = d.tiers[1:], nil
+	}
+}
+
+func (d *Draw) fromTier(tier []candidate) (policy int, ok bool) {
+	if d.shuffled == nil {
+		// Drawing from the whole tier and rejecting repeats is drawing without replacement.
+		for range 4 {
+			point := d.random() * tier[len(tier)-1].upTo
+			if c := tier[sort.Search(len(tier)-1, func(i int) bool { return tier[i].upTo > point })]; !d.seen(c.policy) {
+				return c.policy, true
+			}
+		}
+		d.shuffled = d.shuffle(tier)
+	}
+	if len(d.shuffled) == 0 {
+		return 0, false
+	}
+	policy, d.shuffled = d.shuffled[0].policy, d.shuffled[1:]
+	return policy, true
+}
+
+// shuffle orders the unseen candidates by weight in one go: each waits an
+// exponential time at the rate of its weight, and the soonest comes first.
+func (d *Draw) shuffle(tier []candidate) []candidate {
+	rest := []candidate{}
+	for _, c := range tier {
+		if !d.seen(c.policy) {
+			c.upTo = -math.Log1p(-d.random()) / c.weight
+			rest = append(rest, c)
+		}
+	}
+	slices.SortFunc(rest, func(a, b candidate) int { return cmp.Compare(a.upTo, b.upTo) })
+	return rest
+}
+
+func (d *Draw) seen(policy int) bool {
+	if d.drawn == 0 {
+		return false
+	}
+	cluster := d.table.clusterOf[policy]
+	return slices.Contains(d.firstSeen[:min(d.drawn, len(d.firstSeen))], cluster) || d.laterSeen[cluster]
+}
+
+func (d *Draw) see(policy int) {
+	switch cluster := d.table.clusterOf[policy]; {
+	case d.drawn < len(d.firstSeen):
+		d.firstSeen[d.drawn] = cluster
+	case d.laterSeen == nil:
+		d.laterSeen = map[int]bool{cluster: true}
+	default:
+		d.laterSeen[cluster] = true
+	}
+	d.drawn++
+}
+
+// random returns a number in [0, 1), by SplitMix64.
+func (d *Draw) random() float64 {
+	d.state += 0x9e3779b97f4a7c15
+	return float64(mix(d.state)>>11) / (1 << 53)
+}
+
+func mix(z uint64) uint64 {
+	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
+	z = (z ^ z>>27) * 0x94d049bb133111eb
+	return z ^ z>>31
+}

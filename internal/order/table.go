@@ -1,0 +1,185 @@
+// Package order decides in which order a request tries the clusters.
+package order
+
+import (
+	"cmp"
+	"hash/maphash"
+	"maps"
+	"math/bits"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+// Selectors come from callers, so the plans made for them are bounded, in
+// number and in the candidates that they hold together.
+const (
+	maxPlans      = 1024
+	maxCandidates = 1 << 18
+	// maxFilterBytes is the size past which a filter's plan is not worth keeping.
+	maxFilterBytes = 2048
+)
+
+// Table is an immutable set of policies, arranged for drawing.
+type Table struct {
+	policies    []policy.Policy
+	byNamespace map[string][]int
+	clusterOf   []int // for each policy, a number that stands for its cluster name
+
+	seed       maphash.Seed
+	plans      atomic.Pointer[map[uint64]*plan] // copied on write, so reading takes no lock
+	mu         sync.Mutex
+	candidates int
+}
+
+// filter picks the policies of one step of a draw.
+type filter struct {
+	namespace string
+	selector  map[string]string
+	// When narrowed, only policies whose label has the value pass. An empty
+	// label stands for the cluster name.
+	narrowed     bool
+	label, value string
+}
+
+// plan is the clusters that pass a filter, by priority.
+type plan struct {
+	filter  filter
+	matched int
+	tiers   [][]candidate
+}
+
+// candidate is a cluster at one priority.
+type candidate struct {
+	policy int
+	weight float64
+	upTo   float64 // the sum of the weights in the tier up to and including this one
+}
+
+// NewTable arranges policies, whose namespaces must be set. Draws return
+// indexes into the slice.
+func NewTable(policies []policy.Policy) *Table {
+	t := &Table{policies: policies, byNamespace: map[string][]int{}, clusterOf: make([]int, len(policies)), seed: maphash.MakeSeed()}
+	numbers := map[string]int{}
+	for i, p := range policies {
+		t.byNamespace[p.Namespace] = append(t.byNamespace[p.Namespace], i)
+		if _, known := numbers[p.Cluster()]; !known {
+			numbers[p.Cluster()] = i
+		}
+		t.clusterOf[i] = numbers[p.Cluster()]
+	}
+	t.plans.Store(&map[uint64]*plan{})
+	return t
+}
+
+// Has reports whether any policy serves namespace.
+func (t *Table) Has(namespace string) bool { return len(t.byNamespace[namespace]) > 0 }
+
+func (t *Table) plan(f filter) *plan {
+	hash, size := f.hash(t.seed)
+	if p := (*t.plans.Load())[hash]; p != nil && p.filter.equal(f) {
+		return p
+	}
+	p := t.compile(f)
+	if size > maxFilterBytes {
+		return p
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	plans := *t.plans.Load()
+	if t.candidates += p.matched; len(plans) >= maxPlans || t.candidates > maxCandidates {
+		plans, t.candidates = map[uint64]*plan{}, p.matched
+	}
+	plans = maps.Clone(plans)
+	plans[hash] = p
+	t.plans.Store(&plans)
+	return p
+}
+
+func (t *Table) compile(f filter) *plan {
+	var matched []int
+	for _, i := range t.byNamespace[f.namespace] {
+		if f.passes(&t.policies[i]) {
+			matched = append(matched, i)
+		}
+	}
+	// By name, so that a seed gives the same order in every router. Stable, so
+	// that a merged cluster keeps its first policy.
+	byPlace := func(i, j int) int {
+		a, b := &t.policies[i], &t.policies[j]
+		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Cluster(), b.Cluster()))
+	}
+	slices.SortStableFunc(matched, byPlace)
+
+	p := &plan{filter: f, matched: len(matched)}
+	p.filter.selector = maps.Clone(f.selector)
+	for rest := matched; len(rest) > 0; {
+		merged := 1
+		for merged < len(rest) && byPlace(rest[0], rest[merged]) == 0 {
+			merged++
+		}
+		if weight := float64(t.averageWeight(rest[:merged])); weight > 0 {
+			p.add(t, candidate{policy: rest[0], weight: weight, upTo: weight})
+		}
+		rest = rest[merged:]
+	}
+	return p
+}
+
+func (p *plan) add(t *Table, c candidate) {
+	last := len(p.tiers) - 1
+	if last < 0 || t.policies[p.tiers[last][0].policy].Priority != t.policies[c.policy].Priority {
+		p.tiers = append(p.tiers, []candidate{c})
+		return
+	}
+	c.upTo += p.tiers[last][len(p.tiers[last])-1].upTo
+	p.tiers[last] = append(p.tiers[last], c)
+}
+
+// averageWeight rounds down, as Agones does. The sum may not fit in 64 bits.
+func (t *Table) averageWeight(policies []int) uint64 {
+	var high, low, carry uint64
+	for _, i := range policies {
+		low, carry = bits.Add64(low, uint64(t.policies[i].Weight), 0)
+		high += carry
+	}
+	average, _ := bits.Div64(high, low, uint64(len(policies)))
+	return average
+}
+
+func (f filter) passes(p *policy.Policy) bool {
+	has := func(label, want string) bool {
+		got, ok := p.Labels[label]
+		return ok && got == want
+	}
+	for label, value := range f.selector {
+		if !has(label, value) {
+			return false
+		}
+	}
+	return !f.narrowed || f.label == "" && p.Cluster() == f.value || f.label != "" && has(f.label, f.value)
+}
+
+func (f filter) hash(seed maphash.Seed) (hash uint64, size int) {
+	pair := func(a, b string) uint64 {
+		size += len(a) + len(b) + 32
+		return mix(maphash.String(seed, a) + 31*maphash.String(seed, b))
+	}
+	hash = maphash.String(seed, f.namespace)
+	if f.narrowed {
+		hash += 7 * pair(f.label, f.value)
+	}
+	if len(f.selector) > 0 { // starting to range over a map costs more than all the rest
+		for label, value := range f.selector {
+			hash += pair(label, value)
+		}
+	}
+	return hash, size + len(f.namespace)
+}
+
+func (f filter) equal(other filter) bool {
+	return f.namespace == other.namespace && f.narrowed == other.narrowed && f.label == other.label && f.value == other.value &&
+		len(f.selector) == len(other.selector) && (len(f.selector) == 0 || maps.Equal(f.selector, other.selector))
+}
