@@ -64,7 +64,7 @@ func onEach(t *testing.T, test func(*scene)) {
 func onEachAlone(t *testing.T, test func(*scene)) {
 	targets := map[string]func(*scene){
 		"fake":             fake(codes.ResourceExhausted),
-		"fake shared port": fake(codes.Unavailable, allocatortest.WithSharedPort()),
+		"fake shared port": fake(codes.Unavailable, allocatortest.WithSharedPort(), allocatortest.WithBatches(time.Millisecond)),
 	}
 	if os.Getenv(endpointVariable) != "" {
 		targets["agones"] = agones
