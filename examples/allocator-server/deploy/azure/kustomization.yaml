@@ -1,0 +1,7 @@
+# Behind an Azure Load Balancer.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+patches:
+  - path: service.yaml

@@ -1,0 +1,7 @@
+# Behind a passthrough Network Load Balancer on GKE.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+patches:
+  - path: service.yaml
