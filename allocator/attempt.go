@@ -51,7 +51,9 @@ func (c *call) exchange(ctx context.Context, at stop, began time.Time, attempt *
 	}
 
 	reply, sent, err := at.endpoint.call(sending, at.patience, c.forwarded(at.route, stamp), c.grpcOptions)
-	attempt.Outcome, attempt.Err = judge(sent, err), err
+	if attempt.Outcome, attempt.Err = judge(sent, err), err; attempt.Outcome == OutcomeInvalid {
+		attempt.Err = complaint(err)
+	}
 	if attempt.Outcome == OutcomeUnknown && c.labelled && ended(ctx) == nil {
 		if reply = c.recoverReply(ctx, at, stamp, ended(sending) != nil); reply != nil {
 			attempt.Outcome = OutcomeRecovered

@@ -15,7 +15,8 @@ import (
 //
 // The Router remembers a key for ten minutes, and refuses it for a different
 // request with [ErrInvalidRequest]. Later, or in another process, the same
-// request finds its server by a label.
+// request finds its server by a label. That is best effort: two processes that
+// ask at the same moment, or that reach different clusters, get a server each.
 func IdempotencyKey(key string) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) { o.Key, o.Keyed = key, true }}
 }

@@ -110,3 +110,14 @@ func statusOf(err error) *status.Status {
 	}
 	return status.Convert(err)
 }
+
+// complaint keeps, of a cluster's answer to an invalid request, what its author
+// can act on. Agones appends a dump of a struct to its message.
+func complaint(err error) error {
+	message, _, _ := strings.Cut(statusOf(err).Message(), "%!(EXTRA")
+	cause := status.Error(codes.InvalidArgument, message)
+	if failure, ok := errors.AsType[*transport.Error](err); ok {
+		return &transport.Error{Stage: failure.Stage, Address: failure.Address, Sent: failure.Sent, Err: cause}
+	}
+	return cause
+}
