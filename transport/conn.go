@@ -43,6 +43,8 @@ type conn struct {
 
 	calls  atomic.Int64
 	silent atomic.Bool
+	// askedAt is when we began to wait for the peer to speak.
+	askedAt moment
 	// unused ends once the connection is retired and its last call is over.
 	unused     context.Context
 	markUnused context.CancelFunc
@@ -75,6 +77,7 @@ func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
 		return fail(err)
 	}
 	c := &conn{channel: channel, socket: socket, expires: time.Now().Add(maxAge - rand.N(maxAge/5))}
+	c.askedAt.mark()
 	c.unused, c.markUnused = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -133,8 +136,8 @@ func (c *conn) acquire() bool {
 			return false
 		}
 		if c.calls.CompareAndSwap(calls, calls+1) {
-			if calls == 0 {
-				c.socket.quietSince.Store(int64(now()))
+			if calls == 0 && c.askedAt.get() <= c.socket.heardAt.get() {
+				c.askedAt.mark()
 			}
 			return true
 		}

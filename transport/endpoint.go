@@ -121,10 +121,10 @@ func (e *Endpoint) Call(ctx context.Context, patience time.Duration, method stri
 			e.drop(c)
 		}
 		switch address := c.socket.target.Address; {
+		case c.silent.Load(): // even if unsent: the caller has waited enough
+			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: errSilent, Fix: fixSilence}
 		case !sent && ended && spare > 0 && ctx.Err() == nil:
 			continue
-		case c.silent.Load():
-			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: errSilent, Fix: fixSilence}
 		default:
 			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: err, Fix: fixCall}
 		}

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -22,15 +23,15 @@ const (
 // watch follows one connection until it is no longer needed, then closes it.
 func (e *Endpoint) watch(c *conn) {
 	defer c.close()
-	checked := time.Now()
-	for c.unused.Err() == nil {
+	for checked := now(); c.unused.Err() == nil; {
 		wait := maxSilence
-		if c.busy() {
-			wait -= now() - time.Duration(c.socket.quietSince.Load())
+		// A caller that gave up unanswered counts too, or short deadlines would hide a dead peer.
+		if asked, heard := c.askedAt.get(), c.socket.heardAt.get(); c.busy() || asked > max(heard, checked) {
+			wait -= now() - max(asked, heard, checked)
 		}
-		if wait <= 0 || time.Since(checked) >= checkInterval {
+		if wait <= 0 || now()-checked >= checkInterval {
 			e.check(c)
-			checked = time.Now()
+			checked = now()
 			continue
 		}
 		ctx, cancel := context.WithTimeout(c.unused, wait)
@@ -49,22 +50,35 @@ func (e *Endpoint) check(c *conn) {
 	ctx, cancel := context.WithTimeout(c.unused, checkTimeout)
 	sent, err := c.checkHealth(ctx)
 	cancel()
-	unanswered := status.Code(err) == codes.DeadlineExceeded && time.Duration(c.socket.quietSince.Swap(int64(now()))) <= began
+	quiet := func() bool { return c.socket.heardAt.get() <= began }
 	switch {
-	case unanswered && (sent || !e.reachable(c)):
+	case status.Code(err) == codes.DeadlineExceeded && quiet() && (sent || !e.reachable(c) && quiet()):
 		c.silent.Store(true)
 		e.dropAllWith(c, &Error{Stage: StageCall, Address: c.socket.target.Address, Err: errSilent, Fix: fixSilence})
 		c.socket.cut()
 	case errors.Is(err, errDraining) && !c.draining:
 		e.drop(c)
 	}
-	c.socket.quietSince.Store(int64(now()))
 }
 
 // reachable asks on a new connection, for when the calls on c hold every stream
 // that the server allows and the health check could not get out.
 func (e *Endpoint) reachable(c *conn) bool {
-	_, err := Check(c.unused, c.socket.target, e.pool.dialOptions...)
+	ctx, cancel := context.WithTimeout(c.unused, checkTimeout)
+	defer cancel()
+	cert, err := Check(ctx, c.socket.target, e.pool.dialOptions...)
 	failure, failed := errors.AsType[*Error](err)
-	return !failed || failure.Stage != StageConnect
+	// A handshake is answer enough: a far peer may have no time for more.
+	return !failed || cert != nil || failure.Stage != StageConnect
 }
+
+var epoch = time.Now()
+
+// now is a monotonic time that fits in an atomic.
+func now() time.Duration { return time.Since(epoch) }
+
+// moment is a value of now that goroutines share.
+type moment struct{ nanoseconds atomic.Int64 }
+
+func (m *moment) mark()              { m.nanoseconds.Store(int64(now())) }
+func (m *moment) get() time.Duration { return time.Duration(m.nanoseconds.Load()) }

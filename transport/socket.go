@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -24,9 +23,8 @@ var errSpent = errors.New("allocrouter: this connection has ended")
 type socket struct {
 	credentials.TransportCredentials // plaintext; the handshake adds TLS
 
-	target Target
-	// quietSince is when the peer last spoke, or when we began to wait for it.
-	quietSince atomic.Int64
+	target  Target
+	heardAt moment // when the peer last spoke
 
 	mu       sync.Mutex
 	raw      net.Conn
@@ -179,7 +177,7 @@ func (c *watchedConn) Read(buffer []byte) (int, error) {
 		c.socket.noteError(err)
 		return n, err
 	}
-	c.socket.quietSince.Store(int64(now()))
+	c.socket.heardAt.mark()
 	if !c.heard.Load() {
 		c.heard.Store(true)
 		c.socket.note(func(p *progress) { p.heard = true })
@@ -194,8 +192,3 @@ func (c *watchedConn) Write(data []byte) (int, error) {
 	}
 	return n, err
 }
-
-var epoch = time.Now()
-
-// now is a monotonic time that fits in an atomic.
-func now() time.Duration { return time.Since(epoch) }
