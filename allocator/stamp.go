@@ -29,28 +29,39 @@ const (
 // the next is unlikely to reuse. Labels cannot be removed, so the names come
 // from a fixed set: one from each row, which makes a million combinations.
 var (
-	trailLabels = [4][]string{slotNames(trailPrefix+"a", 32), slotNames(trailPrefix+"b", 32), slotNames(trailPrefix+"c", 32), slotNames(trailPrefix+"d", 32)}
+	trailSlots = newSlots(trailPrefix)
 	// trailTurn walks the first row, so that recent attempts from one process never collide.
 	trailTurn atomic.Uint32
-	// keySlotLabels do for the keys of a shared server what the trail does for its attempts.
-	keySlotLabels = slotNames(keyLabel+".", 64)
+	// keySlots do for the keys of a shared server what the trail does for its attempts.
+	keySlots = newSlots(keyLabel + ".")
 )
 
-func slotNames(prefix string, count int) []string {
-	names := make([]string, count)
-	for i := range names {
-		names[i] = fmt.Sprintf("%s%02d", prefix, i)
+// slots is the label names from <prefix>a00 to <prefix>d31.
+type slots [4][32]string
+
+func newSlots(prefix string) (s slots) {
+	for row := range s {
+		for i := range s[row] {
+			s[row][i] = fmt.Sprintf("%s%c%02d", prefix, 'a'+row, i)
+		}
+	}
+	return s
+}
+
+// pick returns one name from each row, as the first bytes of by choose.
+func (s *slots) pick(by []byte) []string {
+	names := make([]string, len(s))
+	for row := range s {
+		names[row] = s[row][int(by[row])%len(s[row])]
 	}
 	return names
 }
 
 // stamp is the labels of one attempt. The zero value writes none.
 type stamp struct {
-	id      string
-	key     string
-	keySlot string   // the name of a label
-	trail   []string // names of labels
-	shared  bool
+	id, key         string
+	trail, keySlots []string // names of labels
+	shared          bool
 }
 
 func (c *call) newStamp() stamp {
@@ -64,15 +75,12 @@ func (c *call) newStamp() stamp {
 	if s.key != "" {
 		s.id = s.key[:keyPrefixLength] + "-" + s.id
 		if s.shared {
-			s.keySlot = keySlotLabels[int(c.key.id[8])%len(keySlotLabels)]
+			s.keySlots = keySlots.pick(c.key.id[8:])
 		}
 	}
 	if s.key != "" || s.shared {
 		random[0] = byte(trailTurn.Add(1))
-		s.trail = make([]string, len(trailLabels))
-		for i, row := range trailLabels {
-			s.trail[i] = row[int(random[i])%len(row)]
-		}
+		s.trail = trailSlots.pick(random[:])
 	}
 	return s
 }
@@ -85,28 +93,25 @@ func (s stamp) write(labels map[string]string) {
 	if s.key != "" {
 		labels[keyLabel] = s.key
 	}
-	if s.keySlot != "" {
-		labels[s.keySlot] = s.key
+	for _, name := range s.keySlots {
+		labels[name] = s.key
 	}
 }
 
 // selectors find the attempt's server, even if it has been allocated again since.
 func (s stamp) selectors() []*allocationpb.GameServerSelector {
-	return allocatedWith(s.id, append([]string{attemptLabel}, s.trail...)...)
+	return allocatedWith(s.id, attemptLabel, s.trail...)
 }
 
 // keySelectors find the server of any attempt with the same key.
 func (s stamp) keySelectors() []*allocationpb.GameServerSelector {
-	if s.keySlot == "" {
-		return allocatedWith(s.key, keyLabel)
-	}
-	return allocatedWith(s.key, keyLabel, s.keySlot)
+	return allocatedWith(s.key, keyLabel, s.keySlots...)
 }
 
 // allocatedWith selects an Allocated server that has value in any of the labels.
-func allocatedWith(value string, labels ...string) []*allocationpb.GameServerSelector {
-	selectors := make([]*allocationpb.GameServerSelector, len(labels))
-	for i, label := range labels {
+func allocatedWith(value, label string, others ...string) []*allocationpb.GameServerSelector {
+	selectors := make([]*allocationpb.GameServerSelector, 1+len(others))
+	for i, label := range append([]string{label}, others...) {
 		selectors[i] = &allocationpb.GameServerSelector{GameServerState: allocationpb.GameServerSelector_ALLOCATED, MatchLabels: map[string]string{label: value}}
 	}
 	return selectors
