@@ -58,16 +58,26 @@ func Policy(p policy.Policy) []byte {
 
 // Secret returns s, key included, as a YAML document that starts with "---".
 func Secret(s mtls.Secret) []byte {
-	d := document{APIVersion: "v1", Kind: "Secret", Metadata: metadata{Name: s.Name, Namespace: s.Namespace}, Data: map[string]string{}}
+	d := secret(s.Namespace, s.Name, map[string][]byte{"tls.crt": s.Certificate, "tls.key": s.Key, "ca.crt": s.CA})
 	if len(s.Certificate) > 0 && len(s.Key) > 0 { // Kubernetes refuses the type without both
 		d.Type = "kubernetes.io/tls"
 	}
-	for key, pem := range map[string][]byte{"tls.crt": s.Certificate, "tls.key": s.Key, "ca.crt": s.CA} {
-		if len(pem) > 0 {
-			d.Data[key] = base64.StdEncoding.EncodeToString(pem)
+	return d.encode()
+}
+
+// Files returns a Secret that mounts as these files, as a YAML document that starts with "---".
+func Files(namespace, name string, files map[string][]byte) []byte {
+	return secret(namespace, name, files).encode()
+}
+
+func secret(namespace, name string, files map[string][]byte) document {
+	d := document{APIVersion: "v1", Kind: "Secret", Metadata: metadata{Name: name, Namespace: namespace}, Data: map[string]string{}}
+	for key, content := range files {
+		if len(content) > 0 {
+			d.Data[key] = base64.StdEncoding.EncodeToString(content)
 		}
 	}
-	return d.encode()
+	return d
 }
 
 func (d document) encode() []byte {

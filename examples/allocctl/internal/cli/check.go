@@ -1,0 +1,189 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/allocrouter/allocrouter/internal/order"
+	"github.com/allocrouter/allocrouter/internal/target"
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+const parallelChecks = 64
+
+type checker struct {
+	destination
+	warnDays uint16
+	strict   bool
+}
+
+func checkCommand(out *output) *cobra.Command {
+	var c checker
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Find where and why each endpoint fails, without allocating",
+		Long: `Walk every endpoint of every policy through DNS, connect, TLS, our certificate
+being accepted, and gRPC. Nothing is allocated. It warns of certificates that
+expire soon and of policies that can never be chosen.`,
+		Example: `  allocctl check --policies policies/
+  allocctl check --kubernetes --strict -o json
+  allocctl check --endpoint localhost:8443 --secrets-dir certs/clients/matchmaker`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := c.run(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if out.show(report); !report.OK {
+				return exitCheckFailed
+			}
+			return nil
+		},
+	}
+	c.register(cmd)
+	cmd.Flags().Uint16Var(&c.warnDays, "warn-days", 30, "warn of a certificate that expires within this many `days`")
+	cmd.Flags().BoolVar(&c.strict, "strict", false, "exit with 1 after a warning too")
+	return cmd
+}
+
+type checkReport struct {
+	OK bool `json:"ok"`
+	// Problems are manifests that could not be read.
+	Problems  []string         `json:"problems,omitempty"`
+	Endpoints []*endpointCheck `json:"endpoints"`
+}
+
+type verdict string
+
+const (
+	verdictOK      verdict = "ok"
+	verdictFailed  verdict = "fail"
+	verdictSkipped verdict = "skip"
+)
+
+type endpointCheck struct {
+	Policy       string    `json:"policy,omitempty"`
+	Endpoint     string    `json:"endpoint"`
+	Result       verdict   `json:"result"`
+	Fault        *fault    `json:"fault,omitempty"`
+	Warnings     []string  `json:"warnings,omitempty"`
+	ServerExpiry time.Time `json:"serverCertificateExpiry,omitzero"`
+	ClientExpiry time.Time `json:"clientCertificateExpiry,omitzero"`
+}
+
+func (c *checker) run(ctx context.Context) (*checkReport, error) {
+	policySource, secretSource, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	policies, problems, err := loadPolicies(ctx, policySource)
+	if err != nil {
+		return nil, err
+	}
+	secrets, err := first(ctx, secretSource.Watch)
+	if err != nil {
+		return nil, err
+	}
+	report := &checkReport{Problems: append(problems, messages(secrets.Problems)...), Endpoints: []*endpointCheck{}}
+	if len(policies)+len(problems) == 0 {
+		report.Problems = append(report.Problems, "no GameServerAllocationPolicy was found")
+	}
+	var keyring target.Keyring
+	keyring.Set(secrets.Secrets)
+	table := order.NewTable(policies)
+
+	var group errgroup.Group
+	group.SetLimit(parallelChecks)
+	for i, p := range policies {
+		warnings := neverChosen(table, i, p)
+		add := func(endpoint string, result verdict) *endpointCheck {
+			check := &endpointCheck{Endpoint: endpoint, Result: result, Warnings: slices.Clone(warnings)}
+			if c.endpoint == "" {
+				check.Policy = qualified(p)
+			}
+			report.Endpoints = append(report.Endpoints, check)
+			return check
+		}
+		targets, err := keyring.Targets(p)
+		if err != nil {
+			add(strings.Join(p.Endpoints, ","), verdictFailed).Fault = faultOf(err, c.endpoint != "")
+		} else if len(targets) == 0 {
+			add(wire.LocalSource, verdictSkipped)
+		}
+		for _, t := range targets {
+			check := add(t.Address, verdictOK)
+			group.Go(func() error { c.probe(ctx, t, check); return nil })
+		}
+	}
+	_ = group.Wait()
+	report.OK = len(report.Problems) == 0 && !slices.ContainsFunc(report.Endpoints, func(e *endpointCheck) bool {
+		return e.Result == verdictFailed || c.strict && len(e.Warnings) > 0
+	})
+	return report, ctx.Err()
+}
+
+// neverChosen asks with all of p's own labels, which leaves it the fewest rivals.
+func neverChosen(table *order.Table, index int, p policy.Policy) []string {
+	_, leftOut := table.Explain(order.Query{Namespace: p.Namespace, Selector: p.Labels})
+	if why, never := leftOut[index]; never {
+		return []string{"this policy can never be chosen: " + why}
+	}
+	return nil
+}
+
+func (c *checker) probe(ctx context.Context, t transport.Target, check *endpointCheck) {
+	theirs, err := transport.Check(ctx, t)
+	if err != nil {
+		check.Result, check.Fault = verdictFailed, faultOf(err, c.endpoint != "")
+	}
+	if theirs != nil {
+		check.ServerExpiry = theirs.NotAfter
+		check.Warnings = append(check.Warnings, c.expiring("the server's certificate", theirs.NotAfter)...)
+	}
+	if t.TLS != nil && len(t.TLS.Certificates) > 0 {
+		check.ClientExpiry = t.TLS.Certificates[0].Leaf.NotAfter
+		check.Warnings = append(check.Warnings, c.expiring("our certificate", check.ClientExpiry)...)
+	}
+}
+
+func (c *checker) expiring(what string, notAfter time.Time) []string {
+	switch now := time.Now(); {
+	case notAfter.Before(now):
+		return []string{fmt.Sprintf("%s expired on %s", what, notAfter.Format(time.RFC3339))}
+	case notAfter.Before(now.AddDate(0, 0, int(c.warnDays))):
+		return []string{fmt.Sprintf("%s expires on %s", what, notAfter.Format(time.RFC3339))}
+	}
+	return nil
+}
+
+func (r *checkReport) text(out *output) {
+	for _, problem := range r.Problems {
+		out.line("FAIL  %s", problem)
+	}
+	count, warnings := map[verdict]int{verdictFailed: len(r.Problems)}, 0
+	for _, e := range r.Endpoints {
+		switch who := strings.TrimSpace(e.Policy + "  " + e.Endpoint); e.Result {
+		case verdictOK:
+			out.line("ok    %s", who)
+		case verdictSkipped:
+			out.line("skip  %s (no endpoints: it stands for the router's local allocator)", who)
+		case verdictFailed:
+			out.line("FAIL  %s", who)
+			e.Fault.text(out)
+		}
+		for _, warning := range e.Warnings {
+			out.line("      warning: %s", warning)
+		}
+		count[e.Result]++
+		warnings += len(e.Warnings)
+	}
+	out.line("passed: %d, failed: %d, warnings: %d", count[verdictOK], count[verdictFailed], warnings)
+}

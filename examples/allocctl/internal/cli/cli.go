@@ -1,0 +1,93 @@
+// Package cli is allocctl's commands.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// exitCode is an error that has been reported already.
+type exitCode int
+
+const (
+	exitOK exitCode = iota
+	exitCheckFailed
+	exitUsage
+	exitNoCapacity
+	exitUnavailable
+	exitNoPolicy
+	exitInvalid
+	exitUnknown              // last, so that it is the highest of a batch
+	exitInterrupted exitCode = 130
+)
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+
+const about = `Check, explain and use Agones allocation policies, and make their certificates.
+
+Exit codes:
+  0    success
+  1    check found a fault
+  2    a bad flag, or a file that cannot be read or written
+  3    no capacity: no cluster has a matching server
+  4    unavailable: nothing was allocated
+  5    no policy serves the request
+  6    the request is invalid
+  7    outcome unknown: a server may have been allocated
+  130  interrupted`
+
+// Run runs allocctl and returns its exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	out := &output{stdout: stdout, stderr: stderr, format: formatText}
+	root := &cobra.Command{
+		Use:  "allocctl",
+		Long: about,
+		Example: `  allocctl fake --out fake.yaml &
+  allocctl check --policies fake.yaml
+  allocctl allocate --policies fake.yaml --fleet arena`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = build.Main.Version
+	}
+	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
+	complete(root, "output", string(formatText), string(formatJSON))
+	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), certsCommand(out), fakeCommand(out))
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
+	})
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	err := root.ExecuteContext(ctx)
+	code, reported := errors.AsType[exitCode](err)
+	if reported || err == nil {
+		err = out.failed
+	}
+	switch {
+	case err == nil:
+		return int(code)
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return int(exitInterrupted)
+	}
+	prefix := "allocctl:"
+	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+		out.note("%s %s", prefix, strings.TrimSpace(line))
+		prefix = " "
+	}
+	return int(exitUsage)
+}
+
+func complete(cmd *cobra.Command, flag string, values ...string) {
+	// It fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allocrouter/allocrouter/examples/internal/sources"
+	"github.com/allocrouter/allocrouter/internal/hostport"
+	"github.com/allocrouter/allocrouter/internal/manifest"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+// flagSecret is what errors call the credentials that those flags give.
+const flagSecret = "--cert, --key, --cacert"
+
+// destination is the flags that say whom to ask: the clusters of some policies, or one endpoint.
+type destination struct {
+	sources       sources.Flags
+	endpoint      string
+	cert, key, ca string
+	tls           policy.TLS
+}
+
+func (d *destination) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	d.sources.Register(flags)
+	flags.StringVar(&d.endpoint, "endpoint", "", "one allocator's `host:port`, in place of policies")
+	flags.StringVar(&d.cert, "cert", "", "with --endpoint: `file` with our certificate")
+	flags.StringVar(&d.key, "key", "", "with --endpoint: `file` with its key")
+	flags.StringVar(&d.ca, "cacert", "", "with --endpoint: `file` with the server's CA (default: the system's roots)")
+	flags.StringVar(&d.tls.ServerName, "server-name", "", "with --endpoint: the `name` to expect in the server's certificate")
+	flags.BoolVar(&d.tls.ChainOnly, "chain-only", false, "with --endpoint: accept any name that the CA signed")
+	flags.BoolVar(&d.tls.Plaintext, "plaintext", false, "with --endpoint: use no TLS")
+}
+
+// open presents one endpoint as a policy, so that it is dialled as a router would dial it.
+func (d *destination) open() (policy.Source, mtls.Source, error) {
+	files := d.cert+d.key+d.ca != ""
+	switch {
+	case d.endpoint == "" && !d.sources.Given():
+		return nil, nil, errors.New("give --policies with a file or folder of manifests, --kubernetes, or --endpoint")
+	case d.endpoint == "" && (files || d.tls != policy.TLS{}):
+		return nil, nil, errors.New("--cert, --key, --cacert, --server-name, --chain-only and --plaintext need --endpoint; a policy has its Secret and annotations")
+	case d.endpoint == "":
+		return d.sources.Open()
+	case d.sources.Given():
+		return nil, nil, errors.New("give --endpoint or policies, not both")
+	case files && d.sources.SecretsDir != "":
+		return nil, nil, errors.New("give --secrets-dir or --cert, --key and --cacert, not both")
+	case (d.cert == "") != (d.key == ""):
+		return nil, nil, errors.New("--cert and --key go together")
+	case d.tls.Plaintext && (files || d.sources.SecretsDir != "" || d.tls != policy.TLS{Plaintext: true}):
+		return nil, nil, errors.New("--plaintext cannot be combined with a certificate or a TLS setting")
+	}
+	if _, err := hostport.Normalize(d.endpoint); err != nil {
+		return nil, nil, fmt.Errorf("--endpoint: %w", err)
+	}
+	p := policy.Policy{Namespace: defaultNamespace, Weight: 1, Endpoints: []string{d.endpoint}, TLS: d.tls}
+	if d.sources.SecretsDir != "" {
+		return policy.Static(p), mtls.Dir(d.sources.SecretsDir), nil
+	}
+	p.TLS.NoClientCertificate = d.cert == ""
+	p.SecretName = flagSecret
+	secret := mtls.Secret{Name: p.SecretName}
+	err := errors.Join(readPEM("--cert", d.cert, &secret.Certificate), readPEM("--key", d.key, &secret.Key), readPEM("--cacert", d.ca, &secret.CA))
+	return policy.Static(p), mtls.Static(secret), err
+}
+
+func readPEM(flag, path string, into *[]byte) error {
+	if path == "" {
+		return nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	if *into = manifest.Text(data); len(*into) == 0 {
+		return fmt.Errorf("%s: %s is empty", flag, path)
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/target"
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// direct sends each request once, to one endpoint, as any client would. Through a
+// Router, an allocator server would take the request for one that was relayed.
+type direct struct {
+	pool     *transport.Pool
+	endpoint *transport.Endpoint
+	address  string
+}
+
+func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source) (*direct, error) {
+	only, _, err := loadPolicies(ctx, policies)
+	if err != nil {
+		return nil, err
+	}
+	update, err := first(ctx, secrets.Watch)
+	if err != nil {
+		return nil, err
+	}
+	var keyring target.Keyring
+	keyring.Set(update.Secrets)
+	targets, err := keyring.Targets(only[0])
+	if err != nil {
+		return nil, errors.New(asFlags.Replace(errors.Join(append(update.Problems, err)...).Error()))
+	}
+	pool := transport.NewPool(transport.Config{Connections: 1})
+	return &direct{pool: pool, endpoint: pool.Endpoint(targets[0], nil), address: targets[0].Address}, nil
+}
+
+func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) *allocation {
+	var header metadata.MD
+	server, began := new(allocationpb.AllocationResponse), time.Now()
+	err := d.endpoint.Call(allocator.OutgoingContext(ctx, opts...), 0, allocationpb.AllocateMethod, req, server, grpc.Header(&header))
+	try := attempt{Endpoint: d.address, Outcome: allocator.OutcomeAllocated, Duration: time.Since(began)}
+	a := &allocation{Result: endAllocated}
+	if failure, failed := errors.AsType[*transport.Error](err); failed {
+		a.Result, try.Outcome = judge(failure)
+		a.Error, try.Fault = err.Error(), faultOf(err, true)
+	} else {
+		a.Server = (*gameServer)(server)
+		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
+	}
+	a.Attempts = []attempt{try}
+	return a
+}
+
+// judge reads the answers of both allocator-server and Agones. What does not
+// prove that nothing was allocated is unknown.
+func judge(failure *transport.Error) (ending, allocator.Outcome) {
+	answer := status.Convert(failure.Err)
+	switch reason, code, message := wire.ReasonOf(answer), answer.Code(), answer.Message(); {
+	case !failure.Sent:
+		return endUnavailable, allocator.OutcomeNotSent
+	case reason == wire.OutcomeUnknown:
+		return endUnknown, allocator.OutcomeUnknown
+	case reason == wire.NoPolicy, message == wire.NoPolicyMessage:
+		return endNoPolicy, allocator.OutcomeRefused
+	case reason == wire.Unavailable, reason == wire.Closed, reason == wire.Overloaded:
+		return endUnavailable, allocator.OutcomeRefused
+	case code == wire.InvalidCode:
+		return endInvalid, allocator.OutcomeInvalid
+	case reason == wire.NoCapacity, reason == "" && strings.Contains(message, wire.NoServerMessage):
+		return endNoCapacity, allocator.OutcomeNoCapacity
+	case code == codes.InvalidArgument:
+		return endInvalid, allocator.OutcomeInvalid
+	case code == codes.Aborted:
+		return endUnavailable, allocator.OutcomeContention
+	case code == codes.PermissionDenied, code == codes.Unauthenticated, code == codes.Unimplemented:
+		return endUnavailable, allocator.OutcomeRefused
+	default:
+		return endUnknown, allocator.OutcomeUnknown
+	}
+}
+
+func (d *direct) close(context.Context) []orphan {
+	d.pool.Close()
+	return nil
+}

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/examples/allocctl/internal/requestfile"
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+// routing is the flags that decide which clusters a request goes to.
+type routing struct {
+	file, namespace, prefer string
+	policySelector          map[string]string
+	only                    bool
+}
+
+func (r *routing) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&r.file, "file", "f", "", "`file` with a GameServerAllocation manifest or a REST request; - is standard input")
+	flags.StringVarP(&r.namespace, "namespace", "n", "", "the request's `namespace` (default: the file's, or \"default\")")
+	flags.StringToStringVar(&r.policySelector, "policy-selector", nil, "use only policies with these labels, as `key=value`,...")
+	flags.StringVar(&r.prefer, "prefer", "", "the `order` to try first: clusters as a,b or a policy label's values as region=eu,us")
+	flags.BoolVar(&r.only, "only", false, "leave out the clusters that --prefer does not name")
+	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json")
+}
+
+// request returns the file's request, or an empty one, with the flags applied.
+func (r *routing) request(stdin io.Reader) (*allocationpb.AllocationRequest, error) {
+	req, err := r.readFile(stdin)
+	if err != nil {
+		return nil, err
+	}
+	req.Namespace = cmp.Or(r.namespace, req.GetNamespace(), defaultNamespace)
+	if len(r.policySelector) > 0 {
+		labels := merged(req.GetMultiClusterSetting().GetPolicySelector().GetMatchLabels(), r.policySelector)
+		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: &allocationpb.LabelSelector{MatchLabels: labels}}
+	}
+	return req, nil
+}
+
+func (r *routing) readFile(stdin io.Reader) (*allocationpb.AllocationRequest, error) {
+	name, source := "standard input", stdin
+	if r.file == "" {
+		return &allocationpb.AllocationRequest{}, nil
+	}
+	if r.file != "-" {
+		file, err := os.Open(r.file)
+		if err != nil {
+			return nil, fmt.Errorf("--file: %w", err)
+		}
+		defer file.Close()
+		name, source = r.file, file
+	}
+	req, err := requestfile.Read(source)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return req, nil
+}
+
+func (r *routing) preference() (allocator.Preference, error) {
+	label, values, err := wire.ParsePreference(r.prefer)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("--prefer: %w", err)
+	case len(values) == 0 && r.prefer != "", len(values) > wire.MaxPreferences:
+		err = fmt.Errorf("--prefer: must name from 1 to %d values", wire.MaxPreferences)
+	case len(values) == 0 && r.only:
+		err = errors.New("--only needs --prefer")
+	}
+	return allocator.Preference{Label: label, Values: values, Only: r.only}, err
+}
+
+// selection is the flags that decide which server a cluster picks, and what it writes on it.
+type selection struct {
+	fleet                         string
+	selector, labels, annotations map[string]string
+}
+
+func (s *selection) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&s.fleet, "fleet", "", "take a server of this `fleet`")
+	flags.StringToStringVarP(&s.selector, "selector", "l", nil, "take a server with these labels, as `key=value`,...")
+	flags.StringToStringVar(&s.labels, "label", nil, "labels to put on the server, as `key=value`,...")
+	flags.StringToStringVar(&s.annotations, "annotation", nil, "annotations to put on the server, as `key=value`,...")
+}
+
+func (s *selection) apply(req *allocationpb.AllocationRequest) error {
+	labels := s.selector
+	if s.fleet != "" {
+		labels = merged(labels, map[string]string{"agones.dev/fleet": s.fleet})
+	}
+	if len(labels) > 0 {
+		if len(wire.Selectors(req)) > 0 {
+			return errors.New("the file has selectors, so --fleet and --selector cannot be given")
+		}
+		req.GameServerSelectors = []*allocationpb.GameServerSelector{{MatchLabels: labels}}
+	}
+	if len(s.labels)+len(s.annotations) > 0 {
+		patch := wire.Patch(req)
+		req.Metadata = &allocationpb.MetaPatch{Labels: merged(patch.GetLabels(), s.labels), Annotations: merged(patch.GetAnnotations(), s.annotations)}
+	}
+	return nil
+}
+
+func merged(base, over map[string]string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, base)
+	maps.Copy(all, over)
+	return all
+}
