@@ -1,0 +1,28 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+func TestDemo(t *testing.T) {
+	defer goleak.VerifyNone(t)
+	var out strings.Builder
+	if err := run(t.Context(), &out); err != nil {
+		t.Error(err)
+	}
+	for _, pattern := range []string{
+		`(?s)all is well.*s +100% +0% +0% .*goes down.*s +0% .*is back.*s +100% +0% +0% `,
+		`eu-west +unknown\n.*\n.*(eu-north|us-east) +allocated`,
+		`Orphan found afterwards: eu-west-\d+, taken for match-\d+, is marked`,
+		`Lost reply recovered: match-\d+ got eu-west-`,
+		` 0 failed\. .* 1 marked as orphans, 0 leaked`,
+	} {
+		if !regexp.MustCompile(pattern).MatchString(out.String()) {
+			t.Errorf("nothing matches %s in:\n%s", pattern, &out)
+		}
+	}
+}
