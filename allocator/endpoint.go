@@ -3,6 +3,7 @@ package allocator
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,7 +55,7 @@ func (e *endpoint) call(ctx context.Context, patience time.Duration, req *alloca
 
 func (e *endpoint) callClient(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) (reply *allocationpb.AllocationResponse, sent bool, err error) {
 	var remote peer.Peer
-	reply, err = e.client.Allocate(ctx, req, append(opts[:len(opts):len(opts)], grpc.Peer(&remote), grpc.WaitForReady(false))...)
+	reply, err = e.client.Allocate(ctx, req, append(slices.Clip(opts), grpc.Peer(&remote), grpc.WaitForReady(false))...)
 	switch {
 	case err != nil:
 		return nil, remote.Addr != nil || status.Code(err) != codes.Unavailable, err

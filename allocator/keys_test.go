@@ -107,7 +107,7 @@ func TestRepeatClaimsTheServerOfALostCall(t *testing.T) {
 				var tap tap
 				a := w.cluster("a", tap.option())
 				router := w.router(allocator.WithAtMostOnce())
-				tap.run(func(req *request, serve func() (any, error)) (any, error) {
+				tap.run(func(_ *request, serve func() (any, error)) (any, error) {
 					answer, err := serve()
 					if err == nil {
 						a.SetDown(true)

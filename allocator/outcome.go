@@ -105,7 +105,7 @@ func judge(sent bool, err error) Outcome {
 }
 
 func statusOf(err error) *status.Status {
-	if failure, ok := errors.AsType[*transport.Error](err); ok && failure == err {
+	if failure, ok := err.(*transport.Error); ok { //nolint:errorlint // a local Router's error has its own status, whatever it wraps
 		err = failure.Err
 	}
 	return status.Convert(err)
