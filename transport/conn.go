@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
@@ -87,12 +88,14 @@ func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
 func (c *conn) open(ctx context.Context) *Error {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	_, err := c.checkHealth(ctx)
+	sent, err := c.checkHealth(ctx)
 	c.draining = errors.Is(err, errDraining)
 	if err == nil || c.draining {
+		// gRPC lets calls through before it reports Ready, and any other state means "ended" to us.
+		c.channel.WaitForStateChange(ctx, connectivity.Connecting)
 		return nil
 	}
-	failure := c.socket.seen().diagnose(c.socket.target, err)
+	failure := c.socket.seen().diagnose(c.socket.target, sent, err)
 	c.socket.cut()
 	c.close()
 	return failure
@@ -122,12 +125,19 @@ func (c *conn) invoke(ctx context.Context, method string, req, reply any, opts [
 	var remote peer.Peer
 	opts = append(append(make([]grpc.CallOption, 0, len(opts)+2), opts...), grpc.Peer(&remote), grpc.WaitForReady(false))
 	err = c.channel.Invoke(ctx, method, req, reply, opts...)
-	return err == nil || remote.Addr != nil && !isSpent(err), err
+	return err == nil || remote.Addr != nil && !c.spent(err), err
 }
 
-// isSpent reports whether gRPC tried to redial for this call, which it does
-// only for one that the server is known not to have processed.
-func isSpent(err error) bool { return strings.Contains(err.Error(), errSpent.Error()) }
+// spent reports whether gRPC tried to redial for this call, which it does only
+// for one that the server is known not to have processed. The text alone is no
+// proof: the peer may be a proxy that passes on its own troubles.
+func (c *conn) spent(err error) bool {
+	cause, ours := strings.CutPrefix(status.Convert(err).Message(), `connection error: desc = "transport: `)
+	// A dialer that is not the socket's fails in its own words.
+	return ours && (strings.HasPrefix(cause, "Error while dialing") || strings.Contains(cause, errSpent.Error())) && !c.ready()
+}
+
+func (c *conn) ready() bool { return c.channel.GetState() == connectivity.Ready }
 
 func (c *conn) acquire() bool {
 	for {

@@ -26,17 +26,18 @@ const (
 // progress is what a connection attempt saw on its way. gRPC reports all of it
 // as one string.
 type progress struct {
-	accepted     bool // TCP is open
-	handshook    bool
-	askedForCert bool
-	heard        bool // the peer has sent something after the handshake
-	serverCert   *x509.Certificate
-	err          error // the first failure of the dial, the handshake or a read
+	resolving  bool
+	accepted   bool // TCP is open
+	handshook  bool
+	presented  *tls.Certificate // nil unless the server asked for one
+	heard      bool             // the peer has sent something after the handshake
+	serverCert *x509.Certificate
+	err        error // the first failure of the dial, the handshake or a read
 }
 
-// diagnose names the stage at which a new connection failed. rpcErr is what its
-// first health check returned.
-func (p progress) diagnose(target Target, rpcErr error) *Error {
+// diagnose names the stage at which a new connection failed. sent and rpcErr are
+// what its first health check returned.
+func (p progress) diagnose(target Target, sent bool, rpcErr error) *Error {
 	fail := func(stage Stage, err error, fix string) *Error {
 		return &Error{Stage: stage, Address: target.Address, Err: err, Fix: fix}
 	}
@@ -63,20 +64,27 @@ func (p progress) diagnose(target Target, rpcErr error) *Error {
 		return fail(StageConnect, p.err, "nothing listens there: check the port, and that the allocator is running")
 	case !p.accepted:
 		return fail(StageConnect, p.err, "check the address, and the route and firewall on the way to it")
-	case p.askedForCert && !p.heard && p.err != nil:
-		return fail(StageClientCertificate, p.err, clientCertificateFix(target, alerted))
+	case p.presented != nil && !p.heard && p.err != nil:
+		return fail(StageClientCertificate, p.err, clientCertificateFix(p.presented, alerted))
 	case alerted:
 		return fail(StageProtocol, fmt.Errorf("the port does not offer gRPC over TLS: %w", p.err), fixPort)
 	case !p.handshook:
 		return fail(StageConnect, fmt.Errorf("closed during the TLS handshake: %w", p.err), "check that the port serves TLS and that the load balancer has healthy backends")
+	case strings.Contains(rpcErr.Error(), "server preface") && target.Plaintext:
+		return fail(StageProtocol, errors.New("the port does not speak HTTP/2 in plaintext"), "a TLS port needs a policy without allocrouter/plaintext; otherwise "+fixPort)
 	case strings.Contains(rpcErr.Error(), "server preface"):
-		return fail(StageProtocol, errors.New("the port does not speak HTTP/2"), fixPort+"; a TLS port needs a policy without allocrouter/plaintext")
+		return fail(StageProtocol, errors.New("the port does not speak HTTP/2"), fixPort)
+	case !sent && p.err == nil:
+		return fail(StageCall, rpcErr, unsentFix(rpcErr))
 	default:
 		return fail(StageCall, rpcErr, fixCall)
 	}
 }
 
 func (p progress) timedOut(address string) *Error {
+	if p.resolving {
+		return &Error{Stage: StageDNS, Address: address, Err: errors.New("timed out: the resolver does not answer"), Fix: "check this host's DNS servers"}
+	}
 	cause := "timed out: the port does not answer"
 	if p.accepted {
 		cause = "timed out: the port accepted the connection and then stayed silent"
@@ -108,11 +116,21 @@ func explainServerCertificate(target Target, invalid *tls.CertificateVerificatio
 	return failure
 }
 
-func clientCertificateFix(target Target, alerted bool) string {
-	ours := target.certificate()
-	switch {
-	case ours == nil:
+// unsentFix is for a call that failed on our side of a working connection.
+func unsentFix(err error) string {
+	if code := status.Code(err); code == codes.Canceled || code == codes.DeadlineExceeded {
+		return ""
+	}
+	return "check the per-call credentials and the dial options"
+}
+
+func clientCertificateFix(presented *tls.Certificate, alerted bool) string {
+	if len(presented.Certificate) == 0 {
 		return "the server wants a client certificate and we sent none; name a Secret that has one"
+	}
+	switch ours, err := x509.ParseCertificate(presented.Certificate[0]); {
+	case err != nil:
+		return "our certificate is damaged; replace it"
 	case time.Now().After(ours.NotAfter):
 		return fmt.Sprintf("our certificate %q expired on %s; renew it", ours.Subject, ours.NotAfter.Format(time.RFC3339))
 	case !alerted:

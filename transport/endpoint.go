@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 )
 
@@ -115,7 +114,7 @@ func (e *Endpoint) Call(ctx context.Context, patience time.Duration, method stri
 			c.release()
 			return nil
 		}
-		ended := c.silent.Load() || isSpent(err) || c.channel.GetState() != connectivity.Ready
+		ended := c.silent.Load() || !c.ready()
 		c.release()
 		if ended {
 			e.drop(c)
@@ -125,6 +124,8 @@ func (e *Endpoint) Call(ctx context.Context, patience time.Duration, method stri
 			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: errSilent, Fix: fixSilence}
 		case !sent && ended && spare > 0 && ctx.Err() == nil:
 			continue
+		case !sent && !ended:
+			return &Error{Stage: StageCall, Address: address, Err: err, Fix: unsentFix(err)}
 		default:
 			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: err, Fix: fixCall}
 		}
@@ -194,7 +195,7 @@ func (e *Endpoint) awaitLocked(ctx context.Context, impatient <-chan time.Time) 
 		case ctx.Err() != nil && e.failure != nil:
 			return nil, e.failure
 		case ctx.Err() != nil:
-			return nil, &Error{Stage: StageConnect, Address: e.target.Address, Err: status.FromContextError(ctx.Err()).Err(), Fix: fixSilence}
+			return nil, &Error{Stage: StageConnect, Address: e.target.Address, Err: status.FromContextError(ctx.Err()).Err()}
 		case gaveUp && len(*e.live.Load()) == 0:
 			// Later callers need not wait. The dial goes on, and may yet clear this.
 			var seen progress

@@ -24,14 +24,6 @@ type Target struct {
 	Plaintext bool
 }
 
-// certificate returns the one that we present, if any.
-func (t Target) certificate() *x509.Certificate {
-	if t.TLS == nil || len(t.TLS.Certificates) == 0 {
-		return nil
-	}
-	return t.TLS.Certificates[0].Leaf
-}
-
 // Check opens one connection to target, makes a health check and closes it. It
 // returns the server's certificate if the handshake got that far. The error is
 // an [*Error].

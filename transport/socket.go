@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -73,7 +74,7 @@ func (s *socket) dial(ctx context.Context, address string) (net.Conn, error) {
 	if s.seen().accepted {
 		return nil, errSpent
 	}
-	raw, err := dialAnyAddress(ctx, address)
+	raw, err := s.dialAnyAddress(ctx, address)
 	if err != nil {
 		s.noteError(err)
 	}
@@ -82,18 +83,17 @@ func (s *socket) dial(ctx context.Context, address string) (net.Conn, error) {
 
 // dialAnyAddress starts at a random one of the host's addresses. net.Dialer
 // starts at the first, which would put every connection on one replica.
-func dialAnyAddress(ctx context.Context, address string) (net.Conn, error) {
+func (s *socket) dialAnyAddress(ctx context.Context, address string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	// Half the time, so that a resolver that hangs is named as the cause.
-	lookupCtx, cancel := context.WithTimeout(ctx, dialTimeout/2)
-	defer cancel()
-	ips, err := net.DefaultResolver.LookupHost(lookupCtx, host)
+	s.note(func(p *progress) { p.resolving = true })
+	ips, err := net.DefaultResolver.LookupHost(ctx, host)
 	if err != nil {
 		return nil, err
 	}
+	s.note(func(p *progress) { p.resolving = false })
 	rand.Shuffle(len(ips), func(i, j int) { ips[i], ips[j] = ips[j], ips[i] })
 	for i, ip := range ips {
 		var dialer net.Dialer
@@ -104,7 +104,9 @@ func dialAnyAddress(ctx context.Context, address string) (net.Conn, error) {
 		if dialErr == nil {
 			return raw, nil
 		}
-		err = dialErr
+		if !errors.Is(err, syscall.ECONNREFUSED) { // says more than a missing IPv6 route
+			err = dialErr
+		}
 	}
 	return nil, err
 }
@@ -119,15 +121,10 @@ func (s *socket) Info() credentials.ProtocolInfo {
 func (s *socket) Clone() credentials.TransportCredentials { return s }
 
 func (s *socket) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	var spent bool
-	s.note(func(p *progress) {
-		if spent = p.accepted; !spent {
-			p.accepted, p.handshook, s.raw = true, s.target.Plaintext, raw
-		}
-	})
-	if spent {
+	if s.seen().accepted { // the dialer was not ours
 		return nil, nil, errSpent
 	}
+	s.note(func(p *progress) { p.accepted, p.handshook, s.raw = true, s.target.Plaintext, raw })
 	if s.target.Plaintext {
 		return s.TransportCredentials.ClientHandshake(ctx, authority, &watchedConn{Conn: raw, socket: s})
 	}
@@ -149,16 +146,17 @@ func (s *socket) tlsConfig() *tls.Config {
 		config.ServerName, _, _ = net.SplitHostPort(s.target.Address)
 	}
 	choose := config.GetClientCertificate
-	config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		s.note(func(p *progress) { p.askedForCert = true })
+	config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (ours *tls.Certificate, err error) {
 		switch {
 		case choose != nil:
-			return choose(request)
+			ours, err = choose(request)
 		case len(config.Certificates) > 0:
-			return &config.Certificates[0], nil
+			ours = &config.Certificates[0]
 		default:
-			return &tls.Certificate{}, nil
+			ours = &tls.Certificate{}
 		}
+		s.note(func(p *progress) { p.presented = ours })
+		return ours, err
 	}
 	return config
 }
