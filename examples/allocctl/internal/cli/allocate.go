@@ -113,12 +113,12 @@ func (f *allocateFlags) run(cmd *cobra.Command, out *output) error {
 		a := one(1)
 		a.Orphans = c.close(ctx)
 		out.show(a)
-		return a.Result.exitCode()
+		return exitError{a.Result.exitCode()}
 	}
 	s := runBatch(ctx, f.count, f.concurrency, one, out)
 	s.Orphans = c.close(ctx)
 	out.show(s)
-	return s.exitCode()
+	return exitError{s.exitCode()}
 }
 
 func (f *allocateFlags) connect(ctx context.Context, out *output) (caller, error) {

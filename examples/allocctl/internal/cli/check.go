@@ -43,7 +43,7 @@ expire soon and of policies that can never be chosen.`,
 				return err
 			}
 			if out.show(report); !report.OK {
-				return exitCheckFailed
+				return exitError{exitCheckFailed}
 			}
 			return nil
 		},

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// exitCode is an error that has been reported already.
 type exitCode int
 
 const (
@@ -23,11 +22,15 @@ const (
 	exitUnavailable
 	exitNoPolicy
 	exitInvalid
-	exitUnknown              // last, so that it is the highest of a batch
+	exitUnknown // last, so that it is the highest of a batch
+
 	exitInterrupted exitCode = 130
 )
 
-func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+// exitError ends a command that has shown its result.
+type exitError struct{ code exitCode }
+
+func (e exitError) Error() string { return fmt.Sprint("exit code ", e.code) }
 
 const about = `Check, explain and use Agones allocation policies, and make their certificates.
 
@@ -69,13 +72,13 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetErr(stderr)
 
 	err := root.ExecuteContext(ctx)
-	code, reported := errors.AsType[exitCode](err)
+	exit, reported := errors.AsType[exitError](err)
 	if reported || err == nil {
 		err = out.failed
 	}
 	switch {
 	case err == nil:
-		return int(code)
+		return int(exit.code)
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		return int(exitInterrupted)
 	}

@@ -50,7 +50,7 @@ to the end.`,
 			})
 			e.Problems = problems
 			if out.show(e); len(e.Order) == 0 {
-				return exitNoPolicy
+				return exitError{exitNoPolicy}
 			}
 			return nil
 		},

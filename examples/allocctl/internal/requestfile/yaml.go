@@ -20,14 +20,14 @@ func toJSON(text []byte) (documents [][]byte, err error) {
 	case !broken:
 		return [][]byte{whole}, readable(whole)
 	case jsonStart.Match(text): // YAML would take a stray comment for a key
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", 1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), syntax)
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", lineAt(text, int(syntax.Offset)-1), syntax)
 	}
 	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var node yaml.Node
 		if err := stream.Decode(&node); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, err
+			return nil, nameSlip(text, err)
 		}
 		keepAsWritten(&node)
 		var value any
@@ -47,6 +47,28 @@ func toJSON(text []byte) (documents [][]byte, err error) {
 		documents = append(documents, document)
 	}
 }
+
+// slips are what pasting leaves behind. The parser's words for them do not say what is wrong.
+var slips = []struct {
+	pattern *regexp.Regexp
+	problem string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown fence was left in"},
+	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab, where YAML needs spaces"},
+	{regexp.MustCompile(`\x{A0}`), "has a no-break space in place of a plain one"},
+	{regexp.MustCompile(`(?m)^ *// `), "a comment starts with # in YAML, and JSON has none"},
+}
+
+func nameSlip(text []byte, err error) error {
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(text); at != nil {
+			return fmt.Errorf("line %d: %s (%w)", lineAt(text, at[0]), slip.problem, err)
+		}
+	}
+	return err
+}
+
+func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
 
 // readable refuses what would otherwise match nothing, or anything, without a word.
 func readable(document []byte) error {
