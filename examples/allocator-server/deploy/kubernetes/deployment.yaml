@@ -13,4 +13,3 @@ spec:
             - {name: KUBERNETES, value: "true"}
             - {name: KUBERNETES_NAMESPACES, value: default}
             - {name: POLICIES, $patch: delete}
-            - {name: SECRETS_DIR, $patch: delete}

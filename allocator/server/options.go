@@ -1,0 +1,126 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/allocrouter/allocrouter/mtls"
+)
+
+// Option configures a Server. Wherever one takes a number, zero keeps the default.
+type Option interface{ apply(*config) }
+
+type option func(*config)
+
+func (o option) apply(c *config) { o(c) }
+
+type config struct {
+	tls                        *mtls.Server
+	plaintext                  bool
+	namespace, pinned          string
+	grants                     map[grant]bool // nil lets everyone in
+	namespaceLimit, totalLimit int
+	noCapacityStatus           int
+	shutdownDelay              time.Duration
+	logger                     *slog.Logger
+	meters                     metric.MeterProvider
+}
+
+func newConfig(opts []Option) (config, error) {
+	var c config
+	for _, opt := range opts {
+		opt.apply(&c)
+	}
+	c.namespace = cmp.Or(c.pinned, c.namespace)
+	if c.grants != nil {
+		c.namespace = cmp.Or(c.namespace, "default") // what is checked must be what is routed
+	}
+	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
+	c.namespaceLimit = min(cmp.Or(c.namespaceLimit, max(c.totalLimit/4, 1)), c.totalLimit)
+	c.noCapacityStatus = cmp.Or(c.noCapacityStatus, http.StatusTooManyRequests)
+	c.logger = cmp.Or(c.logger, slog.Default())
+	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
+	switch _, known := codeOf[c.noCapacityStatus]; {
+	case !known:
+		return c, fmt.Errorf("the HTTP status for no capacity is %d, and must be one of %v", c.noCapacityStatus, slices.Sorted(maps.Keys(codeOf)))
+	case c.namespaceLimit < 0 || c.shutdownDelay < 0:
+		return c, errors.New("a limit or the shutdown delay is negative")
+	case c.plaintext && c.tls != nil:
+		return c, errors.New("WithTLS and WithoutTLS cannot be combined")
+	}
+	return c, nil
+}
+
+// WithTLS gives [Server.Serve] its certificate and its trust in clients.
+//
+// An embedded Server checks each request's client against it. Without it, a
+// client is the name in the certificate that your own server verified, if any.
+func WithTLS(credentials *mtls.Server) Option {
+	return option(func(c *config) { c.tls = credentials })
+}
+
+// WithoutTLS has [Server.Serve] speak plain text to anyone, as behind a mesh.
+func WithoutTLS() Option { return option(func(c *config) { c.plaintext = true }) }
+
+// WithDefaultNamespace sets the namespace of requests that name none. Without
+// it that is left to the Router, or is "default" under [WithGrant].
+func WithDefaultNamespace(namespace string) Option {
+	return option(func(c *config) { c.namespace = namespace })
+}
+
+// WithPinnedNamespace makes namespace the default, and refuses any other.
+func WithPinnedNamespace(namespace string) Option {
+	return option(func(c *config) { c.pinned = namespace })
+}
+
+// WithGrant lets clients use namespace, or every namespace if it is "*". Once
+// there is a grant, whatever is not granted is refused. A client is written as
+// [mtls.Server.Identify] returns it, or as the file alone for all that it vouches for.
+func WithGrant(namespace string, clients ...string) Option {
+	return option(func(c *config) {
+		if c.grants == nil {
+			c.grants = map[grant]bool{}
+		}
+		for _, client := range clients {
+			c.grants[grant{namespace, client}] = true
+		}
+	})
+}
+
+// WithLimits bounds the calls in flight for one namespace (1,024 by default) and
+// for all together. If only one is given, the total is four times the other. A
+// request counts once more for every 4 KiB of its size.
+func WithLimits(namespace, total int) Option {
+	return option(func(c *config) { c.namespaceLimit, c.totalLimit = namespace, total })
+}
+
+// WithNoCapacityStatus sets the HTTP status of "no server", and with it the
+// gRPC code, as Agones' --http-unallocated-status-code does. The default is 429.
+func WithNoCapacityStatus(httpStatus int) Option {
+	return option(func(c *config) { c.noCapacityStatus = httpStatus })
+}
+
+// WithShutdownDelay has [Server.Serve] go on serving for this long after it has
+// turned /ready off, while load balancers notice. The default is no time.
+func WithShutdownDelay(delay time.Duration) Option {
+	return option(func(c *config) { c.shutdownDelay = delay })
+}
+
+// WithLogger sets where rejected certificates and the stop are logged. The default is slog's.
+func WithLogger(logger *slog.Logger) Option {
+	return option(func(c *config) { c.logger = logger })
+}
+
+// WithMeterProvider replaces OpenTelemetry's global meter provider.
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return option(func(c *config) { c.meters = provider })
+}

@@ -1,0 +1,122 @@
+package mtls
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/internal/manifest"
+	"github.com/allocrouter/allocrouter/internal/poll"
+)
+
+// trust is one reading of the client CA folder.
+type trust struct {
+	roots    *x509.CertPool
+	fileOf   map[string]string   // by a certificate's DER
+	denials  map[string]denyList // by file name
+	problems []error
+
+	mu       sync.RWMutex
+	verified map[string]verified // by a chain's DER
+}
+
+// denyList is a set of client names and of public keys in DER.
+type denyList map[string]bool
+
+func isCAFile(name string) bool {
+	extension := strings.ToLower(filepath.Ext(name))
+	return extension == ".crt" || extension == ".pem"
+}
+
+// isDenyFile takes in alice.deny.crt too, which must not be read as trust.
+func isDenyFile(name string) bool { return strings.Contains(strings.ToLower(name)+".", ".deny.") }
+
+// readTrust errs towards shutting out: a damaged CA file counts for nothing, and
+// a damaged deny file for what it last said. The error is what should stop a
+// server from starting. It is among the result's problems too.
+func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal error) {
+	t = &trust{roots: x509.NewCertPool(), fileOf: map[string]string{}, denials: map[string]denyList{}, verified: map[string]verified{}}
+	for _, file := range files {
+		name, err := filepath.Base(file.Path), file.Err
+		switch {
+		case file.Path == filepath.Clean(dir) && errors.Is(err, fs.ErrNotExist):
+			t.problems = []error{err}
+			return t, err // the files that follow are only remembered
+		case file.Path == filepath.Clean(dir) && err != nil:
+			fatal = err
+		case isDenyFile(name):
+			if err == nil {
+				t.denials[name], err = readDenyList(file)
+			}
+			if err != nil {
+				t.denials[name], fatal = last.denials[name], err
+			}
+		case err == nil || file.Data != nil:
+			err = errors.Join(err, t.addRoots(file))
+		}
+		if err != nil {
+			t.problems = append(t.problems, err)
+		}
+	}
+	if len(t.fileOf) == 0 {
+		t.problems = append(t.problems, fmt.Errorf("%s: has no *.crt or *.pem with a certificate, so no client can call", dir))
+	}
+	return t, fatal
+}
+
+func (t *trust) addRoots(file poll.File) error {
+	roots, err := certs.Parse(manifest.Text(file.Data))
+	if err != nil {
+		return fmt.Errorf("%s: %w", file.Path, err)
+	}
+	for _, root := range roots {
+		if t.fileOf[string(root.Raw)] == "" {
+			t.fileOf[string(root.Raw)] = filepath.Base(file.Path)
+			t.roots.AddCert(root)
+		}
+	}
+	return nil
+}
+
+func readDenyList(file poll.File) (denyList, error) {
+	text, list := manifest.Text(file.Data), denyList{}
+	if bytes.Contains(text, []byte("-----")) {
+		denied, err := certs.Parse(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Path, err)
+		}
+		for i, cert := range denied {
+			// A client's tls.crt goes on with its issuers, which other clients share.
+			if i == 0 || denied[i-1].CheckSignatureFrom(cert) != nil {
+				list[string(cert.RawSubjectPublicKeyInfo)] = true
+			}
+		}
+		return list, nil
+	}
+	for i, line := range strings.Split(string(text), "\n") {
+		line, _, _ = strings.Cut(" "+strings.ReplaceAll(line, "\t", " "), " #")
+		line = strings.Trim(strings.TrimSpace(line), `"'`)
+		if strings.ContainsFunc(line, func(r rune) bool { return r == utf8.RuneError || !unicode.IsGraphic(r) }) {
+			return nil, fmt.Errorf("%s: line %d is not plain UTF-8 text; write one client name to a line, or PEM certificates", file.Path, i+1)
+		}
+		if line != "" {
+			list[line] = true
+		}
+	}
+	return list, nil
+}
+
+func (t *trust) denied() (n int) {
+	for _, list := range t.denials {
+		n += len(list)
+	}
+	return n
+}
