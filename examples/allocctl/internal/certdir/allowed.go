@@ -1,7 +1,7 @@
 package certdir
 
 import (
-	"bytes"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,18 +13,27 @@ import (
 	"github.com/allocrouter/allocrouter/internal/certs"
 )
 
-// Allowed returns the files in client-ca that an allocator reads, by name.
-func (d Dir) Allowed() ([]File, error) {
+// entry is the file in client-ca with a client's certificates. It keeps its name
+// through renewals, because allocator-server knows the client by it.
+func (d Dir) entry(client string) string { return d.path(allowed, client+".crt") }
+
+// Denies reports whether allocator-server reads f as a list of clients to shut out.
+func (f File) Denies() bool {
+	return strings.Contains(strings.ToLower(filepath.Base(f.Path))+".", ".deny.")
+}
+
+// ClientCA returns the files in client-ca that an allocator reads, by name.
+func (d Dir) ClientCA() ([]File, error) {
 	entries, err := os.ReadDir(d.path(allowed))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	var files []File
 	for _, entry := range entries {
-		if extension := filepath.Ext(entry.Name()); extension != ".crt" && extension != ".pem" || entry.Name()[0] == '.' {
+		file, extension := File{Path: d.path(allowed, entry.Name())}, strings.ToLower(filepath.Ext(entry.Name()))
+		if entry.Name()[0] == '.' || extension != ".crt" && extension != ".pem" && !file.Denies() {
 			continue
 		}
-		file := File{Path: d.path(allowed, entry.Name())}
 		if file.Data, err = os.ReadFile(file.Path); err != nil {
 			return nil, err
 		}
@@ -33,56 +42,59 @@ func (d Dir) Allowed() ([]File, error) {
 	return files, nil
 }
 
-// Revoke deletes a client's entries from client-ca, or with onlyOld all but that
-// of its present certificate. It deletes nothing if another file there would
-// still let the client in.
-func (d Dir) Revoke(name string, onlyOld bool) (deleted []string, err error) {
+// Revoke deletes a client's entry from client-ca, and returns its path.
+func (d Dir) Revoke(name string) (string, error) {
+	listed, err := d.listed(name)
+	if err == nil {
+		err = d.shutsOut(name, listed)
+	}
+	if err != nil {
+		return "", err
+	}
+	return d.entry(name), os.Remove(d.entry(name))
+}
+
+// RevokeOld returns a client's entry with its present certificate alone.
+func (d Dir) RevokeOld(name string) (File, error) {
+	listed, err := d.listed(name)
+	if err != nil {
+		return File{}, err
+	}
+	present, err := d.load(filepath.Join(clients, name))
+	if err != nil {
+		return File{}, err
+	}
+	if listed = slices.DeleteFunc(listed, present.TLS.Leaf.Equal); len(listed) == 0 {
+		return File{}, fmt.Errorf("%s has no older certificate", d.entry(name))
+	}
+	return File{Path: d.entry(name), Data: present.CertPEM}, d.shutsOut(name, listed)
+}
+
+func (d Dir) listed(name string) ([]*x509.Certificate, error) {
 	if err := CheckName("client", name); err != nil {
 		return nil, err
 	}
-	var keep []byte
-	if onlyOld {
-		if keep, err = d.read(filepath.Join(clients, name), "tls.crt"); err != nil {
-			return nil, err
-		}
+	data, err := os.ReadFile(d.entry(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist, so there is nothing to revoke", d.entry(name))
 	}
-	files, err := d.Allowed()
-	if err != nil {
-		return nil, err
-	}
-	var doomed, others []File
-	for _, file := range files {
-		if strings.HasPrefix(filepath.Base(file.Path), name+".") && !bytes.Equal(file.Data, keep) {
-			doomed = append(doomed, file)
-		} else {
-			others = append(others, file)
-		}
-	}
-	if len(doomed) == 0 {
-		return nil, fmt.Errorf("%s has no certificate of %q to revoke", d.path(allowed), name)
-	}
-	for _, other := range others {
-		if slices.ContainsFunc(doomed, other.admits) {
-			return nil, fmt.Errorf("%s would still let %q in: delete that file first, or deny the client at the server", other.Path, name)
-		}
-	}
-	for _, file := range doomed {
-		if err := os.Remove(file.Path); err != nil {
-			return deleted, err
-		}
-		deleted = append(deleted, file.Path)
-	}
-	return deleted, nil
+	listed, _ := certs.Parse(data) // a damaged entry can still be deleted
+	return listed, err
 }
 
-// admits reports whether f holds the client's certificate or its issuer.
-func (f File) admits(client File) bool {
-	chain, _ := certs.Parse(client.Data) // a damaged file admits nobody
-	trusted, _ := certs.Parse(f.Data)
-	for _, anchor := range trusted {
-		if len(chain) > 0 && (chain[0].Equal(anchor) || chain[0].CheckSignatureFrom(anchor) == nil) {
-			return true
+// shutsOut fails if another file would still let in one of the client's certificates.
+func (d Dir) shutsOut(name string, revoked []*x509.Certificate) error {
+	files, err := d.ClientCA()
+	for _, file := range files {
+		if file.Path == d.entry(name) || file.Denies() {
+			continue
+		}
+		anchors, _ := certs.Parse(file.Data)
+		for _, anchor := range anchors {
+			if slices.ContainsFunc(revoked, func(c *x509.Certificate) bool { return c.Equal(anchor) || c.CheckSignatureFrom(anchor) == nil }) {
+				return fmt.Errorf("%s would still let %q in: delete that file first, or list the client in a *.deny file", file.Path, name)
+			}
 		}
 	}
-	return false
+	return err
 }

@@ -93,7 +93,7 @@ func (d Dir) server(authority *pki.Identity, hosts []string, notAfter time.Time)
 }
 
 // IssueClient returns a client's certificate, and its entry in client-ca. The
-// entry has a name of its own, so an older certificate works until it is revoked.
+// entry keeps the older ones, so they work until they are revoked.
 func (d Dir) IssueClient(name string, notAfter time.Time) ([]File, error) {
 	if err := CheckName("client", name); err != nil {
 		return nil, err
@@ -110,9 +110,12 @@ func (d Dir) IssueClient(name string, notAfter time.Time) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	entry := fmt.Sprintf("%s.%.8s.crt", name, leaf.TLS.Leaf.SerialNumber.Text(16))
+	older, err := os.ReadFile(d.entry(name))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
 	return slices.Concat(
-		[]File{{Path: d.path(allowed, entry), Data: leaf.CertPEM}},
+		[]File{{Path: d.entry(name), Data: slices.Concat(leaf.CertPEM, older)}},
 		d.pair(filepath.Join(clients, name), leaf),
 		[]File{{Path: d.path(clients, name, "ca.crt"), Data: trust}},
 	), nil

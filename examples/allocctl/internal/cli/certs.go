@@ -110,13 +110,21 @@ func (f *certsFlags) revokeCommand() *cobra.Command {
 	var onlyOld bool
 	cmd := &cobra.Command{
 		Use:     "revoke NAME",
-		Short:   "Shut a client out, by deleting its certificates from client-ca",
+		Short:   "Shut a client out, by deleting its file from client-ca",
 		Example: "  allocctl certs revoke matchmaker\n  allocctl certs revoke matchmaker --old",
 		Args:    oneName,
-		RunE: func(_ *cobra.Command, args []string) error {
-			deleted, err := f.dir.Revoke(args[0], onlyOld)
-			if len(deleted) > 0 {
-				f.out.show(changes{Deleted: deleted})
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if onlyOld {
+				entry, err := f.dir.RevokeOld(args[0])
+				if err != nil {
+					return err
+				}
+				f.force = true
+				return f.write(cmd, entry)
+			}
+			deleted, err := f.dir.Revoke(args[0])
+			if err == nil {
+				f.out.show(changes{Deleted: []string{deleted}})
 			}
 			return err
 		},

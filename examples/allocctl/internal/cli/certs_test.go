@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
+	"slices"
 	"testing"
 
 	"github.com/allocrouter/allocrouter/internal/pki"
@@ -68,8 +68,8 @@ func TestCertsRefusalsChangeNothing(t *testing.T) {
 		"certs client mm":                    "give --force",
 		"certs client ../mm":                 "lower-case letters",
 		"certs client new --days 0":          "--days",
-		"certs revoke m":                     "no certificate",
-		"certs revoke mm --old":              "no certificate",
+		"certs revoke m":                     "nothing to revoke",
+		"certs revoke mm --old":              "no older certificate",
 		"certs secrets --out p.yaml":         "give --force",
 		"certs secrets --out certs --force":  "not a regular file",
 		policy + "--endpoint us.test":        "valid for eu.test, not for us.test",
@@ -85,34 +85,40 @@ func TestCertsRefusalsChangeNothing(t *testing.T) {
 
 func TestRenewAndRevoke(t *testing.T) {
 	enter(t)
-	expect := func(want string) {
+	expect := func(want ...[]byte) {
 		t.Helper()
-		paths, _ := filepath.Glob("certs/client-ca/*")
-		var got []string
-		for _, path := range paths {
-			name, _, _ := strings.Cut(filepath.Base(path), ".")
-			if !bytes.Equal(read(t, path), read(t, "certs/clients/"+name+"/tls.crt")) {
-				name = "old"
-			}
-			got = append(got, name)
-		}
-		if strings.Join(got, " ") != want {
-			t.Errorf("client-ca holds %v, want %s", got, want)
+		if got, _ := os.ReadFile("certs/client-ca/mm.crt"); !bytes.Equal(got, slices.Concat(want...)) {
+			t.Errorf("the entry is not the %d certificates expected:\n%s", len(want), got)
 		}
 	}
 	ctl(t, "certs init --host eu.test", 0)
 	ctl(t, "certs client mm", 0)
-	ctl(t, "certs client mm2", 0)
+	ctl(t, "certs client other", 0)
+	old := read(t, "certs/clients/mm/tls.crt")
 	ctl(t, "certs client mm --force", 0)
-	ctl(t, "certs revoke mm --old", 0, "deleted")
-	expect("mm mm2")
+	renewed := read(t, "certs/clients/mm/tls.crt")
+	expect(renewed, old)
+	ctl(t, "certs revoke mm --old", 0)
+	expect(renewed)
 
 	write(t, "certs/client-ca/all.crt", read(t, "certs/ca/client/tls.crt"))
 	ctl(t, "certs revoke mm", 2, `all.crt would still let "mm" in`)
+	expect(renewed)
 	if err := os.Remove("certs/client-ca/all.crt"); err != nil {
 		t.Fatal(err)
 	}
-	expect("mm mm2")
 	ctl(t, "certs revoke mm", 0)
-	expect("mm2")
+	expect()
+	ctl(t, "certs client mm --force", 0)
+	expect(read(t, "certs/clients/mm/tls.crt"))
+}
+
+func TestDenialsAreNotLostOnTheWayToKubernetes(t *testing.T) {
+	enter(t)
+	ctl(t, "certs init --host eu.test", 0)
+	write(t, "certs/client-ca/gone.deny", []byte("mm"))
+	ctl(t, "certs secrets --agones --out s.yaml", 2, "Agones knows no deny files")
+	if ctl(t, "certs secrets --out s.yaml", 0); !bytes.Contains(read(t, "s.yaml"), []byte("gone.deny: bW0=")) {
+		t.Error("the Secret lacks the deny file")
+	}
 }

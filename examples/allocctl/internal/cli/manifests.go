@@ -100,9 +100,12 @@ func (f *certsFlags) secretsCommand() *cobra.Command {
 		if err != nil {
 			return nil, err
 		}
-		files, err := f.dir.Allowed()
+		files, err := f.dir.ClientCA()
 		allowed := map[string][]byte{}
 		for _, file := range files {
+			if agones && file.Denies() {
+				return nil, fmt.Errorf("%s: Agones knows no deny files, and would let those clients in", file.Path)
+			}
 			allowed[filepath.Base(file.Path)] = file.Data
 		}
 		return slices.Concat(
