@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"sort"
 )
 
 // Query is what a request asks of the policies.
@@ -28,8 +27,8 @@ func (q *Query) steps() int {
 	return len(q.Prefer) + 1
 }
 
-func (q *Query) filter(step int) filter {
-	f := filter{namespace: q.Namespace, selector: q.Selector}
+func (q *Query) filter(step int) *filter {
+	f := &filter{namespace: q.Namespace, selector: q.Selector}
 	if step < len(q.Prefer) {
 		f.narrowed, f.label, f.value = true, q.Label, q.Prefer[step]
 	}
@@ -90,8 +89,9 @@ func (d *Draw) fromTier(tier []candidate) (policy int, ok bool) {
 	if d.shuffled == nil {
 		// Drawing from the whole tier and rejecting repeats is drawing without replacement.
 		for range 4 {
-			point := d.random() * tier[len(tier)-1].upTo
-			if c := tier[sort.Search(len(tier)-1, func(i int) bool { return tier[i].upTo > point })]; !d.seen(c.policy) {
+			fraction := d.random()
+			start := tier[int(fraction*float64(len(tier)))].guide
+			if c := &tier[find(tier, start, fraction)]; !d.seen(c.policy) {
 				return c.policy, true
 			}
 		}
@@ -110,7 +110,7 @@ func (d *Draw) shuffle(tier []candidate) []candidate {
 	rest := []candidate{}
 	for _, c := range tier {
 		if !d.seen(c.policy) {
-			c.upTo = -math.Log1p(-d.random()) / c.weight
+			c.upTo = -math.Log1p(-d.random()) / float64(c.weight)
 			rest = append(rest, c)
 		}
 	}

@@ -30,13 +30,13 @@ func (t *Table) Explain(query Query) (places []Place, leftOut map[int]string) {
 			})
 			total := 0.0
 			for _, c := range tier {
-				total += c.weight
+				total += float64(c.weight)
 			}
 			rank += min(len(tier), 1)
 			for _, c := range tier {
 				placed[t.clusterOf[c.policy]] = c.policy
 				pick := Pick{Policy: c.policy, Choice: (step + 1) % (len(query.Prefer) + 1)}
-				places = append(places, Place{Pick: pick, Rank: rank, Weight: int64(min(c.weight, 1<<63-1024)), Share: c.weight / total})
+				places = append(places, Place{Pick: pick, Rank: rank, Weight: c.weight, Share: float64(c.weight) / total})
 			}
 		}
 	}
@@ -81,7 +81,7 @@ func (t *Table) whyNot(query Query, index, winner int) string {
 
 // WhyNone says why a draw for query yields nothing.
 func (t *Table) WhyNone(query Query) string {
-	all := t.plan(filter{namespace: query.Namespace, selector: query.Selector})
+	all := t.plan(&filter{namespace: query.Namespace, selector: query.Selector})
 	switch {
 	case !t.Has(query.Namespace):
 		return fmt.Sprintf("namespace %.80q has none", query.Namespace)

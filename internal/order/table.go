@@ -46,7 +46,8 @@ type filter struct {
 
 // plan is the clusters that pass a filter, by priority.
 type plan struct {
-	filter  filter
+	filter  filter      // without its selector, which the caller may change
+	labels  [][2]string // the selector
 	matched int
 	tiers   [][]candidate
 }
@@ -54,8 +55,11 @@ type plan struct {
 // candidate is a cluster at one priority.
 type candidate struct {
 	policy int
-	weight float64
+	weight int64
 	upTo   float64 // the sum of the weights in the tier up to and including this one
+	// guide spares a binary search: in the k-th of n candidates, it is the index
+	// of the one that holds the point k/n of the way through the tier's weight.
+	guide int
 }
 
 // NewTable arranges policies, whose namespaces must be set. Draws return
@@ -77,9 +81,9 @@ func NewTable(policies []policy.Policy) *Table {
 // Has reports whether any policy serves namespace.
 func (t *Table) Has(namespace string) bool { return len(t.byNamespace[namespace]) > 0 }
 
-func (t *Table) plan(f filter) *plan {
+func (t *Table) plan(f *filter) *plan {
 	hash, size := f.hash(t.seed)
-	if p := (*t.plans.Load())[hash]; p != nil && p.filter.equal(f) {
+	if p := (*t.plans.Load())[hash]; p != nil && p.isFor(f) {
 		return p
 	}
 	p := t.compile(f)
@@ -98,7 +102,7 @@ func (t *Table) plan(f filter) *plan {
 	return p
 }
 
-func (t *Table) compile(f filter) *plan {
+func (t *Table) compile(f *filter) *plan {
 	var matched []int
 	for _, i := range t.byNamespace[f.namespace] {
 		if f.passes(&t.policies[i]) {
@@ -113,19 +117,37 @@ func (t *Table) compile(f filter) *plan {
 	}
 	slices.SortStableFunc(matched, byPlace)
 
-	p := &plan{filter: f, matched: len(matched)}
-	p.filter.selector = maps.Clone(f.selector)
+	p := &plan{filter: *f, matched: len(matched)}
+	p.filter.selector = nil
+	for label, value := range f.selector {
+		p.labels = append(p.labels, [2]string{label, value})
+	}
 	for rest := matched; len(rest) > 0; {
 		merged := 1
 		for merged < len(rest) && byPlace(rest[0], rest[merged]) == 0 {
 			merged++
 		}
-		if weight := float64(t.averageWeight(rest[:merged])); weight > 0 {
-			p.add(t, candidate{policy: rest[0], weight: weight, upTo: weight})
+		if weight := t.averageWeight(rest[:merged]); weight > 0 {
+			p.add(t, candidate{policy: rest[0], weight: weight, upTo: float64(weight)})
 		}
 		rest = rest[merged:]
 	}
+	for _, tier := range p.tiers {
+		for k := 1; k < len(tier); k++ {
+			tier[k].guide = find(tier, tier[k-1].guide, float64(k)/float64(len(tier)))
+		}
+	}
 	return p
+}
+
+// find returns the first candidate, from start on, that holds the point a
+// fraction of the way through the tier's weight.
+func find(tier []candidate, start int, fraction float64) int {
+	last := len(tier) - 1
+	for start < last && tier[start].upTo <= fraction*tier[last].upTo {
+		start++
+	}
+	return start
 }
 
 func (p *plan) add(t *Table, c candidate) {
@@ -139,17 +161,17 @@ func (p *plan) add(t *Table, c candidate) {
 }
 
 // averageWeight rounds down, as Agones does. The sum may not fit in 64 bits.
-func (t *Table) averageWeight(policies []int) uint64 {
+func (t *Table) averageWeight(policies []int) int64 {
 	var high, low, carry uint64
 	for _, i := range policies {
 		low, carry = bits.Add64(low, uint64(t.policies[i].Weight), 0)
 		high += carry
 	}
 	average, _ := bits.Div64(high, low, uint64(len(policies)))
-	return average
+	return int64(average)
 }
 
-func (f filter) passes(p *policy.Policy) bool {
+func (f *filter) passes(p *policy.Policy) bool {
 	has := func(label, want string) bool {
 		got, ok := p.Labels[label]
 		return ok && got == want
@@ -162,7 +184,7 @@ func (f filter) passes(p *policy.Policy) bool {
 	return !f.narrowed || f.label == "" && p.Cluster() == f.value || f.label != "" && has(f.label, f.value)
 }
 
-func (f filter) hash(seed maphash.Seed) (hash uint64, size int) {
+func (f *filter) hash(seed maphash.Seed) (hash uint64, size int) {
 	pair := func(a, b string) uint64 {
 		size += len(a) + len(b) + 32
 		return mix(maphash.String(seed, a) + 31*maphash.String(seed, b))
@@ -179,7 +201,12 @@ func (f filter) hash(seed maphash.Seed) (hash uint64, size int) {
 	return hash, size + len(f.namespace)
 }
 
-func (f filter) equal(other filter) bool {
-	return f.namespace == other.namespace && f.narrowed == other.narrowed && f.label == other.label && f.value == other.value &&
-		len(f.selector) == len(other.selector) && (len(f.selector) == 0 || maps.Equal(f.selector, other.selector))
+func (p *plan) isFor(f *filter) bool {
+	for _, label := range p.labels {
+		if value, ok := f.selector[label[0]]; !ok || value != label[1] {
+			return false
+		}
+	}
+	return len(p.labels) == len(f.selector) &&
+		p.filter.namespace == f.namespace && p.filter.narrowed == f.narrowed && p.filter.label == f.label && p.filter.value == f.value
 }
