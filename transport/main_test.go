@@ -19,8 +19,9 @@ import (
 // The resolver and the proxy settings belong to the process, so they are
 // replaced once, and no test reaches past loopback.
 func TestMain(m *testing.M) {
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		ours, theirs := net.Pipe()
+		context.AfterFunc(ctx, func() { theirs.Close() }) // the resolver would read on for seconds
 		go answerDNS(theirs)
 		return ours, nil
 	}}

@@ -45,13 +45,17 @@ var (
 	startShared = sync.OnceValue(shared.start)
 )
 
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		stop(shared.apiServer)
-		stop(shared.etcd)
-		_ = os.RemoveAll(shared.dir)
-		os.Exit(code)
-	}))
+func TestMain(m *testing.M) { goleak.VerifyTestMain(suite{m}) }
+
+// suite stops the control plane before the search for leaks.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	code := s.M.Run()
+	stop(shared.apiServer)
+	stop(shared.etcd)
+	_ = os.RemoveAll(shared.dir)
+	return code
 }
 
 // cluster returns the control plane, with the resource definition installed.
