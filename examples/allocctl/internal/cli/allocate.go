@@ -127,7 +127,7 @@ func (f *allocateFlags) connect(ctx context.Context, out *output) (caller, error
 	case err != nil:
 		return nil, err
 	case f.endpoint != "":
-		return newDirect(ctx, policies, secrets)
+		return newDirect(ctx, policies, secrets, out)
 	default:
 		return newRouted(ctx, policies, secrets, f.timeout, f.orphanWait, out)
 	}

@@ -68,7 +68,7 @@ func TestAllocateAtOneEndpoint(t *testing.T) {
 		return answer.Load().Err()
 	}))
 	enter(t, eu)
-	ctl(t, directly(eu)+" --idempotency-key m1 --prefer region=eu --only", 0, "server   eu-1")
+	ctl(t, directly(eu)+" --idempotency-key m1 --prefer region=eu --only", 0, "server   eu-1", "had no effect")
 	options, _ := wire.ReadOptions(headers.Load().Get)
 	if options.Key != "m1" || options.Label != "region" || !options.Only || headers.Load().Get(wire.ViaHeader) != nil {
 		t.Errorf("the headers were %v", headers.Load())

@@ -35,7 +35,7 @@ var endings = map[ending]struct {
 	endUnavailable: {allocator.ErrUnavailable, exitUnavailable, "unavailable: nothing was allocated"},
 	endNoPolicy:    {allocator.ErrNoPolicy, exitNoPolicy, "no policy serves the request"},
 	endInvalid:     {allocator.ErrInvalidRequest, exitInvalid, "the request is invalid"},
-	endUnknown:     {allocator.ErrOutcomeUnknown, exitUnknown, "outcome unknown: a server may have been allocated; a repeat with the same --idempotency-key finds it"},
+	endUnknown:     {allocator.ErrOutcomeUnknown, exitUnknown, "outcome unknown: a server may have been allocated"},
 }
 
 func (e ending) exitCode() exitCode { return endings[e].code }

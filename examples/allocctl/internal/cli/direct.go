@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -27,9 +28,11 @@ type direct struct {
 	pool     *transport.Pool
 	endpoint *transport.Endpoint
 	address  string
+	// warn says, once, that the endpoint did not read the call options.
+	warn func()
 }
 
-func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source) (*direct, error) {
+func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source, out *output) (*direct, error) {
 	only, _, err := loadPolicies(ctx, policies)
 	if err != nil {
 		return nil, err
@@ -45,7 +48,10 @@ func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source)
 		return nil, errors.New(asFlags.Replace(errors.Join(append(update.Problems, err)...).Error()))
 	}
 	pool := transport.NewPool(transport.Config{Connections: 1})
-	return &direct{pool: pool, endpoint: pool.Endpoint(targets[0], nil), address: targets[0].Address}, nil
+	warn := sync.OnceFunc(func() {
+		out.note("warning: this is not an allocator-server, so --idempotency-key, --prefer and --at-most-once had no effect; use --policies for those")
+	})
+	return &direct{pool: pool, endpoint: pool.Endpoint(targets[0], nil), address: targets[0].Address, warn: warn}, nil
 }
 
 func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) *allocation {
@@ -56,10 +62,13 @@ func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationReque
 	a := &allocation{Result: endAllocated}
 	if failure, failed := errors.AsType[*transport.Error](err); failed {
 		a.Result, try.Outcome = judge(failure)
-		a.Error, try.Fault = err.Error(), faultOf(err, true)
+		a.Error, try.Fault = err.Error(), faultOfAttempt(try.Outcome, err, true)
 	} else {
 		a.Server = (*gameServer)(server)
 		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
+		if a.Cluster == "" && len(opts) > 0 {
+			d.warn()
+		}
 	}
 	a.Attempts = []attempt{try}
 	return a

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"sync"
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf16"
@@ -37,6 +38,7 @@ type output struct {
 	format         format
 	// failed is the first error in writing a result. A script must not take half of one for success.
 	failed error
+	noting sync.Mutex
 }
 
 // result is what a command found. Its fields are its JSON form.
@@ -69,6 +71,8 @@ func (o *output) line(format string, args ...any) {
 
 // note writes a line that is not part of the result.
 func (o *output) note(format string, args ...any) {
+	o.noting.Lock()
+	defer o.noting.Unlock()
 	fmt.Fprintln(o.stderr, printable(fmt.Sprintf(format, args...)))
 }
 
