@@ -1,0 +1,202 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/internal/pki"
+	"github.com/allocrouter/allocrouter/internal/render"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+func TestATakenPortEndsTheProcess(t *testing.T) {
+	s := newSite(t)
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	s.must(err)
+	defer taken.Close()
+	_, port, _ := net.SplitHostPort(taken.Addr().String())
+	for _, flag := range []string{"--grpc-port", "--http-port", "--health-port", "--admin-port"} {
+		if s.launch(flag, port); s.exitCode() != 1 {
+			t.Errorf("%s: exit code %d", flag, s.exitCode())
+		}
+		s.expect(s.log(), "port "+port, flag, "in use")
+	}
+	taken.Close()
+	s.launch("--health-port", port) // which ends for want of policies
+	s.exitCode()
+	s.expect(s.log(), `ephemeral range`, `"flag":"health-port","port":`+port)
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	s := newSite(t, allocatortest.New(t, "eu"))
+	for args, want := range map[string]string{
+		"--polices x":                        "unknown flag: --polices",
+		"--disable-tls false":                `unexpected argument "false"`,
+		"--log-level loud":                   "--log-level",
+		"--grant games":                      "--grant",
+		"--grant games=a.crt --disable-mtls": "--grant needs client certificates",
+		"--client-ca-dir=":                   "--disable-mtls",
+		"--client-ca-dir missing":            "missing: no such file",
+		"--tls-dir missing":                  "missing/tls.crt",
+		"--policies missing":                 "missing: no such file",
+		"--grpc-port -1 --http-port -1":      "both off",
+		"--local-plaintext":                  "need --local",
+		"--http-unallocated-status-code 200": "--http-unallocated-status-code",
+	} {
+		if s.launch(strings.Fields(args)...); s.exitCode() == 0 {
+			t.Errorf("%s: exit code 0", args)
+		}
+		s.expect(s.log(), want)
+	}
+	s.env = append(s.env, "GRPC_PORT=tcp://10.0.0.1:80")
+	s.launch()
+	s.exitCode()
+	s.expect(s.log(), "environment variable GRPC_PORT")
+}
+
+func TestTheDefaultPorts(t *testing.T) {
+	f, err := parseFlags(nil)
+	if err != nil || f.grpcPort != 8443 || f.httpPort != 8443 || f.healthPort != 8080 || f.adminPort >= 0 {
+		t.Errorf("got %+v, %v", f, err)
+	}
+}
+
+func TestProbesAreCountedAndTrafficIsQuiet(t *testing.T) {
+	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(100))).start()
+	before, anonymous := s.log(), s.tls()
+	anonymous.Certificates = nil
+	for range 5 {
+		plain, err := net.Dial("tcp", s.addresses["grpc-port"])
+		s.must(err)
+		plain.Close()
+		secured, err := tls.Dial("tcp", s.addresses["grpc-port"], anonymous)
+		s.must(err)
+		secured.Close()
+	}
+	conn := s.dial()
+	for range 100 {
+		_, err := s.allocate(conn)
+		s.must(err)
+	}
+	s.until("the count", func() bool {
+		return strings.Contains(s.get("admin-port", "/metrics"), `allocrouter_server_connections_total{allocrouter_result="probe"} 10`)
+	})
+	if after := s.log(); after != before || strings.Contains(after, "WARN") {
+		t.Error("the log is not quiet")
+	}
+	s.expect(s.get("admin-port", "/metrics"), `allocrouter_allocation_duration_seconds_count{allocrouter_result="allocated"} 100`,
+		"go_goroutines", "process_open_fds", "go_memstats_heap_inuse_bytes", "allocrouter_server_certificate_expiry_seconds")
+	s.expect(s.get("admin-port", "/status"), `"name": "eu"`, `"allocated": 100`, `"ready": true`)
+	s.expect(s.get("admin-port", "/debug/pprof/goroutine?debug=1"), "goroutine profile")
+	for path, want := range map[string]string{"/live": "200", "/ready": "200", "/": "404", "/metrics": "404", "/status": "404", "/debug/pprof/": "404"} {
+		s.expect(s.get("health-port", path)[:3], want)
+	}
+}
+
+func TestSIGTERMFinishesCallsInFlight(t *testing.T) {
+	arrived, release := make(chan struct{}, 3), make(chan struct{})
+	eu := allocatortest.New(t, "eu", allocatortest.WithServers(3),
+		allocatortest.WithInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			arrived <- struct{}{}
+			select {
+			case <-release:
+			case <-ctx.Done():
+			}
+			return next(ctx, req)
+		}))
+	need(t, "curl", "apt install curl")
+	s := newSite(t, eu).start("--readiness-shutdown-duration=3s")
+	conn := s.dial()
+	watch, err := grpc_health_v1.NewHealthClient(conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{})
+	s.must(err)
+	_, err = watch.Recv()
+	s.must(err)
+
+	s.stop()
+	if state, err := watch.Recv(); state.GetStatus() != grpc_health_v1.HealthCheckResponse_NOT_SERVING {
+		t.Errorf("gRPC health says %v, %v", state, err)
+	}
+	s.expect(s.get("health-port", "/ready"), "503")
+	var calls sync.WaitGroup // these begin during the wait
+	calls.Go(func() { s.expect(s.post("", "--http1.1"), " 200") })
+	calls.Go(func() { s.expect(s.post("", "--http2"), " 200") })
+	calls.Go(func() {
+		if _, err := s.allocate(conn); err != nil {
+			t.Error(err)
+		}
+	})
+	s.until("the calls to arrive", func() bool { return len(arrived) == 3 })
+	s.until("the port to close", func() bool {
+		conn, err := net.Dial("tcp", s.addresses["grpc-port"])
+		return err != nil || conn.Close() != nil
+	})
+	s.expect(s.get("health-port", "/live"), "200")
+	close(release)
+	calls.Wait()
+}
+
+func TestLocal(t *testing.T) {
+	home, eu := allocatortest.New(t, "home", allocatortest.WithServers(2)), allocatortest.New(t, "eu", allocatortest.WithServers(1))
+	withLocal := func(s *site) *site {
+		s.write("local/tls.crt", home.Secret().Certificate)
+		s.write("local/tls.key", home.Secret().Key)
+		s.write("local/ca.crt", home.Secret().CA)
+		return s.start("--local", home.Endpoints()[0], "--local-tls-dir", "local", "--http-unallocated-status-code", "503")
+	}
+	s := withLocal(newSite(t, eu))
+	s.expect(s.post(`{}`), `"home-1"`, `"source":"local"`)
+	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`), `"eu-1"`, `"source":"`+eu.Endpoints()[0])
+	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`), " 503", `{"code":14,"message":"there is no available GameServer to allocate",`)
+	s.expect(withLocal(newSite(t)).post(`{}`), `"home-2"`)
+}
+
+func TestRoutersThatPointAtEachOtherDoNotLoop(t *testing.T) {
+	a, b := newSite(t, allocatortest.New(t, "a")).start(), newSite(t, allocatortest.New(t, "b")).start()
+	for from, to := range map[*site]*site{a: b, b: a} {
+		from.write("policies/peer.yaml", []byte(string(render.Policy(policy.Policy{
+			Name: "peer", Namespace: "default", Weight: 1, Endpoints: []string{to.addresses["grpc-port"]}, TargetNamespace: "default", SecretName: "peer",
+		}))+"\n---\n"+string(render.Secret(mtls.Secret{Namespace: "default", Name: "peer", Certificate: to.client.CertPEM, Key: to.client.KeyPEM, CA: to.ca.CertPEM}))))
+		from.until("the policy", func() bool { return strings.Contains(from.get("admin-port", "/status"), `"peer"`) })
+	}
+	a.expect(a.post(""), " 429")
+	a.expect(a.get("admin-port", "/metrics"), `allocrouter_allocation_duration_seconds_count{allocrouter_result="no_capacity"} 2`)
+	b.expect(b.get("admin-port", "/metrics"), `allocrouter_allocation_duration_seconds_count{allocrouter_result="no_capacity"} 1`)
+}
+
+func TestNamespaceFlags(t *testing.T) {
+	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1))).start("--default-namespace=games", "--grant=default=studio.crt/matchmaker")
+	s.expect(s.post(""), " 403", `client \"studio.crt/matchmaker\" may not allocate in namespace \"games\"`)
+	s.expect(s.post(`{"namespace":"default"}`), " 200")
+	s.writePair("client", pki.MustIssue(s.ca, pki.Spec{Usage: pki.Client, Name: "other"}))
+	s.expect(s.post(`{"namespace":"default"}`), " 403")
+	s = newSite(t, allocatortest.New(t, "eu")).start("--pinned-namespace=games")
+	s.expect(s.post(`{"namespace":"default"}`), " 403", `only in namespace \"games\"`)
+}
+
+func TestTracesAreExported(t *testing.T) {
+	exports := make(chan string, 10)
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		exports <- r.URL.Path + string(body)
+	}))
+	defer collector.Close()
+	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1)))
+	s.env = append(s.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL, "OTEL_SERVICE_NAME=my-router")
+	s.start().post("", "-H", "traceparent: 00-"+strings.Repeat("41", 16)+"-4242424242424242-01")
+	if s.stop(); s.exitCode() != 0 || len(exports) == 0 {
+		t.Fatal("nothing was exported by the exit")
+	}
+	s.expect(<-exports, "/v1/traces", "my-router", "allocrouter.Allocate", strings.Repeat("A", 16), "BBBBBBBB")
+}
