@@ -1,0 +1,85 @@
+// Command bench measures a direct call, the library, the server, HAProxy if it
+// is installed, and any other running router, side by side. See docs/performance.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/allocrouter/allocrouter/internal/rig"
+)
+
+type settings struct {
+	callers, runs int
+	duration      time.Duration
+	keyed         bool
+	failover      bool
+	other         otherRouter
+}
+
+func main() {
+	serveClustersIfChild()
+	var s settings
+	flag.IntVar(&s.callers, "callers", 64, "calls in flight")
+	flag.IntVar(&s.runs, "runs", 3, "runs of each route, of which the median counts")
+	flag.DurationVar(&s.duration, "duration", 5*time.Second, "length of one run")
+	flag.BoolVar(&s.keyed, "keyed", false, "give each call an idempotency key")
+	flag.BoolVar(&s.failover, "failover", true, "time failovers too")
+	flag.StringVar(&s.other.address, "other", "", "`host:port` of another router, on this machine")
+	flag.StringVar(&s.other.secretDir, "other-secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
+	flag.StringVar(&s.other.manifests, "other-manifests", "bench.yaml", "`file` to write the policies and Secrets to that it must be given")
+	flag.IntVar(&s.other.pid, "other-pid", 0, "its process, to measure CPU and memory")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx, s, os.Stdout)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// bench is what one invocation has started.
+type bench struct {
+	settings
+	out      io.Writer
+	rig      *rig.Rig
+	clusters *clusters
+	routes   []*route
+	cleanups []func()
+	// directRate is the direct route's requests a second.
+	directRate float64
+}
+
+func run(ctx context.Context, s settings, out io.Writer) (err error) {
+	if s.callers < 1 || s.runs < 1 || s.duration <= 0 {
+		return errors.New("-callers, -runs and -duration must be above zero")
+	}
+	b := &bench{settings: s, out: out}
+	if b.rig, err = rig.New(); err != nil {
+		return err
+	}
+	defer b.rig.Close()
+	if b.clusters, err = startClusters(); err != nil {
+		return err
+	}
+	defer b.clusters.close()
+	defer func() {
+		for _, cleanup := range b.cleanups {
+			cleanup()
+		}
+	}()
+	for _, step := range []func(context.Context) error{
+		b.addDirect, b.addLibrary, b.addServer, b.addHAProxy, b.addOther, b.measureThroughput, b.measureChoosing, b.measureFailover,
+	} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

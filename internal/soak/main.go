@@ -1,0 +1,85 @@
+// Command soak runs allocator-server under load while clusters fail and its
+// configuration changes, and fails if anything is lost. See docs/performance.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/rig"
+)
+
+type settings struct {
+	duration time.Duration
+	requests int64
+	callers  int
+	seed     uint64
+}
+
+func main() {
+	var s settings
+	flag.DurationVar(&s.duration, "duration", 10*time.Minute, "least time under faults")
+	flag.Int64Var(&s.requests, "requests", 1_000_000, "least number of requests under faults")
+	flag.IntVar(&s.callers, "callers", 128, "calls in flight")
+	flag.Uint64Var(&s.seed, "seed", 1, "seed of the faults")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx, s, os.Stdout)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "soak:", err)
+		os.Exit(1)
+	}
+}
+
+type soak struct {
+	settings
+	out    io.Writer
+	rig    *rig.Rig
+	world  *world
+	server *rig.Server
+	// clients are several connections, as one carries only so many calls at once.
+	clients []allocationpb.AllocationServiceClient
+}
+
+// limit is the calls that the server takes at once.
+func (s *soak) limit() int { return 2 * s.callers }
+
+func run(ctx context.Context, settings settings, out io.Writer) (err error) {
+	if settings.callers < 1 {
+		return errors.New("-callers must be above zero")
+	}
+	s := &soak{settings: settings, out: out}
+	if s.rig, err = rig.New(); err != nil {
+		return err
+	}
+	defer s.rig.Close()
+	if s.world, err = startWorld(s.rig, s.seed); err != nil {
+		return err
+	}
+	defer s.world.close()
+	if s.server, err = s.rig.StartServer(s.world.books.logged, fmt.Sprint("--max-namespace-calls=", s.limit())); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.server.Stop()) }()
+	for range 1 + s.callers/16 {
+		conn, err := rig.Dial(s.server.Address, s.rig.Client())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		s.clients = append(s.clients, allocationpb.NewAllocationServiceClient(conn))
+	}
+
+	before, err := s.warmUp(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.underFaults(ctx), s.withEveryClusterDown(ctx), s.overloaded(ctx), s.audit(ctx), s.backTo(ctx, before))
+}

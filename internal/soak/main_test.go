@@ -1,0 +1,19 @@
+package main
+
+import (
+	"runtime"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+func TestShortSoak(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("counts descriptors, which the server publishes on Linux")
+	}
+	defer goleak.VerifyNone(t)
+	if err := run(t.Context(), settings{duration: 25 * time.Second, requests: 5000, callers: 16, seed: 1}, t.Output()); err != nil {
+		t.Error(err)
+	}
+}
