@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"sync"
 	"time"
 
@@ -111,7 +110,7 @@ func (d *door) judge(c *conn, handshake error) admission {
 	case ok && len(refusal.UnverifiedCertificates) > 0:
 		d.logRejection("client certificate rejected", c, refusal)
 		return rejected
-	case errors.Is(handshake, os.ErrDeadlineExceeded):
+	case isTimeout(handshake):
 		return timedOut
 	default:
 		return probe

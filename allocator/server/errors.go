@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"net"
 	"net/http"
 	"strings"
 
@@ -71,4 +72,9 @@ func (s *Server) overloaded(err error) error {
 
 func (s *Server) tooSlow() error {
 	return s.refuse(slow, wire.Unavailable, codes.DeadlineExceeded, "the request's body did not arrive within "+bodyTimeout.String())
+}
+
+func isTimeout(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout()
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -108,7 +107,7 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request) (*allocationpb
 	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
 	case tooLarge:
 		return nil, errTooLarge()
-	case errors.Is(err, os.ErrDeadlineExceeded):
+	case isTimeout(err):
 		return nil, s.tooSlow()
 	case err != nil:
 		return nil, s.invalid(fmt.Errorf("reading the request: %w", err))

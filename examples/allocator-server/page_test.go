@@ -46,7 +46,7 @@ func TestStatusPageInABrowser(t *testing.T) {
 		s.must(err)
 	}
 	if *screenshot != "" {
-		s.browse("--screenshot="+*screenshot, "--window-size=1180,720", "--hide-scrollbars")
+		s.browse("--screenshot="+*screenshot, "--window-size=1180,580", "--hide-scrollbars")
 	}
 
 	const markup = `<img src=x onerror=alert(1)>`
