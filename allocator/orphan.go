@@ -57,10 +57,12 @@ type orphanSearch struct {
 	lookups *semaphore.Weighted
 	open    atomic.Int64
 	running sync.WaitGroup
+	// makeRoom is heard by the searches that have slowed down.
+	makeRoom chan struct{}
 }
 
 func newOrphanSearch(r *Router) *orphanSearch {
-	return &orphanSearch{router: r, lookups: semaphore.NewWeighted(maxLookups)}
+	return &orphanSearch{router: r, lookups: semaphore.NewWeighted(maxLookups), makeRoom: make(chan struct{})}
 }
 
 // search is the follow-up of one attempt.
@@ -85,9 +87,13 @@ func (o *orphanSearch) start(ctx context.Context, c *call, at stop, stamp stamp,
 		return
 	}
 	if o.open.Add(1) > int64(o.router.config.searchLimit) {
-		o.open.Add(-1)
-		o.report(s, "too many searches were open")
-		return
+		select {
+		case o.makeRoom <- struct{}{}:
+		default:
+			o.open.Add(-1)
+			o.report(s, "too many searches were open")
+			return
+		}
 	}
 	o.running.Go(func() {
 		defer o.open.Add(-1)
@@ -101,14 +107,11 @@ func (o *orphanSearch) start(ctx context.Context, c *call, at stop, stamp stamp,
 
 func (o *orphanSearch) run(ctx context.Context, s *search) {
 	delays := newBackoff(firstLookAfter, maxLookEvery)
-	for delay := delays.NextBackOff(); o.router.pause(ctx, delay) && o.lookups.Acquire(ctx, 1) == nil; {
+	for o.pause(ctx, s, delays.NextBackOff()) && o.lookups.Acquire(ctx, 1) == nil {
 		settled := o.look(ctx, s)
 		o.lookups.Release(1)
 		if settled {
 			return
-		}
-		if delay = delays.NextBackOff(); s.misses >= eagerMisses {
-			delay += lazyLookEvery
 		}
 	}
 	switch {
@@ -119,6 +122,22 @@ func (o *orphanSearch) run(ctx context.Context, s *search) {
 	default:
 		o.report(s, "the cluster could not be asked before the search ended")
 	}
+}
+
+// pause reports whether to look again. A search that keeps missing most likely
+// has nothing to find, so at the limit it gives way to a new one.
+func (o *orphanSearch) pause(ctx context.Context, s *search, delay time.Duration) bool {
+	var giveWay <-chan struct{}
+	if s.misses >= eagerMisses {
+		delay, giveWay = delay+lazyLookEvery, o.makeRoom
+	}
+	select {
+	case <-time.After(delay):
+		return true
+	case <-giveWay:
+	case <-ctx.Done():
+	}
+	return false
 }
 
 // look asks the cluster once, and reports whether that settled the search.

@@ -57,16 +57,20 @@ func (c *call) recoverReply(ctx context.Context, at stop, stamp stamp, timedOut 
 	ctx, cancel := context.WithTimeout(ctx, allowed)
 	defer cancel()
 	lookup, misses := c.lookupAt(at.route), 0
-	for range recoveryTries {
+	for try := range recoveryTries {
 		reply, outcome := lookup.find(ctx, stamp.selectors(), nil)
-		if outcome == OutcomeNoCapacity {
+		pause := recoveryPause
+		switch outcome {
+		case OutcomeNoCapacity:
 			misses++
+		case OutcomeUnknown: // at first, most likely a connection that died with the request's
+			pause = recoveryPause * time.Duration(try*try) / 10
 		}
 		if reply != nil || misses == recoveryMisses || !rules[outcome].retry && outcome != OutcomeNoCapacity || outcome == OutcomeNotSent {
 			return reply
 		}
 		select {
-		case <-time.After(recoveryPause):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return nil
 		}

@@ -168,6 +168,22 @@ func TestSearchesAreBounded(t *testing.T) {
 	})
 }
 
+func TestFruitlessSearchGivesWayToANewOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var tap tap
+		w.pair(tap.option())
+		router := w.router(allocator.WithOrphanSearch(0, 1))
+		tap.landLate(time.Hour)
+		w.ask(router)
+		w.pass(30 * time.Second)
+		tap.landLate(time.Second)
+		w.ask(router)
+		w.wantOrphan(allocator.OrphanUnresolved, "never showed")
+		w.pass(30 * time.Second)
+		want(w, "the second orphan", w.reported()[1].State, allocator.OrphanMarked)
+	})
+}
+
 func TestSearchForNothingIsCheap(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var tap tap

@@ -46,21 +46,19 @@ func (r *retries) wait(ctx context.Context) bool {
 	}
 	router, delay := r.call.router, r.delays.NextBackOff()
 	r.passes++
-	return r.passes < router.config.passes && delay < r.call.remaining(time.Now()) && router.budget.spend() && router.pause(ctx, delay)
+	if r.passes >= router.config.passes || delay >= r.call.remaining(time.Now()) || !router.budget.spend() {
+		return false
+	}
+	select {
+	case <-time.After(delay):
+		return true
+	case <-ctx.Done():
+	case <-router.lifetime.Done():
+	}
+	return false
 }
 
 func newBackoff(first, most time.Duration) backoff.BackOff {
 	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(first), backoff.WithMaxInterval(most),
 		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.25), backoff.WithMaxElapsedTime(0))
-}
-
-// pause waits, and reports false if ctx ends or the router closes first.
-func (r *Router) pause(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-time.After(delay):
-		return true
-	case <-ctx.Done():
-	case <-r.lifetime.Done():
-	}
-	return false
 }
