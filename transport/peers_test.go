@@ -131,6 +131,16 @@ func raw(serve func(net.Conn)) peer {
 	}
 }
 
+type faultyConn struct {
+	net.Conn
+	read, write func([]byte) (int, error)
+	close       func() error
+}
+
+func (c faultyConn) Read(data []byte) (int, error)  { return c.read(data) }
+func (c faultyConn) Write(data []byte) (int, error) { return c.write(data) }
+func (c faultyConn) Close() error                   { return c.close() }
+
 func newPool(t *testing.T, config transport.Config) *transport.Pool {
 	pool := transport.NewPool(config)
 	t.Cleanup(pool.Close)

@@ -236,17 +236,40 @@ func TestAConnectionInUseIsNeverClosed(t *testing.T) {
 	}
 }
 
-func TestCloseDoesNotWaitForASilentPeer(t *testing.T) {
-	for _, warm := range []bool{false, true} {
-		inWorld(t, transport.Config{}, func(w world) {
-			w.cluster.SetSilent(!warm)
-			w.warm()
-			w.cluster.SetSilent(true)
-			began := time.Now()
-			w.pool.Close()
-			want(w.T, "closed promptly", time.Since(began) <= 100*time.Millisecond, true)
-		})
-	}
+func TestCloseDoesNotWaitForADial(t *testing.T) {
+	inWorld(t, transport.Config{}, func(w world) {
+		w.cluster.SetSilent(true)
+		w.warm()
+		began := time.Now()
+		w.pool.Close()
+		want(w.T, "wait", time.Since(began), 0)
+	})
+}
+
+func TestCloseDoesNotWaitForAPeerThatStoppedReading(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		listener := bufconn.Listen(1 << 16)
+		allocator(nil)(t, listener)
+		var stopped atomic.Bool
+		unread, _ := net.Pipe()
+		pool := newPool(t, transport.Config{Connections: 1, DialOptions: []grpc.DialOption{
+			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+				conn := must(listener.Dial())
+				write := func(data []byte) (int, error) {
+					if stopped.Load() {
+						return unread.Write(data)
+					}
+					return conn.Write(data)
+				}
+				return faultyConn{conn, conn.Read, write, func() error { return errors.Join(conn.Close(), unread.Close()) }}, nil
+			}),
+		}})
+		wantServed(t, pool.Endpoint(transport.Target{Address: "a.test:443", Plaintext: true}, nil))
+		stopped.Store(true)
+		began := time.Now()
+		pool.Close()
+		want(t, "wait", time.Since(began), 100*time.Millisecond)
+	})
 }
 
 func TestSentTellsALostReplyFromARefusedConnection(t *testing.T) {
@@ -266,7 +289,7 @@ func TestSentTellsALostReplyFromARefusedConnection(t *testing.T) {
 		cluster.SetDown(true)
 		pass(time.Second)
 		began := time.Now()
-		_, err = allocate(t.Context(), e, 0, grpc.WaitForReady(true))
+		_, err = allocate(t.Context(), e, 0)
 		wantFailure(t, err, transport.StageConnect, false, "refused")
 		want(t, "wait", time.Since(began), 0)
 		want(t, "calls", cluster.Calls(), 1)
@@ -284,7 +307,7 @@ func TestCallsThatRaceAGracefulStopAreSentAtMostOnce(t *testing.T) {
 					calls.Go(func() { w.cluster.Drain(0) })
 				}
 				calls.Go(func() {
-					_, err := w.timed(time.Minute)
+					_, err := allocate(w.Context(), w.endpoint, 0, grpc.WaitForReady(true)) // which would wait for ever
 					if failure, failed := errors.AsType[*transport.Error](err); !failed {
 						served.Add(1)
 					} else if failure.Sent {
@@ -354,8 +377,9 @@ func TestSilenceIsFound(t *testing.T) {
 		inWorld(t, one, func(w world) {
 			w.warm()
 			w.cluster.SetSilent(true)
-			for range 10 {
-				_, _ = w.timed(200 * time.Millisecond)
+			for range 6 {
+				_, _ = w.timed(10 * time.Millisecond)
+				pass(320 * time.Millisecond)
 			}
 			want(w.T, "down", w.endpoint.Down(), true)
 		})

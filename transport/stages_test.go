@@ -10,6 +10,9 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -124,6 +127,31 @@ func TestFailuresNameTheirStageAndFix(t *testing.T) {
 			want(t, "down", e.Down(), true)
 		})
 	}
+}
+
+// Under TLS 1.3 the server may hang up before our first write, with its alert still unread.
+func TestRejectionIsNamedThoughAWriteFailsFirst(t *testing.T) {
+	target := dialling{client: presenting(clientUnder(otherCA))}.target(t)
+	_, err := transport.Check(t.Context(), target, grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+		const handshakeWrites = 2
+		conn := must(net.Dial("tcp", target.Address))
+		var writes atomic.Int32
+		failed := make(chan struct{})
+		fail := sync.OnceFunc(func() { close(failed) })
+		return faultyConn{Conn: conn, close: conn.Close, write: func(data []byte) (int, error) {
+			if writes.Add(1) > handshakeWrites {
+				fail()
+				return 0, syscall.EPIPE
+			}
+			return conn.Write(data)
+		}, read: func(data []byte) (int, error) {
+			if writes.Load() >= handshakeWrites {
+				<-failed
+			}
+			return conn.Read(data)
+		}}, nil
+	}))
+	wantFailure(t, err, transport.StageClientCertificate, false, "unknown certificate authority")
 }
 
 func TestWaysToConnect(t *testing.T) {
