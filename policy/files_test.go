@@ -130,6 +130,18 @@ func TestFormsOfOnePolicy(t *testing.T) {
 	}
 }
 
+func TestOptionalFields(t *testing.T) {
+	text := annotated("allocrouter/server-name: a.test, allocrouter/chain-only: 'true', allocrouter/no-client-certificate: True, team: x")
+	want, local := eu, policy.Policy{Name: "here", Namespace: "mm", Priority: 1, Weight: 100, TargetNamespace: "games"}
+	want.Labels, want.ClusterName = map[string]string{"tier": "1"}, "EU West"
+	want.TLS = policy.TLS{ServerName: "a.test", ChainOnly: true, NoClientCertificate: true}
+	got, err := read(t, documents(
+		edit(text, "spec:", "  labels: {tier: 1}\nspec:")+"    clusterName: EU West\n", before(named("here"), "    allocationEndpoints")))
+	if err != nil || !reflect.DeepEqual(got, policy.Update{Policies: []policy.Policy{want, local}}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestServerCA(t *testing.T) {
 	pem := string(pki.MustIssue(nil, pki.Spec{Name: "ca"}).CertPEM)
 	encoded := base64.StdEncoding.EncodeToString([]byte(pem))
@@ -164,6 +176,8 @@ func TestOneBadPolicyIsAProblem(t *testing.T) {
 		`14: policy "eu": spec.connectionInfo.serverCa: is not PEM, nor base64`:                euYAML + "    serverCa: <paste here>\n",
 		`14: policy "eu": spec.connectionInfo.serverCA: unknown field: did you`:                euYAML + "    serverCA: x\n",
 		`6: policy "eu": metadata.labels.region: must be ASCII letters`:                        edit(euYAML, "spec:", "  labels: {region: 'eu '}\nspec:"),
+		`4: policy "eu\x00": metadata.name: must be ASCII letters`:                             named(`"eu\0"`),
+		`13: policy "eu": spec.connectionInfo.secretName: must be ASCII letters`:               edit(euYAML, "client", "'client '"),
 		`3: policy: metadata.name: is required`:                                                edit(euYAML, "  name: eu\n", ""),
 		`5: policy "eu": metadata.namepsace: unknown field: did you mean "namespace"?`:         edit(euYAML, "namespace: mm", "namepsace: mm"),
 		`2: policy "eu": kind: is not known: did you mean "GameServerAllocationPolicy"?`:       edit(euYAML, "Policy", "Polciy"),
@@ -224,6 +238,8 @@ func TestUnreadableFileIsAnErrorAtTheStart(t *testing.T) {
 	must(t, os.Truncate(write(t, path, euYAML), 64<<20+1))
 	_, err := first(path)
 	wantError(t, err, "p.yaml: is larger than 64 MiB")
+	_, err = first(os.DevNull)
+	wantError(t, err, "is not a regular file")
 	_, err = first()
 	wantError(t, err, "no file or folder")
 }
@@ -297,22 +313,4 @@ func FuzzFiles(f *testing.F) {
 			}
 		}
 	})
-}
-
-func BenchmarkFiles(b *testing.B) {
-	for _, count := range []int{1000, 10_000} {
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			texts := make([]string, count)
-			for i := range texts {
-				texts[i] = named(fmt.Sprint("p", i))
-			}
-			path := write(b, filepath.Join(b.TempDir(), "p.yaml"), documents(texts...))
-			b.ReportAllocs()
-			for b.Loop() {
-				if got, err := first(path); err != nil || len(got.Policies) != count {
-					b.Fatal(len(got.Policies), err)
-				}
-			}
-		})
-	}
 }

@@ -36,7 +36,7 @@ func read(object *manifest.Object) (p Policy, claimed bool) {
 	p.Weight = spec.Get("weight").Required().Int(64)
 	p.ClusterName = connection.Get("clusterName").Text()
 	p.TargetNamespace = connection.Get("namespace").Word()
-	p.SecretName = connection.Get("secretName").Text()
+	p.SecretName = connection.Get("secretName").Word()
 	p.ServerCA = connection.Get("serverCa").PEM()
 	for _, endpoint := range connection.Get("allocationEndpoints").List() {
 		p.Endpoints = append(p.Endpoints, endpoint.Text())

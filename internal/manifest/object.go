@@ -50,7 +50,7 @@ func (o *Object) Claim(noun, apiVersion, kind string, fields ...string) (namespa
 	o.expect("kind", o.Kind, kind)
 	o.expect("apiVersion", o.APIVersion, apiVersion)
 	metadata.Only(metadataFields...)
-	if metadata.Get("name").Text() == "" {
+	if metadata.Get("name").Word() == "" {
 		metadata.Get("name").Fail(errRequired)
 	}
 	return metadata.Get("namespace").Word(), o.id.name

@@ -124,7 +124,7 @@ func (v Value) Text() string {
 var word = regexp.MustCompile(`^([[:alnum:]]([[:alnum:]._-]*[[:alnum:]])?)?$`)
 
 // Word returns text that Kubernetes would take as a label's value. With a stray
-// space or full stop, a label or namespace would quietly match nothing.
+// space or full stop, a name, label or namespace would quietly match nothing.
 func (v Value) Word() string {
 	if !word.MatchString(v.Text()) {
 		v.Fail(errors.New("must be ASCII letters and digits, with - _ or . only between them"))
@@ -186,7 +186,8 @@ func (v Value) is(kind yaml.Kind, problem string) bool {
 var likeBase64 = regexp.MustCompile(`[A-Za-z0-9+/]{32}|=$|\n`)
 
 func (v Value) field(name string, line int, node *yaml.Node) Value {
-	if node != nil && len(name) > 3 && likeBase64.MatchString(name) {
+	suspect := len(name) >= 32 || len(name) > 3 && strings.ContainsAny(name, "=\n") // the pattern is slow
+	if node != nil && suspect && likeBase64.MatchString(name) {
 		name = "(not shown)"
 	}
 	if v.path != "" {

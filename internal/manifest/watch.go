@@ -160,7 +160,8 @@ func (f *file[T]) recognize(entries []entry[T]) {
 		named[e.id] = true
 	}
 	for i, e := range entries {
-		if was := f.entries[i].id; e.fault != nil && !named[was] && (e.id.name == "" || e.id == identity{name: was.name}) {
+		nameless := e.id.name == "" || !word.MatchString(e.id.name)
+		if was := f.entries[i].id; e.fault != nil && !named[was] && (nameless || e.id == identity{name: was.name}) {
 			entries[i].id = was
 		}
 	}
