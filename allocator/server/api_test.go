@@ -49,6 +49,24 @@ func TestHeaders(t *testing.T) {
 	})
 }
 
+// Each of these was also sent to Agones' allocator.
+func TestRESTAgainstWhatAgonesDoes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		c := w.named("matchmaker")
+		post := func(body string, headers ...string) string { return c.post(c.h2, strings.NewReader(body), headers...) }
+		// The same: empty fields are written out, and Grpc-Timeout is a deadline.
+		w.expect(post(`{}`), `"addresses":[`, `"annotations":{`, `"count":"0"`, `"values":[]`)
+		w.eu.SetDelay(time.Second)
+		w.expect(post(`{}`, "Grpc-Timeout", "500m"), "504", `{"code":4,`)
+		w.expect(post(`{}`, "Grpc-Timeout", "99999999H"), "200 OK")
+		w.expect(post(`{}`, "Grpc-Timeout", "2s"), "400", "Grpc-Timeout")
+		// Agones allocates for these two, and answers the third with code 422 and status 500.
+		for _, body := range []string{`{} x`, `{"scheduling":7}`, `{"gameServerSelectors":[{"matchLabels":{"a b":"c"}}]}`} {
+			w.expect(post(body), "400", `{"code":3,`)
+		}
+	})
+}
+
 func TestNoCapacityHasAgonesWordsAndTheChosenCode(t *testing.T) {
 	for httpStatus, code := range map[int]codes.Code{429: codes.ResourceExhausted, 404: codes.NotFound, 500: codes.Internal, 503: codes.Unavailable} {
 		inWorld(t, func(w *world) {

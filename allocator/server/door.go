@@ -51,7 +51,7 @@ func (d *door) accept(stopping context.Context, listener net.Listener, grpc, res
 				socket.Close()
 			}
 		case stopping.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // the stop has closed the listener
 		case errors.Is(err, net.ErrClosed):
 			return fmt.Errorf("accepting on %s: %w", listener.Addr(), err)
 		default: // out of descriptors, most likely, which passes

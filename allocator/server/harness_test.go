@@ -82,7 +82,8 @@ func inWorld(t *testing.T, test func(*world), opts ...server.Option) {
 		w.must(err)
 		ctx, cancel := context.WithCancel(context.Background())
 		served := make(chan error)
-		go func() { served <- s.Serve(ctx, server.Listeners{GRPC: w.port, REST: w.port}) }()
+		shared := server.Listeners{GRPC: w.port, REST: w.port}
+		go func() { served <- s.Serve(ctx, shared) }()
 		w.stop = sync.OnceFunc(func() { cancel(); w.must(<-served) })
 		t.Cleanup(w.stop)
 		test(w)

@@ -2,19 +2,15 @@ package server
 
 import (
 	"bytes"
-	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -73,7 +69,12 @@ func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) (_ []byte, e
 	if err != nil {
 		return nil, s.invalid(err)
 	}
-	reply, pairs, err := s.allocate(withVia(r.Context(), r.Header), client, header, req)
+	ctx, cancel, err := withTimeout(withVia(r.Context(), r.Header), r.Header)
+	if err != nil {
+		return nil, s.invalid(err)
+	}
+	defer cancel()
+	reply, pairs, err := s.allocate(ctx, client, header, req)
 	if err != nil {
 		return nil, err
 	}
@@ -117,45 +118,6 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request) (*allocationpb
 		return nil, s.invalid(err)
 	}
 	return req, nil
-}
-
-// restHeaders reads HTTP headers as gRPC would have delivered them.
-func restHeaders(h http.Header) (headers, error) {
-	keys := h.Values(wire.KeyHeader)
-	if standard := h.Values("Idempotency-Key"); len(keys) == 0 && len(standard) > 0 {
-		// Its specification puts it in quotes, and most clients do not.
-		if keys = []string{strings.Trim(standard[len(standard)-1], `"`)}; keys[0] == "" {
-			return nil, errors.New("header Idempotency-Key is empty")
-		}
-	}
-	var binaryKeys []string
-	for _, encoded := range h.Values(wire.BinaryKeyHeader) {
-		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-		if err != nil {
-			return nil, fmt.Errorf("header %s is not base64", wire.BinaryKeyHeader)
-		}
-		binaryKeys = append(binaryKeys, string(key))
-	}
-	return func(name string) []string {
-		switch name {
-		case wire.KeyHeader:
-			return keys
-		case wire.BinaryKeyHeader:
-			return binaryKeys
-		default:
-			return h.Values(name)
-		}
-	}, nil
-}
-
-// withVia puts the via header where the Router looks for loops.
-func withVia(ctx context.Context, h http.Header) context.Context {
-	// Anything but printable ASCII would fail the call to the cluster.
-	via := strings.FieldsFunc(strings.Join(h.Values(wire.ViaHeader), ","), func(r rune) bool { return r == ',' || r <= ' ' || r > '~' })
-	if len(via) == 0 {
-		return ctx
-	}
-	return metadata.NewIncomingContext(ctx, metadata.MD{wire.ViaHeader: via})
 }
 
 func writeError(w http.ResponseWriter, answer *status.Status) {

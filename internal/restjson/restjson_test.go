@@ -22,7 +22,7 @@ const everyField = `{"namespace":"mm","multiClusterSetting":{"enabled":true,"pol
 var understood = map[string]string{
 	everyField: everyField,
 	"":         `{}`,
-	" \n":      `{}`,
+	"\t\n":     `{}`,
 	"\ufeff{}": `{}`,
 	`{"selectors":[{"match_labels":{"a_b":"c"}}]}`:                   `{"gameServerSelectors":[{"matchLabels":{"a_b":"c"}}]}`,
 	`{"game_server_selectors":[{"GameServerState":"Allocated"}]}`:    `{"gameServerSelectors":[{"gameServerState":"ALLOCATED"}]}`,

@@ -39,7 +39,7 @@ func (c Config) Conn(conn net.Conn) (_ net.Conn, isGRPC bool, err error) {
 		if _, err := recorded.Read(chunk[seen.Len():]); err != nil {
 			return nil, false, err
 		}
-		if !strings.HasPrefix(http2.ClientPreface, seen.String()) {
+		if seen.String() != http2.ClientPreface[:seen.Len()] {
 			return &replay{Conn: conn, seen: seen.Bytes()}, false, nil
 		}
 	}
