@@ -16,6 +16,7 @@ type conn struct {
 
 	client    atomic.Pointer[string] // nil once it is no longer trusted
 	calls     atomic.Int32
+	arriving  atomic.Int32
 	receiving chan struct{}
 	quiet     int // sweeps in a row that found it untrusted and without calls
 }

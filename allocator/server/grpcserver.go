@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/tap"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -36,10 +35,10 @@ func (s *Server) newGRPCServer(stopping context.Context, health grpc_health_v1.H
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			ctx, cancel := context.WithCancel(ctx)
 			if info.FullMethodName == allocationpb.AllocateMethod {
-				return context.WithValue(ctx, bodyTimerKey{}, time.AfterFunc(bodyTimeout, cancel)), nil
+				return s.expectMessage(ctx)
 			}
+			ctx, cancel := context.WithCancel(ctx)
 			forget := context.AfterFunc(stopping, cancel)
 			context.AfterFunc(ctx, func() { forget() })
 			return ctx, nil
@@ -52,33 +51,6 @@ func (s *Server) newGRPCServer(stopping context.Context, health grpc_health_v1.H
 	}, nil)
 	grpc_health_v1.RegisterHealthServer(server, health)
 	return server, registerReflection(server)
-}
-
-type bodyTimerKey struct{}
-
-func (s *Server) serveCall(_ any, stream grpc.ServerStream) error {
-	ctx := stream.Context()
-	p, _ := peer.FromContext(ctx)
-	c := p.AuthInfo.(*conn)
-	req := new(allocationpb.AllocationRequest)
-	client, err := c.enter()
-	if err == nil {
-		defer c.leave()
-		c.receiving <- struct{}{} // no holder outlasts its body timer
-		err = stream.RecvMsg(req)
-		<-c.receiving
-	}
-	if !ctx.Value(bodyTimerKey{}).(*time.Timer).Stop() {
-		return s.tooSlow()
-	}
-	if err != nil {
-		return err
-	}
-	reply, err := s.answerGRPC(ctx, client, req)
-	if err != nil {
-		return err
-	}
-	return stream.SendMsg(reply)
 }
 
 // admitted hands gRPC the connection's client, the handshake being over.

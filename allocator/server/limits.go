@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -29,6 +30,8 @@ const (
 	// maxReceiving is how many gRPC messages one connection takes in at once.
 	// Flow control holds the others back.
 	maxReceiving = 8
+	// minArriving is how many may wait to be read, however low the limit on calls.
+	minArriving = 1024
 )
 
 var errFull = errors.New("it is at its limit of calls in flight")
@@ -37,6 +40,7 @@ var errFull = errors.New("it is at its limit of calls in flight")
 // would hold memory, and allocate for callers who have given up.
 type limits struct {
 	each, total int
+	arriving    atomic.Int32
 
 	mu          sync.Mutex
 	held        map[string]int // only namespaces with calls in flight, since callers choose the names

@@ -127,6 +127,25 @@ func TestFewLargeBodiesAreReadAtOnce(t *testing.T) {
 	})
 }
 
+func TestABacklogOfUnsentMessagesStopsOnlyItsClient(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := []*client{w.named("slow"), w.named("slow")}
+		for i := range 1024 {
+			_, err := slow[i%2].conn.NewStream(w.Context(), &grpc.StreamDesc{ClientStreams: true}, allocationpb.AllocateMethod)
+			w.must(err)
+		}
+		synctest.Wait()
+		if _, err := slow[0].allocate(""); wire.ReasonOf(status.Convert(err)) != wire.Overloaded {
+			w.Errorf("got %v", err)
+		}
+		_, err := w.named("other").allocate("")
+		w.must(err)
+		time.Sleep(11 * time.Second)
+		_, err = slow[0].allocate("")
+		w.must(err)
+	}, server.WithLimits(10, 0))
+}
+
 func TestTheStopWaitsForSlowCallsAndNotForIdleClients(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var calls sync.WaitGroup
