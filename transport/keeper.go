@@ -147,6 +147,9 @@ func (e *Endpoint) drop(c *conn) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.retireLocked(func(old *conn) bool { return old == c })
+	if e.pool.ctx.Err() == nil {
+		e.setFailureLocked(e.failure) // c may have been all that kept a failing endpoint up
+	}
 	e.nudge()
 }
 

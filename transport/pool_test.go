@@ -167,6 +167,9 @@ func TestRejectedRenewalLeavesTheOldConnectionsServing(t *testing.T) {
 		wantFailure(w.T, w.endpoint.State().Err, transport.StageClientCertificate, false)
 		want(w.T, "down", w.endpoint.Down(), false)
 		want(w.T, "changes", len(w.changes), 1)
+		w.cluster.SetDown(true)
+		synctest.Wait()
+		want(w.T, "down as soon as they are lost", w.endpoint.Down(), true)
 	})
 }
 
