@@ -42,6 +42,7 @@ func TestFailoverAndReturn(t *testing.T) {
 
 					fault.set(a, true)
 					w.wantServed(w.ask(router, grpc.WaitForReady(true)), "b", fault.first)
+					w.pass(0)
 					for range 20 {
 						want(w, "attempts", len(w.wantServed(w.ask(router), "b", 0).Attempts), 1)
 						w.pass(7 * time.Second)

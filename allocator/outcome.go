@@ -68,8 +68,6 @@ var rules = map[Outcome]struct {
 	OutcomeUnknown:    {nextEndpoint, suspect, true, "outcome unknown"},
 }
 
-// judge classifies the result of a call. Whatever does not prove that nothing
-// was allocated is unknown.
 func judge(sent bool, err error) Outcome {
 	if err == nil {
 		return OutcomeAllocated
@@ -77,27 +75,14 @@ func judge(sent bool, err error) Outcome {
 	if !sent {
 		return OutcomeNotSent
 	}
-	answer := statusOf(err)
-	switch reason := wire.ReasonOf(answer); reason { // set by another allocrouter
+	switch wire.Meaning(statusOf(err)) {
 	case wire.NoCapacity:
 		return OutcomeNoCapacity
-	case wire.OutcomeUnknown:
-		return OutcomeUnknown
+	case wire.InvalidRequest:
+		return OutcomeInvalid
 	case wire.Overloaded, wire.Unavailable, wire.Closed:
 		return OutcomeContention
-	case wire.NoPolicy:
-		return OutcomeRefused
-	}
-	switch code, message := answer.Code(), answer.Message(); {
-	case code == wire.InvalidCode, strings.HasPrefix(message, "grpc: error while marshaling"):
-		return OutcomeInvalid
-	case strings.Contains(message, wire.NoServerMessage):
-		return OutcomeNoCapacity
-	case code == codes.InvalidArgument:
-		return OutcomeInvalid
-	case code == codes.Aborted:
-		return OutcomeContention
-	case code == codes.PermissionDenied, code == codes.Unauthenticated, code == codes.Unimplemented, message == wire.NoPolicyMessage:
+	case wire.Refused, wire.NoPolicy:
 		return OutcomeRefused
 	default:
 		return OutcomeUnknown

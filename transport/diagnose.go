@@ -116,6 +116,16 @@ func explainServerCertificate(target Target, invalid *tls.CertificateVerificatio
 	return failure
 }
 
+// sentFix has no advice for an answer that speaks for itself.
+func sentFix(err error) string {
+	switch status.Code(err) {
+	case codes.Unknown, codes.Internal, codes.Unavailable, codes.DeadlineExceeded:
+		return fixCall
+	default:
+		return ""
+	}
+}
+
 // unsentFix is for a call that failed on our side of a working connection.
 func unsentFix(err error) string {
 	if code := status.Code(err); code == codes.Canceled || code == codes.DeadlineExceeded {

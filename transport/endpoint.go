@@ -127,7 +127,7 @@ func (e *Endpoint) Call(ctx context.Context, patience time.Duration, method stri
 		case !sent && !ended:
 			return &Error{Stage: StageCall, Address: address, Err: err, Fix: unsentFix(err)}
 		default:
-			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: err, Fix: fixCall}
+			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: err, Fix: sentFix(err)}
 		}
 	}
 }

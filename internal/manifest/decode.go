@@ -54,6 +54,14 @@ var (
 	yamlError = regexp.MustCompile(`^(?s)(?:yaml: )?(?:line (\d+): )?(.*)`)
 )
 
+// Documents returns the YAML documents of a small text.
+func Documents(text []byte) (documents []*yaml.Node, err error) {
+	if fault := parseYAML(text, func(node *yaml.Node) *lineError { documents = append(documents, node); return nil }); fault != nil {
+		return nil, fmt.Errorf("line %d: %s", max(fault.line, 1), fault.problem)
+	}
+	return documents, nil
+}
+
 func parseYAML(text []byte, document func(*yaml.Node) *lineError) *lineError {
 	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var node yaml.Node

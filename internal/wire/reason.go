@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"strings"
+
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -20,6 +22,8 @@ const (
 	Closed         Reason = "CLOSED"
 	// Overloaded is the server's refusal past one of its limits.
 	Overloaded Reason = "OVERLOADED"
+	// Refused is never sent. It is what Meaning makes of "not permitted" and "not implemented".
+	Refused Reason = "REFUSED"
 )
 
 const domain = "allocrouter"
@@ -41,4 +45,29 @@ func ReasonOf(s *status.Status) Reason {
 		}
 	}
 	return ""
+}
+
+// Meaning reads the error of a request that was sent, to Agones or to one of our
+// servers. Whatever does not prove that nothing was allocated is unknown.
+func Meaning(s *status.Status) Reason {
+	switch reason := ReasonOf(s); reason {
+	case NoCapacity, Unavailable, OutcomeUnknown, NoPolicy, InvalidRequest, Closed, Overloaded:
+		return reason
+	}
+	switch code, message := s.Code(), s.Message(); {
+	case code == InvalidCode, strings.HasPrefix(message, "grpc: error while marshaling"):
+		return InvalidRequest
+	case strings.Contains(message, NoServerMessage):
+		return NoCapacity
+	case message == NoPolicyMessage:
+		return NoPolicy
+	case code == codes.InvalidArgument:
+		return InvalidRequest
+	case code == codes.Aborted:
+		return Overloaded
+	case code == codes.PermissionDenied, code == codes.Unauthenticated, code == codes.Unimplemented:
+		return Refused
+	default:
+		return OutcomeUnknown
+	}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -62,7 +61,7 @@ func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationReque
 	a := &allocation{Result: endAllocated}
 	if failure, failed := errors.AsType[*transport.Error](err); failed {
 		a.Result, try.Outcome = judge(failure)
-		a.Error, try.Fault = err.Error(), faultOfAttempt(try.Outcome, err, true)
+		a.Error, try.Fault = err.Error(), faultOf(err, true)
 	} else {
 		a.Server = (*gameServer)(server)
 		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
@@ -74,31 +73,23 @@ func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationReque
 	return a
 }
 
-// judge reads the answers of both allocator-server and Agones. What does not
-// prove that nothing was allocated is unknown.
 func judge(failure *transport.Error) (ending, allocator.Outcome) {
-	answer := status.Convert(failure.Err)
-	switch reason, code, message := wire.ReasonOf(answer), answer.Code(), answer.Message(); {
-	case !failure.Sent:
+	if !failure.Sent {
 		return endUnavailable, allocator.OutcomeNotSent
-	case reason == wire.OutcomeUnknown:
-		return endUnknown, allocator.OutcomeUnknown
-	case reason == wire.NoPolicy, message == wire.NoPolicyMessage:
-		return endNoPolicy, allocator.OutcomeRefused
-	case reason == wire.Unavailable, reason == wire.Closed, reason == wire.Overloaded:
-		return endUnavailable, allocator.OutcomeRefused
-	case code == wire.InvalidCode:
-		return endInvalid, allocator.OutcomeInvalid
-	case reason == wire.NoCapacity, reason == "" && strings.Contains(message, wire.NoServerMessage):
+	}
+	switch wire.Meaning(status.Convert(failure.Err)) {
+	case wire.NoCapacity:
 		return endNoCapacity, allocator.OutcomeNoCapacity
-	case code == codes.InvalidArgument:
+	case wire.InvalidRequest:
 		return endInvalid, allocator.OutcomeInvalid
-	case code == codes.Aborted:
+	case wire.NoPolicy:
+		return endNoPolicy, allocator.OutcomeRefused
+	case wire.Overloaded:
 		return endUnavailable, allocator.OutcomeContention
-	case code == codes.PermissionDenied, code == codes.Unauthenticated, code == codes.Unimplemented:
-		return endUnavailable, allocator.OutcomeRefused
-	default:
+	case wire.OutcomeUnknown:
 		return endUnknown, allocator.OutcomeUnknown
+	default:
+		return endUnavailable, allocator.OutcomeRefused
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/transport"
 )
@@ -50,15 +49,6 @@ func faultOf(err error, direct bool) *fault {
 	}
 	if direct && f.Stage != transport.StageCall {
 		f.Cause, f.Fix = asFlags.Replace(f.Cause), asFlags.Replace(f.Fix)
-	}
-	return f
-}
-
-// faultOfAttempt leaves out the transport's general advice when the allocator gave a clear answer.
-func faultOfAttempt(outcome allocator.Outcome, err error, direct bool) *fault {
-	f := faultOf(err, direct)
-	if outcome != allocator.OutcomeNotSent && outcome != allocator.OutcomeUnknown {
-		f.Fix = ""
 	}
 	return f
 }

@@ -60,7 +60,7 @@ func (r *routed) allocate(ctx context.Context, req *allocationpb.AllocationReque
 	for _, made := range report.Attempts {
 		try := attempt{Cluster: made.Cluster, Policy: made.Policy, Endpoint: made.Endpoint, Outcome: made.Outcome, Duration: made.Duration}
 		if made.Err != nil && made.Outcome != allocator.OutcomeNoCapacity {
-			try.Fault = faultOfAttempt(made.Outcome, made.Err, false)
+			try.Fault = faultOf(made.Err, false)
 		}
 		a.Attempts = append(a.Attempts, try)
 	}

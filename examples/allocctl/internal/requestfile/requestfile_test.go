@@ -72,8 +72,8 @@ func TestRefusals(t *testing.T) {
 		{"kind: GameServerAlocation\nspec: {}", `kind: must be "GameServerAllocation"`},
 		{"kind: GameServerAllocation\nspec: {}", "apiVersion: must be"},
 		{"{\n\"namespace\": \"a\",\n}", "line 3: not valid JSON"},
-		{"```yaml\n" + header, "line 1: a Markdown fence"},
-		{header + "spec:\n\tselectors: []", "line 4: is indented with a tab"},
+		{"```yaml\n" + header, "line 1: not valid YAML: a Markdown fence"},
+		{header + "spec:\n\tselectors: []", "line 4: not valid YAML: indented with a tab"},
 		{"namespace: \xe9", "not UTF-8"},
 		{strings.Repeat(" ", 1<<20) + "{}", "larger than 1 MiB"},
 	} {

@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/allocrouter/allocrouter/internal/manifest"
 )
 
 var jsonStart = regexp.MustCompile(`^\s*\{\s*["/]`)
@@ -22,14 +23,12 @@ func toJSON(text []byte) (documents [][]byte, err error) {
 	case jsonStart.Match(text): // YAML would take a stray comment for a key
 		return nil, fmt.Errorf("line %d: not valid JSON: %w", lineAt(text, int(syntax.Offset)-1), syntax)
 	}
-	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var node yaml.Node
-		if err := stream.Decode(&node); errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return nil, nameSlip(text, err)
-		}
-		keepAsWritten(&node)
+	nodes, err := manifest.Documents(text)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		keepAsWritten(node)
 		var value any
 		if err := node.Decode(&value); err != nil {
 			return nil, err
@@ -46,26 +45,7 @@ func toJSON(text []byte) (documents [][]byte, err error) {
 		}
 		documents = append(documents, document)
 	}
-}
-
-// slips are what pasting leaves behind. The parser's words for them do not say what is wrong.
-var slips = []struct {
-	pattern *regexp.Regexp
-	problem string
-}{
-	{regexp.MustCompile("(?m)^```"), "a Markdown fence was left in"},
-	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab, where YAML needs spaces"},
-	{regexp.MustCompile(`\x{A0}`), "has a no-break space in place of a plain one"},
-	{regexp.MustCompile(`(?m)^ *// `), "a comment starts with # in YAML, and JSON has none"},
-}
-
-func nameSlip(text []byte, err error) error {
-	for _, slip := range slips {
-		if at := slip.pattern.FindIndex(text); at != nil {
-			return fmt.Errorf("line %d: %s (%w)", lineAt(text, at[0]), slip.problem, err)
-		}
-	}
-	return err
+	return documents, nil
 }
 
 func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
