@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/allocrouter/allocrouter/allocator/server"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -96,7 +95,7 @@ func TestEmbedded(t *testing.T) {
 	inWorld(t, func(w *world) {
 		s, err := server.New(w.router, server.WithTLS(w.trust), server.WithGrant("default", "studio.crt/arena"))
 		w.must(err)
-		grpcPort, restPort := bufconn.Listen(1<<20), bufconn.Listen(1<<20)
+		grpcPort, restPort := newPort(), newPort()
 		theirs := grpc.NewServer(grpc.Creds(credentials.NewTLS(w.trust.TLS())))
 		s.Register(theirs)
 		go func() { _ = theirs.Serve(grpcPort) }()
@@ -127,7 +126,7 @@ func TestServeNeverFallsBackToPlainText(t *testing.T) {
 	inWorld(t, func(w *world) {
 		s, err := server.New(w.router)
 		w.must(err)
-		if err := s.Serve(w.Context(), server.Listeners{GRPC: bufconn.Listen(1)}); err == nil {
+		if err := s.Serve(w.Context(), server.Listeners{GRPC: newPort()}); err == nil {
 			w.Error("it served")
 		}
 	})

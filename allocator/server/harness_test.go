@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -23,7 +24,6 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -35,7 +35,12 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Go 1.26's race detector can crash when two threads of a bubble each start a timer
+	// that is already due, as the fake network does whenever TLS closes a connection.
+	runtime.GOMAXPROCS(1)
+	goleak.VerifyTestMain(m)
+}
 
 // world is a Server on a shared port, in memory and on synctest time. The
 // namespace "default" goes to eu and then us; "other" goes to us.
@@ -46,7 +51,7 @@ type world struct {
 	eu, us     *allocatortest.Cluster
 	router     *allocator.Router
 	trust      *mtls.Server
-	port       *bufconn.Listener
+	port       port
 	stop       func()
 	mu         sync.Mutex
 	logged     bytes.Buffer
@@ -55,7 +60,7 @@ type world struct {
 
 func inWorld(t *testing.T, test func(*world), opts ...server.Option) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), port: bufconn.Listen(4 << 20)}
+		w := &world{T: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), port: newPort()}
 		network, logger := allocatortest.NewNetwork(), slog.New(slog.NewTextHandler(w, nil))
 		w.eu = allocatortest.New(t, "eu", allocatortest.WithNetwork(network), allocatortest.WithServers(100), allocatortest.WithInterceptor(w.record))
 		w.us = allocatortest.New(t, "us", allocatortest.WithNetwork(network), allocatortest.WithServers(100))
@@ -201,7 +206,7 @@ func (c *client) served() (n int) {
 }
 
 func (c *client) dial() *tls.Conn {
-	socket, err := c.port.Dial()
+	socket, err := c.port.DialContext(c.Context())
 	c.must(err)
 	conn := tls.Client(socket, c.tls)
 	c.Cleanup(func() { socket.Close() })

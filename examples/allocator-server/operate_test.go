@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -186,17 +188,43 @@ func TestNamespaceFlags(t *testing.T) {
 }
 
 func TestTracesAreExported(t *testing.T) {
-	exports := make(chan string, 10)
-	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		exports <- r.URL.Path + string(body)
-	}))
-	defer collector.Close()
-	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1)))
-	s.env = append(s.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL, "OTEL_SERVICE_NAME=my-router")
-	s.start().post("", "-H", "traceparent: 00-"+strings.Repeat("41", 16)+"-4242424242424242-01")
-	if s.stop(); s.exitCode() != 0 || len(exports) == 0 {
-		t.Fatal("nothing was exported by the exit")
+	for _, protocol := range []string{"http/protobuf", "grpc"} {
+		exports := make(chan string, 10)
+		collector := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			exports <- r.Header.Get("Content-Type") + string(body)
+			w.Header().Set("Content-Type", r.Header.Get("Content-Type"))
+			w.Header().Set("Grpc-Status", "0")
+		}))
+		collector.Config.Protocols = new(http.Protocols)
+		collector.Config.Protocols.SetHTTP1(true)
+		collector.Config.Protocols.SetUnencryptedHTTP2(true)
+		collector.Start()
+		t.Cleanup(collector.Close)
+		s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1)))
+		s.env = append(s.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=my-router")
+		s.start().post("", "-H", "traceparent: 00-"+strings.Repeat("41", 16)+"-4242424242424242-01")
+		if s.stop(); s.exitCode() != 0 || len(exports) == 0 {
+			t.Fatalf("nothing was exported over %s by the exit", protocol)
+		}
+		s.expect(<-exports, strings.TrimPrefix(protocol, "http/"), "my-router", "allocrouter.Allocate", strings.Repeat("A", 16), "BBBBBBBB")
 	}
-	s.expect(<-exports, "/v1/traces", "my-router", "allocrouter.Allocate", strings.Repeat("A", 16), "BBBBBBBB")
+}
+
+func TestTheManifestsSetOnlyFlagsThatExist(t *testing.T) {
+	s := newSite(t)
+	help := s.run(binary, "--help")
+	for _, file := range []string{"deploy/base/deployment.yaml", "deploy/kubernetes/deployment.yaml"} {
+		manifest, err := os.ReadFile(file)
+		s.must(err)
+		variables := regexp.MustCompile(`name: ([A-Z_]+),`).FindAllStringSubmatch(string(manifest), -1)
+		if len(variables) == 0 {
+			t.Errorf("%s sets nothing", file)
+		}
+		for _, match := range variables {
+			if match[1] != "GOMEMLIMIT" {
+				s.expect(help, "  --"+strings.ToLower(strings.ReplaceAll(match[1], "_", "-"))+" ")
+			}
+		}
+	}
 }
