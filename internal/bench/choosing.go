@@ -12,6 +12,9 @@ import (
 
 // measureChoosing times the draw of a first cluster from one namespace and priority.
 func (b *bench) measureChoosing(context.Context) error {
+	if b.only != "" {
+		return nil
+	}
 	const draws = 1_000_000
 	fmt.Fprintln(b.out)
 	for _, count := range []int{10, 10_000} {

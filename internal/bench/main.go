@@ -20,6 +20,7 @@ type settings struct {
 	duration      time.Duration
 	keyed         bool
 	failover      bool
+	only          string
 	other         otherRouter
 }
 
@@ -31,6 +32,7 @@ func main() {
 	flag.DurationVar(&s.duration, "duration", 5*time.Second, "length of one run")
 	flag.BoolVar(&s.keyed, "keyed", false, "give each call an idempotency key")
 	flag.BoolVar(&s.failover, "failover", true, "time failovers too")
+	flag.StringVar(&s.only, "only", "", "measure only the `route` of this name, to profile it")
 	flag.StringVar(&s.other.address, "other", "", "`host:port` of another router, on this machine")
 	flag.StringVar(&s.other.secretDir, "other-secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
 	flag.StringVar(&s.other.manifests, "other-manifests", "bench.yaml", "`file` to write the policies and Secrets to that it must be given")

@@ -107,7 +107,7 @@ func (b *bench) addHAProxy(ctx context.Context) error {
 	binary, err := exec.LookPath("haproxy")
 	if err != nil {
 		fmt.Fprintln(b.out, "haproxy is not on the PATH, and is left out.")
-		return nil //nolint:nilerr // it is optional
+		return nil
 	}
 	back := b.clusters.Secrets[0]
 	cert, certErr := os.ReadFile(b.rig.Path("tls/tls.crt"))

@@ -25,6 +25,9 @@ type sample struct {
 
 // measureThroughput takes the routes in turn within each run, so that the machine's drift falls on all alike.
 func (b *bench) measureThroughput(ctx context.Context) error {
+	if b.routes = slices.DeleteFunc(b.routes, func(r *route) bool { return b.only != "" && r.name != b.only }); len(b.routes) == 0 {
+		return fmt.Errorf("-only: there is no route %q", b.only)
+	}
 	samples := map[string][]sample{}
 	for run := -1; run < b.runs; run++ {
 		for _, r := range b.routes {
