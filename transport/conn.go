@@ -25,6 +25,8 @@ const (
 	maxAge = 5 * time.Minute
 	// windowSize is fixed because estimating it costs pings, which Agones counts against us.
 	windowSize = 1 << 20
+	// readBufferSize is small because TLS has a buffer of its own.
+	readBufferSize = 4 << 10
 	// retired is the bit of conn.calls that says no further call may start.
 	retired = 1 << 40
 )
@@ -62,6 +64,7 @@ func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
 	options := []grpc.DialOption{
 		grpc.WithStaticStreamWindowSize(windowSize),
 		grpc.WithStaticConnWindowSize(windowSize),
+		grpc.WithReadBufferSize(readBufferSize),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 2 * dialTimeout}),
 	}
 	if !socket.proxied() {

@@ -15,6 +15,10 @@ import (
 // a crowd of callers does not become a crowd of handshakes.
 const failureShelfLife = 25 * time.Millisecond
 
+// runLength is how many overlapping calls in a row take one connection, and so
+// share its writes. Calls that do not overlap take the connections in turn.
+const runLength = 16
+
 // ErrClosed is the cause of a call to an endpoint or a pool that was closed.
 var ErrClosed = errors.New("the endpoint was closed")
 
@@ -28,7 +32,7 @@ type Endpoint struct {
 	// A call reads these without the lock.
 	live atomic.Pointer[[]*conn]
 	down atomic.Bool
-	turn atomic.Uint32
+	turn atomic.Uint64
 
 	mu       sync.Mutex
 	target   Target
@@ -150,9 +154,16 @@ func (e *Endpoint) acquire(ctx context.Context, patience time.Duration) (*conn, 
 
 func (e *Endpoint) pick() *conn {
 	live := *e.live.Load()
-	turn := int(e.turn.Add(1) % (1 << 30))
-	for i := range live {
-		if c := live[(turn+i)%len(live)]; c.acquire() {
+	if len(live) == 0 {
+		return nil
+	}
+	at := func(turn uint64) *conn { return live[turn/runLength%uint64(len(live))] }
+	turn := e.turn.Add(1)
+	if !at(turn - 1).busy() {
+		turn = e.turn.Add((runLength - turn%runLength) % runLength)
+	}
+	for i := range uint64(len(live)) {
+		if c := at(turn + i*runLength); c.acquire() {
 			return c
 		}
 	}

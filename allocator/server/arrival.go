@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -16,14 +17,17 @@ import (
 type arrival struct {
 	conn  *conn
 	timer *time.Timer
+	// The call as it came, which is cheaper to use than the stream's context.
+	ctx    context.Context
+	header metadata.MD
 }
 
 type arrivalKey struct{}
 
 // expectMessage runs before gRPC spends a goroutine or a buffer on a call.
-func (s *Server) expectMessage(ctx context.Context) (context.Context, error) {
+func (s *Server) expectMessage(ctx context.Context, header metadata.MD) (context.Context, error) {
 	p, _ := peer.FromContext(ctx)
-	a := &arrival{conn: p.AuthInfo.(*conn)}
+	a := &arrival{conn: p.AuthInfo.(*conn), ctx: ctx, header: header}
 	// A connection with few of its own is let in, so one client's backlog stops only that client.
 	if int(s.limits.arriving.Load()) >= max(s.limits.total/2, minArriving) && a.conn.arriving.Load() >= maxReceiving {
 		return nil, s.overloaded(errors.New("too many requests are waiting to be read"))
@@ -40,8 +44,8 @@ func (a *arrival) count(n int32) {
 }
 
 func (s *Server) serveCall(_ any, stream grpc.ServerStream) error {
-	ctx, req := stream.Context(), new(allocationpb.AllocationRequest)
-	a := ctx.Value(arrivalKey{}).(*arrival)
+	req := new(allocationpb.AllocationRequest)
+	a := stream.Context().Value(arrivalKey{}).(*arrival)
 	client, err := a.conn.enter()
 	if err == nil {
 		defer a.conn.leave()
@@ -55,9 +59,10 @@ func (s *Server) serveCall(_ any, stream grpc.ServerStream) error {
 	if a.count(-1); err != nil {
 		return err
 	}
-	reply, err := s.answerGRPC(ctx, client, req)
+	reply, pairs, err := s.allocate(a.ctx, client, a.header.Get, req)
 	if err != nil {
 		return err
 	}
+	_ = stream.SendHeader(metadata.Pairs(pairs...)) // if it fails, so does the reply
 	return stream.SendMsg(reply)
 }

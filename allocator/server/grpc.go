@@ -31,11 +31,7 @@ func (e embedded) Allocate(ctx context.Context, req *allocationpb.AllocationRequ
 	if err != nil {
 		return nil, err
 	}
-	return e.answerGRPC(ctx, client, req)
-}
-
-func (s *Server) answerGRPC(ctx context.Context, client string, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
-	reply, pairs, err := s.allocate(ctx, client, func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }, req)
+	reply, pairs, err := e.allocate(ctx, client, func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }, req)
 	if err == nil {
 		_ = grpc.SetHeader(ctx, metadata.Pairs(pairs...)) // fails only when the caller has left
 	}

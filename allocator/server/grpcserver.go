@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/codec"
 )
 
 // streamWorkers keep their grown stacks from call to call. A call holds its
@@ -25,6 +26,7 @@ const streamWorkers = 128
 func (s *Server) newGRPCServer(stopping context.Context, health grpc_health_v1.HealthServer) (*grpc.Server, error) {
 	server := grpc.NewServer(
 		grpc.Creds(admitted{insecure.NewCredentials()}),
+		grpc.ForceServerCodecV2(codec.Codec{}),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
@@ -36,7 +38,7 @@ func (s *Server) newGRPCServer(stopping context.Context, health grpc_health_v1.H
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
 			if info.FullMethodName == allocationpb.AllocateMethod {
-				return s.expectMessage(ctx)
+				return s.expectMessage(ctx, info.Header)
 			}
 			ctx, cancel := context.WithCancel(ctx)
 			forget := context.AfterFunc(stopping, cancel)

@@ -17,7 +17,7 @@ const childVariable = "ALLOCROUTER_BENCH_CLUSTERS"
 
 // A request picks its set of clusters by a policy label with one of these names.
 const (
-	oneCluster   = "one"
+	oneCluster   = "one" // needs no label, as its policy comes first
 	tenClusters  = "ten"
 	failoverPair = "pair"
 )
@@ -96,7 +96,9 @@ func serveClustersIfChild() {
 		}
 		m.add(cluster, 1, tenClusters)
 	}
-	m.Policies[0].Labels[oneCluster] = "true"
+	first := m.Policies[0]
+	first.Name, first.Priority, first.Labels = oneCluster, 0, nil
+	m.Policies = append(m.Policies, first)
 	if err := gob.NewEncoder(os.Stdout).Encode(m); err != nil {
 		log.Fatal(err)
 	}

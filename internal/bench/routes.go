@@ -32,7 +32,10 @@ func request(set string) *allocationpb.AllocationRequest {
 		GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: map[string]string{"agones.dev/fleet": "arena"}}},
 	}
 	if set != "" {
-		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: &allocationpb.LabelSelector{MatchLabels: map[string]string{set: "true"}}}
+		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true}
+	}
+	if set != "" && set != oneCluster {
+		req.MultiClusterSetting.PolicySelector = &allocationpb.LabelSelector{MatchLabels: map[string]string{set: "true"}}
 	}
 	return req
 }
