@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -165,7 +166,7 @@ func (k *keys) await(ctx context.Context, f *flight, first bool) result {
 
 func newGrant(k key, served result) *grant {
 	encoded, _ := proto.Marshal(served.reply) // it has just been decoded
-	g := &grant{label: k.label, server: served.reply.GetGameServerName(), reply: encoded, report: served.report, expires: time.Now().Add(keyLifetime)}
+	g := &grant{label: k.label, server: strings.Clone(served.reply.GetGameServerName()), reply: encoded, report: served.report, expires: time.Now().Add(keyLifetime)}
 	last := served.report.Attempts[len(served.report.Attempts)-1]
 	g.found = last.Outcome == OutcomeRecovered && last.Err == nil
 	g.report.Attempts, g.report.Replayed = nil, true

@@ -19,7 +19,7 @@ import (
 
 // streamWorkers keep their grown stacks from call to call. A call holds its
 // worker while the cluster answers, so there are far more than cores.
-const streamWorkers = 128
+const streamWorkers = 64
 
 // newGRPCServer returns the gRPC server behind Serve. Streams that would
 // otherwise never end, and so hold up the stop, end with stopping.

@@ -1,6 +1,6 @@
-// Package codec is gRPC's protobuf codec with a faster way through the maps of
-// a request and a reply. The protobuf library walks maps by reflection, which
-// cost a fifth of the server's time; everything else is still left to it.
+// Package codec is gRPC's protobuf codec with a faster way through the usual
+// fields of a request and a reply. The protobuf library, which walks maps by
+// reflection, would take a fifth of the server's time. It still gets the rest.
 package codec
 
 import (
@@ -44,18 +44,18 @@ func (Codec) Marshal(message any) (mem.BufferSlice, error) {
 func (Codec) Unmarshal(data mem.BufferSlice, message any) error {
 	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer whole.Free()
-	var d decoder
+	d := decoder{rest: string(whole.ReadOnlyData()), failed: new(bool)}
 	switch m := message.(type) {
 	case *allocationpb.AllocationRequest:
 		m.Reset()
-		d.request(whole.ReadOnlyData(), m)
+		d.request(m)
 	case *allocationpb.AllocationResponse:
 		m.Reset()
-		d.reply(whole.ReadOnlyData(), m)
+		d.reply(m)
 	default:
-		d.failed = true
+		*d.failed = true
 	}
-	if d.failed {
+	if *d.failed {
 		return standard.Unmarshal(data, message)
 	}
 	return nil

@@ -1,141 +1,146 @@
 package codec
 
 import (
+	"encoding/binary"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// decoder fails on bad bytes, and on any that are valid but unusual.
-type decoder struct{ failed bool }
-
-func (d *decoder) request(data []byte, m *allocationpb.AllocationRequest) {
-	d.fields(data, m, func(field protowire.Number, content []byte) bool {
-		switch field {
-		case 2:
-			d.setting(content, ensure(&m.MultiClusterSetting))
-		case 7:
-			patch := ensure(&m.Metadata)
-			d.metadata(content, patch, &patch.Labels, &patch.Annotations)
-		case 8:
-			m.GameServerSelectors = append(m.GameServerSelectors, d.selector(content))
-		default:
-			return false
-		}
-		return true
+func (d decoder) request(m *allocationpb.AllocationRequest) {
+	m.Namespace = d.text(1)
+	if setting, ok := d.message(2); ok {
+		m.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: setting.number(1) != 0}
+		setting.finish(m.MultiClusterSetting)
+	}
+	m.Scheduling = allocationpb.AllocationRequest_SchedulingStrategy(d.number(5))
+	if patch, ok := d.message(7); ok {
+		m.Metadata = &allocationpb.MetaPatch{Labels: patch.labels(1), Annotations: patch.labels(2)}
+		patch.finish(m.Metadata)
+	}
+	m.GameServerSelectors = decodeList(&d, 8, func(d decoder) *allocationpb.GameServerSelector {
+		selector := &allocationpb.GameServerSelector{MatchLabels: d.labels(1)}
+		d.finish(selector)
+		return selector
 	})
+	d.finish(m)
 }
 
-func (d *decoder) setting(data []byte, m *allocationpb.MultiClusterSetting) {
-	d.fields(data, m, func(field protowire.Number, content []byte) bool {
-		if field == 2 {
-			selector := ensure(&m.PolicySelector)
-			d.fields(content, selector, func(field protowire.Number, entry []byte) bool {
-				return field == 1 && d.label(entry, &selector.MatchLabels)
-			})
-		}
-		return field == 2
+func (d decoder) reply(m *allocationpb.AllocationResponse) {
+	m.GameServerName = d.text(2)
+	m.Ports = decodeList(&d, 3, func(d decoder) *allocationpb.AllocationResponse_GameServerStatusPort {
+		port := &allocationpb.AllocationResponse_GameServerStatusPort{Name: d.text(1), Port: int32(d.number(2))}
+		d.finish(port)
+		return port
 	})
+	m.Address, m.NodeName, m.Source = d.text(4), d.text(5), d.text(6)
+	if metadata, ok := d.message(7); ok {
+		m.Metadata = &allocationpb.AllocationResponse_GameServerMetadata{Labels: metadata.labels(1), Annotations: metadata.labels(2)}
+		metadata.finish(m.Metadata)
+	}
+	m.Addresses = decodeList(&d, 8, func(d decoder) *allocationpb.AllocationResponse_GameServerStatusAddress {
+		address := &allocationpb.AllocationResponse_GameServerStatusAddress{Type: d.text(1), Address: d.text(2)}
+		d.finish(address)
+		return address
+	})
+	m.Counters = decodeMap(&d, 9, func(d decoder) *allocationpb.AllocationResponse_CounterStatus {
+		counter := &allocationpb.AllocationResponse_CounterStatus{Count: d.wrapper(1), Capacity: d.wrapper(2)}
+		d.finish(counter)
+		return counter
+	})
+	m.Lists = decodeMap(&d, 10, func(d decoder) *allocationpb.AllocationResponse_ListStatus {
+		list := &allocationpb.AllocationResponse_ListStatus{Values: decodeList(&d, 1, decoder.asText), Capacity: d.wrapper(2)}
+		d.finish(list)
+		return list
+	})
+	d.finish(m)
 }
 
-func (d *decoder) selector(data []byte) *allocationpb.GameServerSelector {
-	m := new(allocationpb.GameServerSelector)
-	d.fields(data, m, func(field protowire.Number, entry []byte) bool { return field == 1 && d.label(entry, &m.MatchLabels) })
+// decoder reads the usual fields of one message, in the order of their numbers,
+// in which they are usually written. A read takes nothing if another field is next.
+type decoder struct {
+	rest   string // all decoded strings are parts of this one
+	failed *bool
+}
+
+// finish leaves the rest, from the first unusual field on, to the protobuf library.
+func (d *decoder) finish(m proto.Message) {
+	if d.rest != "" && (proto.UnmarshalOptions{Merge: true}).Unmarshal([]byte(d.rest), m) != nil {
+		*d.failed = true
+	}
+}
+
+// varint reads a tag of one byte and the number after it.
+func (d *decoder) varint(field protowire.Number, kind protowire.Type) (value uint64, ok bool) {
+	if d.rest == "" || uint64(d.rest[0]) != protowire.EncodeTag(field, kind) {
+		return 0, false
+	}
+	value, size := protowire.ConsumeVarint([]byte(d.rest[1:min(len(d.rest), 1+binary.MaxVarintLen64)]))
+	if size < 0 {
+		return 0, false
+	}
+	d.rest = d.rest[1+size:]
+	return value, true
+}
+
+func (d *decoder) number(field protowire.Number) uint64 {
+	value, _ := d.varint(field, protowire.VarintType)
+	return value
+}
+
+func (d *decoder) message(field protowire.Number) (inner decoder, ok bool) {
+	inner.failed = d.failed
+	length, ok := d.varint(field, protowire.BytesType)
+	if length > uint64(len(d.rest)) {
+		*d.failed = true
+		return inner, false
+	}
+	inner.rest, d.rest = d.rest[:length], d.rest[length:]
+	return inner, ok
+}
+
+func (d decoder) asText() string {
+	*d.failed = *d.failed || !utf8.ValidString(d.rest)
+	return d.rest
+}
+
+func (d *decoder) text(field protowire.Number) string {
+	inner, _ := d.message(field)
+	return inner.asText()
+}
+
+func (d *decoder) wrapper(field protowire.Number) (m *wrapperspb.Int64Value) {
+	if inner, ok := d.message(field); ok {
+		m = wrapperspb.Int64(int64(inner.number(1)))
+		inner.finish(m)
+	}
 	return m
 }
 
-func (d *decoder) reply(data []byte, m *allocationpb.AllocationResponse) {
-	d.fields(data, m, func(field protowire.Number, content []byte) bool {
-		switch field {
-		case 7:
-			metadata := ensure(&m.Metadata)
-			d.metadata(content, metadata, &metadata.Labels, &metadata.Annotations)
-		case 9:
-			key, value := d.entry(content)
-			counter := new(allocationpb.AllocationResponse_CounterStatus)
-			d.other(value, counter)
-			put(&m.Counters, key, counter)
-		case 10:
-			key, value := d.entry(content)
-			list := new(allocationpb.AllocationResponse_ListStatus)
-			d.other(value, list)
-			put(&m.Lists, key, list)
-		default:
-			return false
+func (d *decoder) labels(field protowire.Number) map[string]string {
+	return decodeMap(d, field, decoder.asText)
+}
+
+func decodeList[V any](d *decoder, field protowire.Number, decode func(decoder) V) (values []V) {
+	for inner, ok := d.message(field); ok; inner, ok = d.message(field) {
+		values = append(values, decode(inner))
+	}
+	return values
+}
+
+func decodeMap[V any](d *decoder, field protowire.Number, decode func(decoder) V) (values map[string]V) {
+	for entry, ok := d.message(field); ok; entry, ok = d.message(field) {
+		if values == nil {
+			values = map[string]V{}
 		}
-		return true
-	})
-}
-
-func (d *decoder) metadata(data []byte, m proto.Message, labels, annotations *map[string]string) {
-	d.fields(data, m, func(field protowire.Number, entry []byte) bool {
-		return field == 1 && d.label(entry, labels) || field == 2 && d.label(entry, annotations)
-	})
-}
-
-// fields offers each length-delimited field to take. The rest, unknown ones
-// included, go to the protobuf library, as many in a row as there are.
-func (d *decoder) fields(data []byte, m proto.Message, take func(field protowire.Number, content []byte) bool) {
-	for left := 0; left < len(data); {
-		field, _, size := protowire.ConsumeField(data[left:])
-		if size < 0 {
-			d.failed = true
-			return
-		}
-		if content, _ := cut(data[left:], field); content != nil && take(field, content) {
-			d.other(data[:left], m)
-			data, left = data[left+size:], 0
-		} else {
-			left += size
-		}
+		key := entry.text(1)
+		value, _ := entry.message(2)
+		values[key] = decode(value)
+		*d.failed = *d.failed || entry.rest != ""
 	}
-	d.other(data, m)
-}
-
-func (d *decoder) other(data []byte, m proto.Message) {
-	if len(data) > 0 && (proto.UnmarshalOptions{Merge: true, AllowPartial: true}).Unmarshal(data, m) != nil {
-		d.failed = true
-	}
-}
-
-// label always takes the entry.
-func (d *decoder) label(entry []byte, into *map[string]string) bool {
-	key, value := d.entry(entry)
-	d.failed = d.failed || !utf8.Valid(value)
-	put(into, key, string(value))
-	return true
-}
-
-func (d *decoder) entry(data []byte) (string, []byte) {
-	key, data := cut(data, 1)
-	value, data := cut(data, 2)
-	d.failed = d.failed || len(data) > 0 || !utf8.Valid(key)
-	return string(key), value
-}
-
-// cut splits off the first field if it is this one and length-delimited. Otherwise content is nil.
-func cut(data []byte, field protowire.Number) (content, rest []byte) {
-	if found, kind, tagSize := protowire.ConsumeTag(data); found == field && kind == protowire.BytesType {
-		if content, size := protowire.ConsumeBytes(data[tagSize:]); size >= 0 {
-			return content, data[tagSize+size:]
-		}
-	}
-	return nil, data
-}
-
-func ensure[M any](m **M) *M {
-	if *m == nil {
-		*m = new(M)
-	}
-	return *m
-}
-
-func put[V any](into *map[string]V, key string, value V) {
-	if *into == nil {
-		*into = map[string]V{}
-	}
-	(*into)[key] = value
+	return values
 }

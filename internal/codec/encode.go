@@ -24,7 +24,7 @@ func (e *encoder) request(m *allocationpb.AllocationRequest) {
 		e.selectors(3, required)
 	}
 	e.selectors(4, m.GetPreferredGameServerSelectors()...)
-	e.enum(5, int32(m.GetScheduling()))
+	e.number(5, int64(m.GetScheduling()))
 	if patch := m.GetMetaPatch(); patch != nil {
 		e.metadata(6, patch)
 	}
@@ -41,41 +41,48 @@ func (e *encoder) request(m *allocationpb.AllocationRequest) {
 func (e *encoder) setting(field protowire.Number, m *allocationpb.MultiClusterSetting) {
 	start := e.open(field)
 	if m.GetEnabled() {
-		e.enum(1, 1)
+		e.number(1, 1)
 	}
 	if selector := m.GetPolicySelector(); selector != nil {
 		start := e.open(2)
 		e.labels(1, selector.GetMatchLabels())
-		e.unknown(selector)
-		e.close(start)
+		e.close(start, selector)
 	}
-	e.unknown(m)
-	e.close(start)
+	e.close(start, m)
 }
 
 func (e *encoder) selectors(field protowire.Number, selectors ...*allocationpb.GameServerSelector) {
 	for _, m := range selectors {
 		start := e.open(field)
 		e.labels(1, m.GetMatchLabels())
-		e.enum(2, int32(m.GetGameServerState()))
+		e.number(2, int64(m.GetGameServerState()))
 		encodeMap(e, 4, m.GetCounters())
 		encodeMap(e, 5, m.GetLists())
 		encodeList(e, 6, m.GetMatchExpressions())
-		e.unknown(m)
-		e.close(start)
+		e.close(start, m)
 	}
 }
 
 func (e *encoder) reply(m *allocationpb.AllocationResponse) {
 	e.text(2, m.GetGameServerName())
-	encodeList(e, 3, m.GetPorts())
+	for _, port := range m.GetPorts() {
+		start := e.open(3)
+		e.text(1, port.GetName())
+		e.number(2, int64(port.GetPort()))
+		e.close(start, port)
+	}
 	e.text(4, m.GetAddress())
 	e.text(5, m.GetNodeName())
 	e.text(6, m.GetSource())
 	if metadata := m.GetMetadata(); metadata != nil {
 		e.metadata(7, metadata)
 	}
-	encodeList(e, 8, m.GetAddresses())
+	for _, address := range m.GetAddresses() {
+		start := e.open(8)
+		e.text(1, address.GetType())
+		e.text(2, address.GetAddress())
+		e.close(start, address)
+	}
 	encodeMap(e, 9, m.GetCounters())
 	encodeMap(e, 10, m.GetLists())
 	e.unknown(m)
@@ -91,8 +98,7 @@ func (e *encoder) metadata(field protowire.Number, m metadata) {
 	start := e.open(field)
 	e.labels(1, m.GetLabels())
 	e.labels(2, m.GetAnnotations())
-	e.unknown(m)
-	e.close(start)
+	e.close(start, m)
 }
 
 type encoder struct {
@@ -117,7 +123,16 @@ func (e *encoder) open(field protowire.Number) (start int) {
 	return len(e.out)
 }
 
-func (e *encoder) close(start int) {
+func (e *encoder) close(start int, m proto.Message) {
+	e.unknown(m)
+	e.setLength(start)
+}
+
+func (e *encoder) setLength(start int) {
+	if length := len(e.out) - start; length < 0x80 {
+		e.out[start-1] = byte(length)
+		return
+	}
 	var length [binary.MaxVarintLen64]byte
 	e.out = slices.Replace(e.out, start-1, start, protowire.AppendVarint(length[:0], uint64(len(e.out)-start))...)
 }
@@ -133,7 +148,7 @@ func (e *encoder) textEvenIfEmpty(field protowire.Number, value string) {
 	e.out = protowire.AppendString(protowire.AppendTag(e.out, field, protowire.BytesType), value)
 }
 
-func (e *encoder) enum(field protowire.Number, value int32) {
+func (e *encoder) number(field protowire.Number, value int64) {
 	if value != 0 {
 		e.out = protowire.AppendVarint(protowire.AppendTag(e.out, field, protowire.VarintType), uint64(value))
 	}
@@ -149,7 +164,7 @@ func (e *encoder) other(field protowire.Number, m proto.Message) {
 	} else {
 		e.failed = true
 	}
-	e.close(start)
+	e.setLength(start)
 }
 
 func (e *encoder) labels(field protowire.Number, labels map[string]string) {
@@ -157,7 +172,7 @@ func (e *encoder) labels(field protowire.Number, labels map[string]string) {
 		start := e.open(field)
 		e.textEvenIfEmpty(1, key)
 		e.textEvenIfEmpty(2, value)
-		e.close(start)
+		e.setLength(start)
 	}
 }
 
@@ -166,7 +181,7 @@ func encodeMap[M proto.Message](e *encoder, field protowire.Number, messages map
 		start := e.open(field)
 		e.textEvenIfEmpty(1, key)
 		e.other(2, m)
-		e.close(start)
+		e.setLength(start)
 	}
 }
 
