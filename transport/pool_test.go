@@ -466,3 +466,24 @@ func TestCallsSpreadOverReplicasAndLeaveThoseThatStop(t *testing.T) {
 		want(t, "down when one is back", e.Down(), false)
 	})
 }
+
+func TestOverlappingCallsSpreadEvenly(t *testing.T) {
+	var mu sync.Mutex
+	calls := map[*grpc.ClientConn]int{}
+	count := grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if method != grpc_health_v1.Health_Check_FullMethodName {
+			mu.Lock()
+			calls[cc]++
+			mu.Unlock()
+		}
+		return invoke(ctx, method, req, reply, cc, opts...)
+	})
+	inWorld(t, transport.Config{DialOptions: []grpc.DialOption{count}}, func(w world) {
+		w.warm()
+		w.underLoad(12800*time.Millisecond, 500*time.Millisecond) // 128 calls, five at a time
+		want(w.T, "connections used", len(calls), 4)
+		for _, n := range calls {
+			want(w.T, "calls on one connection", n, 32)
+		}
+	})
+}
