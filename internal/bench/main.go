@@ -28,8 +28,8 @@ func main() {
 	serveClustersIfChild()
 	var s settings
 	flag.IntVar(&s.callers, "callers", 64, "calls in flight")
-	flag.IntVar(&s.runs, "runs", 3, "runs of each route, of which the median counts")
-	flag.DurationVar(&s.duration, "duration", 5*time.Second, "length of one run")
+	flag.IntVar(&s.runs, "runs", 15, "runs of each route, of which the median counts")
+	flag.DurationVar(&s.duration, "duration", time.Second, "length of one run")
 	flag.BoolVar(&s.keyed, "keyed", false, "give each call an idempotency key")
 	flag.BoolVar(&s.failover, "failover", true, "time failovers too")
 	flag.StringVar(&s.only, "only", "", "measure only the `route` of this name, to profile it")

@@ -53,7 +53,7 @@ func (b *bench) measureThroughput(ctx context.Context) error {
 		middle := func(of func(sample) time.Duration) time.Duration { return median(samples[r.name], of) }
 		fmt.Fprintf(table, "%s\t%.0f\t", r.name, rate(r.name))
 		for _, base := range []string{"direct", "HAProxy", "other"} {
-			fmt.Fprint(table, orDash(samples[base] != nil, fmt.Sprintf("%.2f", rate(r.name)/rate(base))), "\t")
+			fmt.Fprint(table, orDash(samples[base] != nil, fmt.Sprintf("%.2f", ratio(samples[r.name], samples[base]))), "\t")
 		}
 		cpu, peak := middle(func(s sample) time.Duration { return s.cpu }), peakMemory(r.pid)
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t\n", short(middle(func(s sample) time.Duration { return s.p50 })), short(middle(func(s sample) time.Duration { return s.p99 })),
@@ -88,6 +88,15 @@ func (b *bench) load(ctx context.Context, r *route, duration time.Duration) (sam
 	took, cpu, all := time.Since(began), cpuTime(r.pid)-cpuBefore, slices.Concat(latencies...)
 	slices.Sort(all)
 	return sample{rate: float64(len(all)) / took.Seconds(), p50: all[len(all)/2], p99: all[len(all)*99/100], cpu: cpu / time.Duration(len(all))}, nil
+}
+
+// ratio compares within each run, since the machine's speed changes between them.
+func ratio(route, base []sample) float64 {
+	ratios := make([]float64, len(base))
+	for run := range base {
+		ratios[run] = route[run].rate / base[run].rate
+	}
+	return median(ratios, func(r float64) float64 { return r })
 }
 
 func median[S any, V cmp.Ordered](samples []S, of func(S) V) (middle V) {
