@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"slices"
 	"strings"
@@ -147,11 +148,25 @@ func (c *checker) probe(ctx context.Context, t transport.Target, check *endpoint
 	if theirs != nil {
 		check.ServerExpiry = theirs.NotAfter
 		check.Warnings = append(check.Warnings, c.expiring("the server's certificate", theirs.NotAfter)...)
+		if ca := longestLivedCA(theirs, t.TLS.RootCAs); ca != nil {
+			check.Warnings = append(check.Warnings, c.expiring("the server's CA", ca.NotAfter)...)
+		}
 	}
 	if t.TLS != nil && len(t.TLS.Certificates) > 0 {
 		check.ClientExpiry = t.TLS.Certificates[0].Leaf.NotAfter
 		check.Warnings = append(check.Warnings, c.expiring("our certificate", check.ClientExpiry)...)
 	}
+}
+
+// longestLivedCA is nil unless one of roots issued leaf directly. During a renewal, two may have.
+func longestLivedCA(leaf *x509.Certificate, roots *x509.CertPool) (ca *x509.Certificate) {
+	chains, _ := leaf.Verify(x509.VerifyOptions{Roots: roots})
+	for _, chain := range chains {
+		if len(chain) == 2 && (ca == nil || chain[1].NotAfter.After(ca.NotAfter)) {
+			ca = chain[1]
+		}
+	}
+	return ca
 }
 
 func (c *checker) expiring(what string, notAfter time.Time) []string {

@@ -129,6 +129,18 @@ func TestCheckTellsFaultsApart(t *testing.T) {
 	ctl(t, "check --cacert s/ca.crt --cert s/tls.crt --key s/tls.key --endpoint "+good, 0)
 }
 
+func TestCheckWarnsOfACAThatExpiresFirst(t *testing.T) {
+	ca := pki.MustIssue(nil, pki.Spec{Name: "ca", NotAfter: time.Now().AddDate(0, 0, 7)})
+	us := pki.MustIssue(ca, pki.Spec{Usage: pki.Client, Name: "client"})
+	endpoint := serveGRPC(t, pki.MustIssue(ca, pki.Spec{Usage: pki.Server, Name: "server", Hosts: []string{"127.0.0.1"}}), ca)
+	enter(t)
+	write(t, "s/tls.crt", us.CertPEM)
+	write(t, "s/tls.key", us.KeyPEM)
+	write(t, "s/ca.crt", ca.CertPEM)
+	ctl(t, "check --secrets-dir s --endpoint "+endpoint, 0, "the server's CA expires on", "warnings: 1")
+	ctl(t, "check --strict --warn-days 3 --secrets-dir s --endpoint "+endpoint, 0)
+}
+
 func TestCheckJudgesThePolicies(t *testing.T) {
 	eu := allocatortest.New(t, "eu", allocatortest.WithEndpoints(2))
 	enter(t, eu)
