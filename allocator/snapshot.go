@@ -153,10 +153,19 @@ func (s *snapshot) all() []*route {
 	return append(slices.Clip(s.routes), s.local)
 }
 
-// successor returns the route that now stands for old, or old if there is none.
+// successor returns a route that now leads to the cluster of old, whose policy
+// may have been renamed, or deleted and put back. It is old if there is none.
 func (s *snapshot) successor(old *route) *route {
-	if next := s.byID[old.id()]; next != nil && next.tally == old.tally {
-		return next
+	leadsThere := func(r *route) bool {
+		return r != nil && r.policy.Namespace == old.policy.Namespace && r.policy.Cluster() == old.policy.Cluster()
+	}
+	for _, same := range []*route{s.byID[old.id()], s.local} {
+		if leadsThere(same) {
+			return same
+		}
+	}
+	if i := slices.IndexFunc(s.routes, leadsThere); i >= 0 {
+		return s.routes[i]
 	}
 	return old
 }

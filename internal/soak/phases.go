@@ -9,8 +9,9 @@ import (
 
 const (
 	// warmUpRequests fill the server's memory of keys, which is bounded and never shrinks.
-	warmUpRequests = 22_000
-	settleWithin   = time.Minute
+	warmUpRequests    = 22_000
+	settleWithin      = time.Minute
+	searchesEndWithin = 5 * time.Minute
 )
 
 func (s *soak) warmUp(ctx context.Context) (v vitals, err error) {
@@ -92,6 +93,8 @@ func (s *soak) audit(ctx context.Context) error {
 // backTo allows the heap a quarter more: Go keeps its records of goroutines, and maps their size.
 func (s *soak) backTo(ctx context.Context, before vitals) (err error) {
 	var now vitals
+	// Each open search holds its call's context. A short soak does not outlast them.
+	await(ctx, min(s.duration/2, searchesEndWithin), func() bool { now, err = s.vitals(); return now.searches == 0 || err != nil })
 	back := await(ctx, settleWithin, func() bool {
 		now, err = s.vitals()
 		return err != nil || now.settled && now.goroutines <= before.goroutines && now.descriptors <= before.descriptors && now.heap <= before.heap*5/4
