@@ -12,7 +12,6 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/policy"
 )
 
 func TestLostRepliesAreRecovered(t *testing.T) {
@@ -129,17 +128,17 @@ func TestSearchFollowsItsClusterThroughPolicyChanges(t *testing.T) {
 	for _, name := range []string{"a", "renamed"} {
 		inWorld(t, func(w *world) {
 			a, b := w.pair()
-			policies := newFeed(policy.Update{Policies: []policy.Policy{a.Policy(0, 1), b.Policy(1, 1)}})
-			router := w.routerFrom(policies, allocatortest.Secrets(a, b))
+			source := newFeed(policies(a.Policy(0, 1), b.Policy(1, 1)))
+			router := w.routerFrom(source, allocatortest.Secrets(a, b))
 			goDownAfterAllocating(a)
 			w.wantServed(w.ask(router), "b", time.Second)
-			policies <- policy.Update{Policies: []policy.Policy{b.Policy(1, 1)}}
+			source <- policies(b.Policy(1, 1))
 			w.pass(10 * time.Second)
 
 			a.SetDown(false)
 			restored := a.Policy(0, 1)
 			restored.Name, restored.ClusterName = name, "a"
-			policies <- policy.Update{Policies: []policy.Policy{b.Policy(1, 1), restored}}
+			source <- policies(b.Policy(1, 1), restored)
 			w.pass(10 * time.Second)
 			w.wantOrphan(allocator.OrphanMarked, "no caller")
 		})
