@@ -25,8 +25,8 @@ type ServerConfig struct {
 	// ClientCADir is a folder whose *.crt and *.pem files hold the CAs and the
 	// single certificates that may call. An empty folder trusts nobody.
 	//
-	// A *.deny file there shuts clients out all the same. It holds either their
-	// certificates, or their names one to a line.
+	// A *.deny file there shuts clients out all the same. It holds their
+	// certificates, or their names one to a line, or both.
 	ClientCADir string
 	// AnyClient asks for no client certificate. It takes the place of ClientCADir.
 	AnyClient bool

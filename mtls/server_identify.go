@@ -73,9 +73,10 @@ func (t *trust) verify(chain []*x509.Certificate, now time.Time) (best verified,
 	}
 	name := certs.ClientName(chain[0])
 	for _, path := range paths {
-		client := t.fileOf[string(path[len(path)-1].Raw)] + "/" + name
+		voucher := t.fileOf[string(path[len(path)-1].Raw)]
+		client := voucher + "/" + name
 		for file, list := range t.denials {
-			if list[name] || list[client] || slices.ContainsFunc(path, func(c *x509.Certificate) bool { return list[string(c.RawSubjectPublicKeyInfo)] }) {
+			if list.has(voucher, path) {
 				return verified{}, fmt.Errorf("denied by %s", file)
 			}
 		}

@@ -1,6 +1,7 @@
 package mtls_test
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -106,6 +107,9 @@ func TestServerDenyFiles(t *testing.T) {
 		alice, bob := pki.MustIssue(team, pki.Spec{Usage: pki.Client, Name: "alice"}), pki.MustIssue(team, pki.Spec{Usage: pki.Client, Name: "bob"})
 		for name, data := range map[string][]byte{
 			"names.deny":       []byte("\ufeff# left\r\n\r\n  alice\t# in May\r\n"),
+			"dashes.deny":      []byte("# ----- gone -----\nalice"),
+			"subject.deny":     []byte("CN=alice"),
+			"mixed.deny":       slices.Concat(bytes.TrimSpace(pki.MustIssue(nil, pki.Spec{Name: "carol"}).CertPEM), []byte("alice\n")),
 			"whole.DENY.txt":   []byte(`"ca.crt/alice"`),
 			"alice.crt.deny":   alice.CertPEM, // with the intermediate that bob shares
 			"alice.deny.crt":   slices.Concat(alice.CertPEM, ca.CertPEM),

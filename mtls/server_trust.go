@@ -1,7 +1,6 @@
 package mtls
 
 import (
-	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -9,8 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/manifest"
@@ -28,16 +25,10 @@ type trust struct {
 	verified map[string]verified // by a chain's DER
 }
 
-// denyList is a set of client names and of public keys in DER.
-type denyList map[string]bool
-
 func isCAFile(name string) bool {
 	extension := strings.ToLower(filepath.Ext(name))
 	return extension == ".crt" || extension == ".pem"
 }
-
-// isDenyFile takes in alice.deny.crt too, which must not be read as trust.
-func isDenyFile(name string) bool { return strings.Contains(strings.ToLower(name)+".", ".deny.") }
 
 // readTrust errs towards shutting out: a damaged CA file counts for nothing, and
 // a damaged deny file for what it last said. The error is what should stop a
@@ -84,34 +75,6 @@ func (t *trust) addRoots(file poll.File) error {
 		}
 	}
 	return nil
-}
-
-func readDenyList(file poll.File) (denyList, error) {
-	text, list := manifest.Text(file.Data), denyList{}
-	if bytes.Contains(text, []byte("-----")) {
-		denied, err := certs.Parse(text)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file.Path, err)
-		}
-		for i, cert := range denied {
-			// A client's tls.crt goes on with its issuers, which other clients share.
-			if i == 0 || denied[i-1].CheckSignatureFrom(cert) != nil {
-				list[string(cert.RawSubjectPublicKeyInfo)] = true
-			}
-		}
-		return list, nil
-	}
-	for i, line := range strings.Split(string(text), "\n") {
-		line, _, _ = strings.Cut(" "+strings.ReplaceAll(line, "\t", " "), " #")
-		line = strings.Trim(strings.TrimSpace(line), `"'`)
-		if strings.ContainsFunc(line, func(r rune) bool { return r == utf8.RuneError || !unicode.IsGraphic(r) }) {
-			return nil, fmt.Errorf("%s: line %d is not plain UTF-8 text; write one client name to a line, or PEM certificates", file.Path, i+1)
-		}
-		if line != "" {
-			list[line] = true
-		}
-	}
-	return list, nil
 }
 
 func (t *trust) denied() (n int) {

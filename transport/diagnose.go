@@ -49,7 +49,7 @@ func (p progress) diagnose(target Target, sent bool, rpcErr error) *Error {
 	}
 	if record, ok := errors.AsType[tls.RecordHeaderError](p.err); ok {
 		if string(record.RecordHeader[:]) == "HTTP/" {
-			return fail(StageProtocol, errors.New("the port speaks plain HTTP, not TLS"), fixPort)
+			return fail(StageProtocol, errors.New("the port speaks plain HTTP, not TLS"), fixPort+`; if it serves gRPC without TLS, annotate the policy with allocrouter/plaintext: "true"`)
 		}
 		return fail(StageProtocol, errors.New("the port does not speak TLS"), `check the port; behind a mesh, annotate the policy with allocrouter/plaintext: "true"`)
 	}

@@ -36,7 +36,7 @@ type metrics struct{ refusals, connections metric.Int64Counter }
 func newMetrics(s *Server) (*metrics, error) {
 	meter := s.config.meters.Meter("github.com/allocrouter/allocrouter/allocator/server")
 	var m metrics
-	var errs [4]error
+	var errs [5]error
 	m.refusals, errs[0] = meter.Int64Counter("allocrouter.server.refusals", metric.WithDescription("Requests refused before routing, by reason."))
 	m.connections, errs[1] = meter.Int64Counter("allocrouter.server.connections", metric.WithDescription("Connections to the API ports, by how their opening ended."))
 	_, errs[2] = meter.Int64ObservableGauge("allocrouter.server.calls_in_flight", metric.WithDescription("Calls being routed."),
@@ -49,6 +49,12 @@ func newMetrics(s *Server) (*metrics, error) {
 			metric.WithDescription("Unix time at which the server's own certificate runs out."),
 			metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
 				o.Observe(s.config.tls.Expiry().Unix())
+				return nil
+			}))
+		_, errs[4] = meter.Int64ObservableGauge("allocrouter.server.config.problems",
+			metric.WithDescription("Faults in the server's own certificate and its client CAs."),
+			metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+				o.Observe(int64(len(s.config.tls.Problems())))
 				return nil
 			}))
 	}

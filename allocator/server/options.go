@@ -47,6 +47,9 @@ func newConfig(opts []Option) (config, error) {
 	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
 	c.namespaceLimit = min(cmp.Or(c.namespaceLimit, max(c.totalLimit/4, 1)), c.totalLimit)
 	c.noCapacityStatus = cmp.Or(c.noCapacityStatus, http.StatusTooManyRequests)
+	if c.noCapacityStatus == http.StatusUnprocessableEntity { // Agones makes both InvalidArgument, and so 400
+		c.noCapacityStatus = http.StatusBadRequest
+	}
 	c.logger = cmp.Or(c.logger, slog.Default())
 	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
 	switch _, known := codeOf[c.noCapacityStatus]; {

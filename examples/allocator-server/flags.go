@@ -93,6 +93,9 @@ func parseFlags(args []string) (*flags, error) {
 		if namespace, client = strings.TrimSpace(namespace), strings.TrimSpace(client); namespace == "" || client == "" {
 			return nil, fmt.Errorf("--grant %q is not namespace=client", grant)
 		}
+		if file, _, _ := strings.Cut(strings.ToLower(client), "/"); !strings.HasSuffix(file, ".crt") && !strings.HasSuffix(file, ".pem") {
+			return nil, fmt.Errorf("--grant %q: a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker", grant)
+		}
 		f.grants = append(f.grants, server.WithGrant(namespace, client))
 	}
 	if f.tls.AnyClient {
@@ -105,8 +108,10 @@ func parseFlags(args []string) (*flags, error) {
 func readEnvironment(set *pflag.FlagSet) (err error) {
 	set.VisitAll(func(flag *pflag.Flag) {
 		name := strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		// KUBECONFIG may be a list, and client-go reads it itself.
-		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !flag.Changed && name != "KUBECONFIG" {
+		value := strings.TrimSpace(os.Getenv(name))
+		// KUBECONFIG may be a list, and client-go reads it itself. Kubernetes sets ADMIN_PORT for a Service named admin.
+		notOurs := name == "KUBECONFIG" || strings.HasSuffix(name, "_PORT") && strings.Contains(value, "://")
+		if value != "" && !flag.Changed && !notOurs {
 			if bad := set.Set(flag.Name, value); bad != nil {
 				err = errors.Join(err, fmt.Errorf("environment variable %s: %w", name, bad))
 			}

@@ -92,7 +92,7 @@ func run(ctx context.Context, f *flags) error {
 
 func newRouter(ctx context.Context, f *flags) (_ *allocator.Router, err error) {
 	policies, secrets := policy.Static(), mtls.Static()
-	if f.sources.Given() || f.local == "" {
+	if !f.sources.Empty() || f.local == "" {
 		if policies, secrets, err = f.sources.Open(); err != nil {
 			return nil, err
 		}

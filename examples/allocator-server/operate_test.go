@@ -48,6 +48,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--disable-tls false":                `unexpected argument "false"`,
 		"--log-level loud":                   "--log-level",
 		"--grant games":                      "--grant",
+		"--grant games=matchmaker":           "studio.crt/matchmaker",
+		"--kubeconfig missing":               "needs --kubernetes",
 		"--grant games=a.crt --disable-mtls": "--grant needs client certificates",
 		"--client-ca-dir=":                   "--disable-mtls",
 		"--client-ca-dir missing":            "missing: no such file",
@@ -62,13 +64,14 @@ func TestMistakesAreNamed(t *testing.T) {
 		}
 		s.expect(s.log(), want)
 	}
-	s.env = append(s.env, "GRPC_PORT=tcp://10.0.0.1:80")
+	s.env = append(s.env, "GRPC_PORT=eighty")
 	s.launch()
 	s.exitCode()
 	s.expect(s.log(), "environment variable GRPC_PORT")
 }
 
 func TestTheDefaultPorts(t *testing.T) {
+	t.Setenv("ADMIN_PORT", "tcp://10.0.0.1:80") // a Service's, not a setting
 	f, err := parseFlags(nil)
 	if err != nil || f.grpcPort != 8443 || f.httpPort != 8443 || f.healthPort != 8080 || f.adminPort >= 0 {
 		t.Errorf("got %+v, %v", f, err)
@@ -105,6 +108,15 @@ func TestProbesAreCountedAndTrafficIsQuiet(t *testing.T) {
 	for path, want := range map[string]string{"/live": "200", "/ready": "200", "/": "404", "/metrics": "404", "/status": "404", "/debug/pprof/": "404"} {
 		s.expect(s.get("health-port", path)[:3], want)
 	}
+}
+
+func TestADamagedClientCAShowsInTheMetrics(t *testing.T) {
+	s := newSite(t, allocatortest.New(t, "eu")).start("--policies", " policies")
+	s.expect(s.get("admin-port", "/metrics"), "allocrouter_server_config_problems 0")
+	s.write("client-ca/partner.crt", []byte("not a certificate"))
+	s.until("the gauge", func() bool {
+		return strings.Contains(s.get("admin-port", "/metrics"), "allocrouter_server_config_problems 1")
+	})
 }
 
 func TestSIGTERMFinishesCallsInFlight(t *testing.T) {
@@ -150,7 +162,7 @@ func TestSIGTERMFinishesCallsInFlight(t *testing.T) {
 }
 
 func TestLocal(t *testing.T) {
-	home, eu := allocatortest.New(t, "home", allocatortest.WithServers(2)), allocatortest.New(t, "eu", allocatortest.WithServers(1))
+	home, eu := allocatortest.New(t, "home", allocatortest.WithServers(2)), allocatortest.New(t, "eu", allocatortest.WithServers(2))
 	withLocal := func(s *site) *site {
 		s.write("local/tls.crt", home.Secret().Certificate)
 		s.write("local/tls.key", home.Secret().Key)
@@ -160,6 +172,7 @@ func TestLocal(t *testing.T) {
 	s := withLocal(newSite(t, eu))
 	s.expect(s.post(`{}`), `"home-1"`, `"source":"local"`)
 	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`), `"eu-1"`, `"source":"`+eu.Endpoints()[0])
+	s.expect(s.post(`{}`, "-H", "allocrouter-prefer: eu"), `"eu-2"`)
 	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`), " 503", `{"code":14,"message":"there is no available GameServer to allocate",`)
 	s.expect(withLocal(newSite(t)).post(`{}`), `"home-2"`)
 }
@@ -214,7 +227,7 @@ func TestTracesAreExported(t *testing.T) {
 func TestTheManifestsSetOnlyFlagsThatExist(t *testing.T) {
 	s := newSite(t)
 	help := s.run(binary, "--help")
-	for _, file := range []string{"deploy/base/deployment.yaml", "deploy/kubernetes/deployment.yaml"} {
+	for _, file := range []string{"deploy/base/deployment.yaml", "deploy/kubernetes/component/deployment.yaml"} {
 		manifest, err := os.ReadFile(file)
 		s.must(err)
 		variables := regexp.MustCompile(`name: ([A-Z_]+),`).FindAllStringSubmatch(string(manifest), -1)

@@ -28,7 +28,7 @@ func exportTraces(ctx context.Context) (flush func(), err error) {
 	}
 	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "allocator-server")), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+		slog.Warn("part of OTEL_RESOURCE_ATTRIBUTES is left out", "error", err)
 	}
 	provider := trace.NewTracerProvider(trace.WithBatcher(exporter), trace.WithResource(service))
 	otel.SetTracerProvider(provider)

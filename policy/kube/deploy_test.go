@@ -21,7 +21,7 @@ const ourNamespace = "apiVersion: v1\nkind: Namespace\nmetadata: {name: allocrou
 func TestUnderOurRBAC(t *testing.T) {
 	c := cluster(t)
 	c.apply(t, []byte(ourNamespace+"---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: allocrouter, namespace: allocrouter}"))
-	c.kubectl(t, "apply", "-f", deploy+"/kubernetes/rbac.yaml")
+	c.kubectl(t, "apply", "-f", deploy+"/kubernetes/component/rbac.yaml")
 	eu, us := remote("default", "eu", "allocator-client"), remote("default", "us", "not-granted")
 	granted := mint("default", "allocator-client")
 	c.apply(t, render.Policy(eu), render.Policy(us),
@@ -73,14 +73,21 @@ func TestEveryKustomizationIsAccepted(t *testing.T) {
 	// A dry run needs the namespace to exist.
 	c.apply(t, []byte(ourNamespace))
 	must(t, filepath.WalkDir(deploy, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Name() == "kustomization.yaml" {
+		if err == nil && entry.Name() == "kustomization.yaml" && filepath.Base(filepath.Dir(path)) != "component" {
 			if out := c.kubectl(t, "apply", "--dry-run=server", "--warnings-as-errors", "-k", filepath.Dir(path)); out == "" {
 				t.Errorf("%s makes nothing", path)
 			}
 		}
 		return err
 	}))
-	if out := c.kubectl(t, "kustomize", deploy+"/kubernetes"); !strings.Contains(out, "name: KUBERNETES\n") || strings.Contains(out, "name: POLICIES") {
-		t.Errorf("the overlay does not switch the server to --kubernetes:\n%s", out)
+
+	combined := t.TempDir()
+	must(t, os.CopyFS(filepath.Join(combined, "deploy"), os.DirFS(deploy)))
+	must(t, os.WriteFile(filepath.Join(combined, "kustomization.yaml"), []byte("resources: [deploy/aws]\ncomponents: [deploy/kubernetes/component]"), 0o600))
+	for folder, balanced := range map[string]bool{deploy + "/kubernetes": false, combined: true} {
+		out := c.kubectl(t, "kustomize", folder)
+		if !strings.Contains(out, "name: KUBERNETES\n") || strings.Contains(out, "name: POLICIES") || strings.Contains(out, "type: LoadBalancer") != balanced {
+			t.Errorf("%s does not switch the server to --kubernetes, and change nothing else:\n%s", folder, out)
+		}
 	}
 }

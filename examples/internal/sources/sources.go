@@ -5,6 +5,7 @@ package sources
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/tools/clientcmd"
@@ -35,6 +36,11 @@ func (f *Flags) Register(set *pflag.FlagSet) {
 // Given reports whether the flags name a source of policies.
 func (f *Flags) Given() bool { return len(f.Policies) > 0 || f.Kubernetes }
 
+// Empty reports whether none of the flags was set.
+func (f *Flags) Empty() bool {
+	return !f.Given() && f.SecretsDir+f.Kubeconfig == "" && len(f.Namespaces) == 0
+}
+
 // Open returns the sources that the flags name.
 func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) {
 	switch {
@@ -46,8 +52,11 @@ func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) 
 		policies, secrets, err = f.openKubernetes()
 	case len(f.Namespaces) > 0:
 		err = errors.New("--kubernetes-namespaces needs --kubernetes")
+	case f.Kubeconfig != "":
+		err = errors.New("--kubeconfig needs --kubernetes")
 	default:
-		policies, secrets = policy.Files(f.Policies...), mtls.Manifests(f.Policies...)
+		paths := trimmed(f.Policies)
+		policies, secrets = policy.Files(paths...), mtls.Manifests(paths...)
 	}
 	if err == nil && f.SecretsDir != "" {
 		secrets = joined{secrets, mtls.Dirs(f.SecretsDir)}
@@ -66,5 +75,13 @@ func (f *Flags) openKubernetes() (policy.Source, mtls.Source, error) {
 	} else if err != nil {
 		return nil, nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	return kube.Sources(config, f.Namespaces...)
+	return kube.Sources(config, trimmed(f.Namespaces)...)
+}
+
+// trimmed lets a list be written with a space after each comma.
+func trimmed(items []string) (clean []string) {
+	for _, item := range items {
+		clean = append(clean, strings.TrimSpace(item))
+	}
+	return clean
 }

@@ -92,7 +92,7 @@ func (d Dir) shutsOut(name string, revoked []*x509.Certificate) error {
 		anchors, _ := certs.Parse(file.Data)
 		for _, anchor := range anchors {
 			if slices.ContainsFunc(revoked, func(c *x509.Certificate) bool { return c.Equal(anchor) || c.CheckSignatureFrom(anchor) == nil }) {
-				return fmt.Errorf("%s would still let %q in: delete that file first, or list the client in a *.deny file", file.Path, name)
+				return fmt.Errorf("%s trusts %q too, so deleting the client's own file would not shut it out: delete that one first or, in place of revoking, write the name in a *.deny file there", file.Path, name)
 			}
 		}
 	}

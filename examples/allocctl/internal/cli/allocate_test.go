@@ -159,3 +159,15 @@ func TestFake(t *testing.T) {
 		t.Errorf("exit code %d, and the file's state is %v", code, err)
 	}
 }
+
+func TestFlagsKeepTheirValues(t *testing.T) {
+	eu := allocatortest.New(t, "eu", allocatortest.WithServers(1))
+	enter(t, eu)
+	const config = `{"url":"a?b=c","n":1}`
+	ctl(t, "allocate --policies p.yaml --fleet arena -l agones.dev/fleet=duel", 2, `the fleet "duel"`)
+	ctl(t, "allocate --policies p.yaml --annotation config", 2, "key=value")
+	ctl(t, "allocate --policies p.yaml --annotation map=dunes --annotation config="+config, 0)
+	if got := eu.Allocated()[0].Annotations; got["config"] != config || got["map"] != "dunes" {
+		t.Errorf("the server has the annotations %q", got)
+	}
+}

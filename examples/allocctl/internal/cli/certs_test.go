@@ -102,7 +102,7 @@ func TestRenewAndRevoke(t *testing.T) {
 	expect(renewed)
 
 	write(t, "certs/client-ca/all.crt", read(t, "certs/ca/client/tls.crt"))
-	ctl(t, "certs revoke mm", 2, `all.crt would still let "mm" in`)
+	ctl(t, "certs revoke mm", 2, `all.crt trusts "mm" too`)
 	expect(renewed)
 	if err := os.Remove("certs/client-ca/all.crt"); err != nil {
 		t.Fatal(err)

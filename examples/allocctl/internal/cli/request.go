@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -80,10 +81,13 @@ func (r *routing) preference() (allocator.Preference, error) {
 	return allocator.Preference{Label: label, Values: values, Only: r.only}, err
 }
 
+const fleetLabel = "agones.dev/fleet"
+
 // selection is the flags that decide which server a cluster picks, and what it writes on it.
 type selection struct {
-	fleet                         string
-	selector, labels, annotations map[string]string
+	fleet            string
+	selector, labels map[string]string
+	annotations      []string // free text, which a list with commas would mangle
 }
 
 func (s *selection) register(cmd *cobra.Command) {
@@ -91,13 +95,16 @@ func (s *selection) register(cmd *cobra.Command) {
 	flags.StringVar(&s.fleet, "fleet", "", "take a server of this `fleet`")
 	flags.StringToStringVarP(&s.selector, "selector", "l", nil, "take a server with these labels, as `key=value`,...")
 	flags.StringToStringVar(&s.labels, "label", nil, "labels to put on the server, as `key=value`,...")
-	flags.StringToStringVar(&s.annotations, "annotation", nil, "annotations to put on the server, as `key=value`,...")
+	flags.StringArrayVar(&s.annotations, "annotation", nil, "an annotation to put on the server, as `key=value` (repeat)")
 }
 
 func (s *selection) apply(req *allocationpb.AllocationRequest) error {
 	labels := s.selector
 	if s.fleet != "" {
-		labels = merged(labels, map[string]string{"agones.dev/fleet": s.fleet})
+		if other, given := labels[fleetLabel]; given && other != s.fleet {
+			return fmt.Errorf("--fleet is %q, and --selector asks for the fleet %q", s.fleet, other)
+		}
+		labels = merged(labels, map[string]string{fleetLabel: s.fleet})
 	}
 	if len(labels) > 0 {
 		if len(wire.Selectors(req)) > 0 {
@@ -105,9 +112,17 @@ func (s *selection) apply(req *allocationpb.AllocationRequest) error {
 		}
 		req.GameServerSelectors = []*allocationpb.GameServerSelector{{MatchLabels: labels}}
 	}
-	if len(s.labels)+len(s.annotations) > 0 {
+	annotations := map[string]string{}
+	for _, pair := range s.annotations {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return fmt.Errorf("--annotation %q is not key=value", pair)
+		}
+		annotations[key] = value
+	}
+	if len(s.labels)+len(annotations) > 0 {
 		patch := wire.Patch(req)
-		req.Metadata = &allocationpb.MetaPatch{Labels: merged(patch.GetLabels(), s.labels), Annotations: merged(patch.GetAnnotations(), s.annotations)}
+		req.Metadata = &allocationpb.MetaPatch{Labels: merged(patch.GetLabels(), s.labels), Annotations: merged(patch.GetAnnotations(), annotations)}
 	}
 	return nil
 }

@@ -1,0 +1,7 @@
+# Watches policies and Secrets in Kubernetes, in the namespace default. It can be added to any of the other folders.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
+patches:
+  - path: deployment.yaml
