@@ -16,7 +16,9 @@ import (
 // both and never neither; see [ErrNoCapacity] and its neighbours for the errors.
 //
 // opts may mix this package's call options with gRPC's own, which are passed on
-// to the cluster, as is the outgoing metadata of ctx.
+// to the cluster, as is the outgoing metadata of ctx. Limits on message size are
+// ignored. A call with a key may outlive its caller, so it leaves out the
+// options that write back: the cluster's headers and trailers, Peer and OnFinish.
 func (r *Router) Allocate(ctx context.Context, req *allocationpb.AllocationRequest, opts ...grpc.CallOption) (*allocationpb.AllocationResponse, error) {
 	c := &call{router: r, began: time.Now()}
 	ctx = r.telemetry.startCall(ctx, c)
@@ -86,7 +88,7 @@ func (c *call) pass(ctx context.Context, current *snapshot) (reply *allocationpb
 		}
 		reply, attempt := c.attempt(ctx, stop)
 		switch move := rules[attempt.Outcome].move; {
-		case move == finish, attempt.Outcome == OutcomeUnknown && c.options.AtMostOnce:
+		case move == finish, attempt.Outcome == OutcomeUnknown && c.terms().atMostOnce:
 			return reply, true
 		case move == nextCluster:
 			stops.leave(stop)

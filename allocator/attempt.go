@@ -59,8 +59,8 @@ func (c *call) exchange(ctx context.Context, at stop, began time.Time, attempt *
 			attempt.Outcome = OutcomeRecovered
 		}
 	}
-	if reply != nil && c.labelled {
-		c.clearStaleLabels(ctx, at, stamp, reply)
+	if reply != nil && c.labelled && !c.clearStaleLabels(ctx, at, stamp, reply) {
+		attempt.Outcome, attempt.Err = OutcomeUnknown, errors.New("its server has an old orphan mark, which could not be cleared")
 	}
 	if reply != nil && ctx.Err() != nil {
 		attempt.Outcome, attempt.Err = OutcomeUnknown, errors.New("the reply came after the caller had left")

@@ -42,7 +42,8 @@ type call struct {
 	relayed bool
 
 	limit    time.Time // the router's bound on the whole call
-	deadline time.Time // the caller's, if any
+	deadline time.Time // the caller's, or else the limit
+	flight   *flight   // set if the call runs for all who share its key
 
 	grpcOptions []grpc.CallOption
 	reportTo    *Report
@@ -61,7 +62,10 @@ func (c *call) read(ctx context.Context, req *allocationpb.AllocationRequest, op
 	config := &c.router.config
 	outgoing, _ := metadata.FromOutgoingContext(ctx)
 	err := c.readOptions(outgoing, opts)
-	via := metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)
+	via := outgoing.Get(wire.ViaHeader) // from a Router that has this one as its local allocator
+	if len(via) == 0 {
+		via = metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)
+	}
 	switch size := codec.Size(req); {
 	case err != nil:
 		return ctx, &failure{reason: wire.InvalidRequest, detail: err.Error()}
@@ -83,6 +87,7 @@ func (c *call) read(ctx context.Context, req *allocationpb.AllocationRequest, op
 	c.options.AtMostOnce = c.options.AtMostOnce || config.atMostOnce || c.relayed
 	c.limit = c.began.Add(config.totalTimeout)
 	c.deadline, _ = ctx.Deadline()
+	c.deadline = cmp.Or(c.deadline, c.limit)
 	c.query = order.Query{
 		Namespace: cmp.Or(req.GetNamespace(), config.namespace),
 		Selector:  req.GetMultiClusterSetting().GetPolicySelector().GetMatchLabels(),
@@ -101,6 +106,7 @@ func (c *call) readOptions(outgoing metadata.MD, opts []grpc.CallOption) (err er
 			opt.Apply(&c.options)
 		case reportOption:
 			c.reportTo = opt.report
+		case grpc.MaxSendMsgSizeCallOption, grpc.MaxRecvMsgSizeCallOption: // a reply refused for its size is a server lost
 		case grpc.HeaderCallOption:
 			c.headerTo, c.grpcOptions = opt.HeaderAddr, append(c.grpcOptions, opt)
 		default:
@@ -117,6 +123,7 @@ func (c *call) forwardedMetadata(outgoing metadata.MD, via []string) metadata.MD
 	for _, name := range wire.OptionHeaders {
 		delete(outgoing, name)
 	}
+	delete(outgoing, wire.ViaHeader)
 	return metadata.Join(outgoing, metadata.MD{wire.ViaHeader: append(via, c.router.id)})
 }
 
@@ -130,15 +137,6 @@ func (c *call) detachedOptions() []grpc.CallOption {
 		}
 		return false
 	})
-}
-
-// remaining is the time that the call has left. A keyed call outlives its first
-// caller's deadline if others wait for it.
-func (c *call) remaining(now time.Time) time.Duration {
-	if c.deadline.After(now) && c.deadline.Before(c.limit) {
-		return c.deadline.Sub(now)
-	}
-	return c.limit.Sub(now)
 }
 
 // deliver hands the report to a caller who asked for it.

@@ -55,13 +55,20 @@ type reportOption struct {
 
 // OutgoingContext returns ctx with [IdempotencyKey], [AtMostOnce] and [Prefer]
 // options as gRPC metadata. In that form they also cross a real connection to
-// an allocator server, which call options do not. Other options are ignored.
+// an allocator server, which call options do not. They replace any of their
+// kind that ctx has. Other options are ignored.
 func OutgoingContext(ctx context.Context, opts ...grpc.CallOption) context.Context {
-	var options wire.Options
+	headers, _ := metadata.FromOutgoingContext(ctx)
+	options, err := wire.ReadOptions(headers.Get)
+	if err == nil { // headers that cannot be read stay, for the call to refuse
+		for _, name := range wire.OptionHeaders {
+			delete(headers, name)
+		}
+	}
 	for _, opt := range opts {
 		if ours, ok := opt.(wire.Option); ok {
 			ours.Apply(&options)
 		}
 	}
-	return metadata.AppendToOutgoingContext(ctx, options.Headers()...)
+	return metadata.AppendToOutgoingContext(metadata.NewOutgoingContext(ctx, headers), options.Headers()...)
 }

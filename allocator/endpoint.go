@@ -93,7 +93,11 @@ func (e *endpoint) admit() bool {
 
 // judgeEndpoint applies an attempt's outcome to the health of its endpoint.
 func (r *Router) judgeEndpoint(at stop, attempt *Attempt) {
-	switch e, verdict := at.endpoint, rules[attempt.Outcome].health; {
+	verdict := rules[attempt.Outcome].health
+	if attempt.Outcome == OutcomeRecovered && attempt.Duration >= r.config.attemptTimeout {
+		verdict = suspect // it hung, whoever answered the lookup
+	}
+	switch e := at.endpoint; {
 	case verdict == good && e.strikes.Load() > 0:
 		if e.strikes.Swap(0) >= strikesToEject {
 			r.config.logger.Info("endpoint allocates again", "cluster", attempt.Cluster, "policy", attempt.Policy, "endpoint", e.source)

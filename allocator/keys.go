@@ -4,11 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
-	"fmt"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -23,33 +21,6 @@ const (
 	keyLifetime = 10 * time.Minute
 )
 
-// key is an idempotency key, hashed. Routers of different releases must agree on both parts.
-type key struct {
-	// id covers the namespace and the key.
-	id [sha256.Size]byte
-	// label covers the request too. So elsewhere a different request under the
-	// same key misses, rather than patching the server of a running match.
-	label string
-}
-
-func newKey(c *call) (key, error) {
-	// The request by its meaning, whichever spelling it came in.
-	meaning := &allocationpb.AllocationRequest{
-		MultiClusterSetting: &allocationpb.MultiClusterSetting{PolicySelector: &allocationpb.LabelSelector{MatchLabels: c.query.Selector}},
-		Scheduling:          c.req.GetScheduling(),
-		Metadata:            &allocationpb.MetaPatch{Labels: wire.Patch(c.req).GetLabels(), Annotations: wire.Patch(c.req).GetAnnotations()},
-		GameServerSelectors: wire.Selectors(c.req),
-		Priorities:          c.req.GetPriorities(),
-		Counters:            c.req.GetCounters(),
-		Lists:               c.req.GetLists(),
-	}
-	k := key{id: sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(c.query.Namespace), c.query.Namespace, c.options.Key))}
-	encoded, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(slices.Clone(k.id[:]), meaning)
-	sum := sha256.Sum256(encoded)
-	k.label = hex.EncodeToString(sum[:16])
-	return k, err
-}
-
 // flight is the one allocation that all concurrent calls with a key wait for.
 type flight struct {
 	label   string
@@ -58,6 +29,7 @@ type flight struct {
 	done    chan struct{}
 	result  result
 	grant   *grant
+	terms   atomic.Pointer[terms]
 }
 
 // grant is the server that a key was given.
@@ -66,8 +38,10 @@ type grant struct {
 	server  string
 	reply   []byte // encoded, which is a fraction of the size
 	report  Report
-	found   bool // by a lookup, so that the call itself changed no counter
 	expires time.Time
+	// inherited is set if the call found the server by its key, and so took over
+	// the count of one earlier attempt. That attempt's search clears it.
+	inherited atomic.Bool
 }
 
 // keys makes calls with one idempotency key share one allocation.
@@ -108,6 +82,7 @@ func (k *keys) allocate(ctx context.Context, c *call) result {
 			f = k.launchLocked(ctx, c)
 		}
 		f.waiters++
+		f.terms.Store(new(f.terms.Load().with(c.terms())))
 		k.mu.Unlock()
 		return k.await(ctx, f, first)
 	}
@@ -121,7 +96,8 @@ func (k *keys) launchLocked(ctx context.Context, first *call) *flight {
 	c.query.Selector = c.req.GetMultiClusterSetting().GetPolicySelector().GetMatchLabels()
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	f := &flight{label: c.key.label, cancel: cancel, done: make(chan struct{})}
-	k.flights[c.key.id] = f
+	f.terms.Store(new(c.terms()))
+	k.flights[c.key.id], c.flight = f, f
 	c.router.calls.Go(func() {
 		defer cancel()
 		if f.result = c.route(ctx); f.result.reply != nil {
@@ -168,7 +144,7 @@ func newGrant(k key, served result) *grant {
 	encoded, _ := proto.Marshal(served.reply) // it has just been decoded
 	g := &grant{label: k.label, server: strings.Clone(served.reply.GetGameServerName()), reply: encoded, report: served.report, expires: time.Now().Add(keyLifetime)}
 	last := served.report.Attempts[len(served.report.Attempts)-1]
-	g.found = last.Outcome == OutcomeRecovered && last.Err == nil
+	g.inherited.Store(last.Outcome == OutcomeRecovered && last.Err == nil)
 	g.report.Attempts, g.report.Replayed = nil, true
 	return g
 }

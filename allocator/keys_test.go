@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -97,6 +99,51 @@ func TestOneCallerLeavingDoesNotFailAnother(t *testing.T) {
 		want(w, "server", w.wantServed(answers[1], "a", 2*time.Second).name(), w.onlyAllocated(a).Name)
 		w.pass(time.Hour)
 		want(w, "orphans", len(w.reported()), 0)
+	})
+}
+
+func TestCallersOfOneKeyGetTheMorePatientAndCarefulTerms(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.pair()
+		router := w.router()
+		joinAHastyCaller := func(match string, opts ...grpc.CallOption) answer {
+			go w.askWithin(time.Second/2, router, key(match))
+			w.pass(time.Millisecond)
+			return w.ask(router, append(opts, key(match))...)
+		}
+		a.SetDelay(400 * time.Millisecond)
+		a.LoseReplies(1)
+		want(w, "server", w.wantServed(joinAHastyCaller("first"), "a", time.Second).name(), w.onlyAllocated(a).Name)
+
+		goDownAfterAllocating(a)
+		w.wantError(joinAHastyCaller("second", allocator.AtMostOnce()), allocator.ErrOutcomeUnknown, codes.Unknown)
+		want(w, "calls to b", b.Calls(), 0)
+	})
+}
+
+func TestARepeatAnswersForOnlyOneLostCount(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var tap tap
+		a := w.cluster("a", tap.option())
+		router, land := w.router(allocator.WithAtMostOnce()), make(chan struct{})
+		tap.run(func(req *request, serve func() (any, error)) (any, error) {
+			if len(req.GetCounters()) == 0 {
+				return serve()
+			}
+			go func() { <-land; _, _ = serve() }()
+			return nil, status.Error(codes.Unavailable, "upstream timed out")
+		})
+		for range 2 {
+			w.wantError(ask(w.Context(), router, roomRequest(), key("m")), allocator.ErrOutcomeUnknown, codes.Unknown)
+		}
+		for range 2 {
+			land <- struct{}{}
+			w.pass(time.Millisecond)
+		}
+		w.wantServed(ask(w.Context(), router, roomRequest(), key("m")), "a", 0)
+		w.pass(time.Hour)
+		want(w, "rooms", w.onlyAllocated(a).Counters["rooms"].Count, 2)
+		w.wantOrphan(allocator.OrphanUnmarked, "other matches")
 	})
 }
 

@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
@@ -41,7 +39,7 @@ const (
 )
 
 const (
-	// maxLookups bounds the load that searches put on the clusters.
+	// maxLookups bounds the load that searches put on one cluster, whose hanging then holds up no other's.
 	maxLookups = 32
 	// firstLookAfter lets a caller's repeat claim the server before it is marked.
 	firstLookAfter = time.Second
@@ -54,7 +52,6 @@ const (
 // orphanSearch follows up the attempts whose outcome stayed unknown.
 type orphanSearch struct {
 	router  *Router
-	lookups *semaphore.Weighted
 	open    atomic.Int64
 	running sync.WaitGroup
 	// makeRoom is heard by the searches that have slowed down.
@@ -62,12 +59,12 @@ type orphanSearch struct {
 }
 
 func newOrphanSearch(r *Router) *orphanSearch {
-	return &orphanSearch{router: r, lookups: semaphore.NewWeighted(maxLookups), makeRoom: make(chan struct{})}
+	return &orphanSearch{router: r, makeRoom: make(chan struct{})}
 }
 
 // search is the follow-up of one attempt.
 type search struct {
-	lookup
+	*lookup
 	stamp    stamp
 	key      key
 	counters bool
@@ -80,7 +77,7 @@ func (o *orphanSearch) start(ctx context.Context, c *call, at stop, stamp stamp,
 	if c.relayed {
 		return
 	}
-	s := &search{lookup: c.lookupAt(at.route), stamp: stamp, key: c.key, counters: c.hasCounterActions()}
+	s := &search{lookup: c.lookupAt(at.route, at.endpoint), stamp: stamp, key: c.key, counters: c.hasCounterActions()}
 	s.orphan = Orphan{Cluster: at.route.policy.Cluster(), Namespace: s.namespace, Attempt: stamp.id, Key: c.options.Key, Server: late}
 	if !c.labelled {
 		o.report(s, "labels are off, so it cannot be looked up")
@@ -106,10 +103,10 @@ func (o *orphanSearch) start(ctx context.Context, c *call, at stop, stamp stamp,
 }
 
 func (o *orphanSearch) run(ctx context.Context, s *search) {
-	delays := newBackoff(firstLookAfter, maxLookEvery)
-	for o.pause(ctx, s, delays.NextBackOff()) && o.lookups.Acquire(ctx, 1) == nil {
+	delays, turns := newBackoff(firstLookAfter, maxLookEvery), s.route.tally.lookups
+	for o.pause(ctx, s, delays.NextBackOff()) && turns.Acquire(ctx, 1) == nil {
 		settled := o.look(ctx, s)
-		o.lookups.Release(1)
+		turns.Release(1)
 		if settled {
 			return
 		}
@@ -144,7 +141,6 @@ func (o *orphanSearch) pause(ctx context.Context, s *search, delay time.Duration
 func (o *orphanSearch) look(ctx context.Context, s *search) (settled bool) {
 	ctx, cancel := context.WithTimeout(ctx, o.router.config.attemptTimeout)
 	defer cancel()
-	s.route = o.router.snapshot.Load().successor(s.route)
 	server, outcome := s.find(ctx, s.stamp.selectors(), nil)
 	if s.misses++; outcome != OutcomeNoCapacity {
 		s.misses = 0
@@ -158,7 +154,7 @@ func (o *orphanSearch) look(ctx context.Context, s *search) (settled bool) {
 	switch {
 	case pending:
 		return false // a call with the key may be about to get this server
-	case given != nil && given.server == server.GetGameServerName() && given.report.Cluster == s.orphan.Cluster && (!s.counters || given.found):
+	case given != nil && given.server == server.GetGameServerName() && given.report.Cluster == s.orphan.Cluster && (!s.counters || given.inherited.Swap(false)):
 		return true
 	case s.stamp.shared:
 		o.report(s, "it may host other matches")

@@ -72,6 +72,9 @@ func judge(sent bool, err error) Outcome {
 	if err == nil {
 		return OutcomeAllocated
 	}
+	if !sent && strings.HasPrefix(statusOf(err).Message(), "header key") { // gRPC refuses the caller's metadata
+		return OutcomeInvalid
+	}
 	if !sent {
 		return OutcomeNotSent
 	}

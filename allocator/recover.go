@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
@@ -16,37 +14,6 @@ const (
 	recoveryPause  = 50 * time.Millisecond
 )
 
-// lookup is a request that matches only Allocated servers and has no actions.
-// It takes nothing, so it can be repeated.
-type lookup struct {
-	route     *route
-	namespace string
-	options   []grpc.CallOption
-}
-
-func (c *call) lookupAt(route *route) lookup {
-	return lookup{route: route, namespace: c.targetNamespace(route), options: c.detachedOptions()}
-}
-
-// find asks the cluster's endpoints that are up, until one answers, and sets
-// labels on the server if it is there. A miss is OutcomeNoCapacity.
-func (l lookup) find(ctx context.Context, selectors []*allocationpb.GameServerSelector, labels map[string]string) (*allocationpb.AllocationResponse, Outcome) {
-	req := newRequest(l.namespace, selectors, &allocationpb.MetaPatch{Labels: labels})
-	outcome := OutcomeNotSent
-	for _, endpoint := range l.route.endpoints {
-		if endpoint.down() {
-			continue
-		}
-		reply, sent, err := endpoint.call(ctx, maxPatience, req, l.options)
-		if answer := judge(sent, err); answer == OutcomeAllocated || answer == OutcomeNoCapacity {
-			return reply, answer
-		} else if answer != OutcomeNotSent {
-			outcome = answer
-		}
-	}
-	return nil, outcome
-}
-
 // recoverReply looks for the server of an attempt whose reply was lost, while
 // the caller waits. It leaves at least half of the time for other clusters.
 func (c *call) recoverReply(ctx context.Context, at stop, stamp stamp, timedOut bool) *allocationpb.AllocationResponse {
@@ -56,7 +23,7 @@ func (c *call) recoverReply(ctx context.Context, at stop, stamp stamp, timedOut 
 	}
 	ctx, cancel := context.WithTimeout(ctx, allowed)
 	defer cancel()
-	lookup, misses := c.lookupAt(at.route), 0
+	lookup, misses := c.lookupAt(at.route, at.endpoint), 0
 	for try := range recoveryTries {
 		reply, outcome := lookup.find(ctx, stamp.selectors(), nil)
 		pause := recoveryPause
@@ -82,7 +49,7 @@ func (c *call) recoverReply(ctx context.Context, at stop, stamp stamp, timedOut 
 // requests do that in the allocation itself, but there a hit would apply the
 // counter actions a second time. OutcomeNoCapacity means that there is none.
 func (c *call) findByKey(ctx context.Context, at stop, stamp stamp) (*allocationpb.AllocationResponse, Outcome, error) {
-	req := newRequest(c.targetNamespace(at.route), stamp.keySelectors(), nil)
+	req := newRequest(c.targetNamespace(at.route), stamp.keySelectors(), &allocationpb.MetaPatch{Labels: map[string]string{orphanLabel: ""}})
 	reply, sent, err := at.endpoint.call(ctx, at.patience, req, c.grpcOptions)
 	switch outcome := judge(sent, err); outcome {
 	case OutcomeAllocated:
@@ -95,25 +62,23 @@ func (c *call) findByKey(ctx context.Context, at stop, stamp stamp) (*allocation
 	}
 }
 
-// clearStaleLabels is for a server that was used before. An old orphan mark
-// would get the new match reaped, and an old key would send a stranger to it.
-func (c *call) clearStaleLabels(ctx context.Context, at stop, stamp stamp, reply *allocationpb.AllocationResponse) {
+// clearStaleLabels is for a server that went back to Ready with its labels. An
+// old key would send a stranger to the new match, and an old orphan mark would
+// get it reaped. It reports whether the server is safe to give out.
+func (c *call) clearStaleLabels(ctx context.Context, at stop, stamp stamp, reply *allocationpb.AllocationResponse) bool {
 	labels := reply.GetMetadata().GetLabels()
-	staleKey := !stamp.shared && labels[keyLabel] != stamp.key
-	if len(labels) == 0 || labels[orphanLabel] == "" && (!staleKey || stamp.key != "") {
-		return
-	}
-	patch := map[string]string{orphanLabel: ""}
-	if staleKey {
-		patch[keyLabel] = stamp.key
+	if stamp.shared || labels[orphanLabel] == "" && (labels[keyLabel] == "" || stamp.key != "") {
+		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(c.router.config.attemptTimeout, c.remaining(time.Now()))/2)
 	defer cancel()
+	lookup := c.lookupAt(at.route, nil)
 	for range recoveryMisses {
-		if cleared, _ := c.lookupAt(at.route).find(ctx, stamp.selectors(), patch); cleared != nil {
+		if cleared, _ := lookup.find(ctx, stamp.selectors(), map[string]string{orphanLabel: "", keyLabel: stamp.key}); cleared != nil {
 			reply.Metadata = cleared.GetMetadata()
-			return
+			return true
 		}
 	}
 	c.router.config.logger.Warn("a reused game server keeps labels from its last match", "cluster", at.route.policy.Cluster(), "server", reply.GetGameServerName())
+	return labels[orphanLabel] == ""
 }

@@ -6,12 +6,14 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/policy"
 )
 
 func TestLostRepliesAreRecovered(t *testing.T) {
@@ -125,7 +127,7 @@ func TestOrphanIsFoundAndMarked(t *testing.T) {
 }
 
 func TestSearchFollowsItsClusterThroughPolicyChanges(t *testing.T) {
-	for _, name := range []string{"a", "renamed"} {
+	for _, names := range [][2]string{{"a", "a"}, {"renamed", "a"}, {"renamed", ""}} {
 		inWorld(t, func(w *world) {
 			a, b := w.pair()
 			source := newFeed(policies(a.Policy(0, 1), b.Policy(1, 1)))
@@ -137,7 +139,7 @@ func TestSearchFollowsItsClusterThroughPolicyChanges(t *testing.T) {
 
 			a.SetDown(false)
 			restored := a.Policy(0, 1)
-			restored.Name, restored.ClusterName = name, "a"
+			restored.Name, restored.ClusterName = names[0], names[1]
 			source <- policies(b.Policy(1, 1), restored)
 			w.pass(10 * time.Second)
 			w.wantOrphan(allocator.OrphanMarked, "no caller")
@@ -266,6 +268,86 @@ func TestReusedServerLosesItsOldMarks(t *testing.T) {
 		for _, labels := range []map[string]string{w.onlyAllocated(a).Labels, got.server.GetMetadata().GetLabels()} {
 			want(w, "orphan and key labels", labels["allocrouter/orphan"]+labels["allocrouter/key"], "")
 		}
+	})
+}
+
+func TestAMarkedServerIsNeverGivenOut(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var tap tap
+		a, _ := w.pair(allocatortest.WithServers(0), tap.option())
+		router, marked := w.router(), map[string]string{"allocrouter/orphan": "true"}
+
+		a.AddServers(1, allocatortest.GameServer{Allocated: true, Labels: marked})
+		w.wantServed(ask(w.Context(), router, roomRequest()), "a", 0)
+		want(w, "the mark on a shared server", w.onlyAllocated(a).Labels["allocrouter/orphan"], "")
+		want(w, "calls to clear it", a.Calls(), 1)
+
+		a.AddServers(1, allocatortest.GameServer{Labels: marked})
+		tap.run(func(_ *request, serve func() (any, error)) (any, error) {
+			tap.failWith(codes.Aborted, "contention")
+			return serve()
+		})
+		w.wantServed(w.ask(router), "b", 0)
+		tap.run(nil)
+		w.pass(time.Minute)
+		w.wantOrphan(allocator.OrphanMarked, "no caller")
+	})
+}
+
+func TestLookupsGoRoundAnEndpointThatHangs(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithEndpoints(2), allocatortest.WithInterceptor(
+			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, serve grpc.UnaryHandler) (any, error) {
+				server, err := serve(ctx, req)
+				if metadata.ValueFromIncomingContext(ctx, ":authority")[0] == "a.test:443" {
+					<-ctx.Done()
+					return nil, ctx.Err()
+				}
+				return server, err
+			}))
+		router := w.router()
+		for _, wait := range []time.Duration{10 * time.Second, 10 * time.Second, 0} {
+			want(w, "the wait", w.wantServed(w.ask(router), "a", wait).took, wait)
+		}
+		want(w, "servers", len(a.Allocated()), 3)
+	})
+}
+
+func TestRecoveryOutlivesAChangeOfConnections(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.pair()
+		source := newFeed(policies(a.Policy(0, 1), b.Policy(1, 1)))
+		router := w.routerFrom(source, allocatortest.Secrets(a, b))
+		a.SetDelay(time.Second / 4)
+		a.LoseReplies(1)
+		edited := a.Policy(0, 1)
+		edited.ServerCA = b.Secret().CA
+		time.AfterFunc(time.Second/8, func() { source <- policies(edited, b.Policy(1, 1)) })
+		want(w, "server", w.wantServed(w.ask(router), "a", time.Second).name(), w.onlyAllocated(a).Name)
+	})
+}
+
+func TestAClusterThatHangsHoldsUpOnlyItsOwnSearches(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.pair()
+		router := w.router()
+		a.SetDelay(time.Hour)
+		w.askAtOnce(100, func(int) answer { return w.askWithin(time.Second/2, router) })
+		w.pass(2 * time.Second)
+		b.SetDelay(time.Second / 2)
+		w.askWithin(time.Second/4, router, allocator.Prefer(allocator.Preference{Values: []string{"b"}}))
+		w.pass(3 * time.Second)
+		want(w, "cluster", w.wantOrphan(allocator.OrphanMarked, "no caller").Cluster, "b")
+	})
+}
+
+func TestARouterAsLocalAllocatorSendsAtMostOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.pair()
+		outer := w.routerFor([]policy.Policy{{Name: "here", Weight: 1, TargetNamespace: "default"}}, allocator.WithLocal(w.router()))
+		goDownAfterAllocating(a)
+		w.wantError(w.ask(outer, allocator.AtMostOnce()), allocator.ErrOutcomeUnknown, codes.Unknown)
+		want(w, "servers of b", len(b.Allocated()), 0)
 	})
 }
 

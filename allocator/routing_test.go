@@ -220,3 +220,26 @@ func TestImportersCompileNoKubernetes(t *testing.T) {
 		}
 	}
 }
+
+func TestACallersOwnOptionsHarmNoCluster(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, _ := w.pair()
+		router := w.router()
+		w.wantServed(w.ask(router, grpc.MaxCallRecvMsgSize(1), grpc.MaxCallSendMsgSize(1)), "a", 0)
+		unsendable := metadata.AppendToOutgoingContext(w.Context(), "player", "Zoë")
+		w.wantError(ask(unsendable, router, &request{}), allocator.ErrInvalidRequest, codes.InvalidArgument, `"player"`)
+		want(w, "calls", a.Calls(), 1)
+	})
+}
+
+func TestALaterPreferenceInTheContextReplacesAnEarlierOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.pair()
+		prefer := func(cluster string) grpc.CallOption {
+			return allocator.Prefer(allocator.Preference{Values: []string{cluster}})
+		}
+		router, first := w.router(), allocator.OutgoingContext(w.Context(), key("m"), prefer("a"))
+		got := w.wantServed(ask(allocator.OutgoingContext(first, prefer("b")), router, &request{}), "b", 0)
+		want(w, "the key's server", w.ask(router, key("m")).name(), got.name())
+	})
+}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/policy"
@@ -89,7 +91,7 @@ func (r *Router) install(next *snapshot) {
 func (r *Router) connect(to, old *route, previous, next *snapshot) {
 	p := &to.policy
 	if old == nil || old.policy.Cluster() != p.Cluster() || old.policy.TargetNamespace != p.TargetNamespace {
-		old = &route{tally: &tally{}}
+		old = &route{tally: &tally{lookups: semaphore.NewWeighted(maxLookups)}}
 	}
 	to.tally = old.tally
 	add := func(source string, link *link) {
@@ -157,7 +159,8 @@ func (s *snapshot) all() []*route {
 // may have been renamed, or deleted and put back. It is old if there is none.
 func (s *snapshot) successor(old *route) *route {
 	leadsThere := func(r *route) bool {
-		return r != nil && r.policy.Namespace == old.policy.Namespace && r.policy.Cluster() == old.policy.Cluster()
+		return r != nil && r.policy.Namespace == old.policy.Namespace &&
+			(r.policy.Cluster() == old.policy.Cluster() || slices.Equal(r.policy.Endpoints, old.policy.Endpoints))
 	}
 	for _, same := range []*route{s.byID[old.id()], s.local} {
 		if leadsThere(same) {

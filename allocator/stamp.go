@@ -90,6 +90,9 @@ func (s stamp) write(labels map[string]string) {
 	for _, name := range s.trail {
 		labels[name] = s.id
 	}
+	if s.shared { // it may be given an orphan, which must not be reaped afterwards
+		labels[orphanLabel] = ""
+	}
 	if s.key != "" {
 		labels[keyLabel] = s.key
 	}

@@ -4,12 +4,15 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // tally is the running record of one policy. It lasts as long as the policy
 // names the same cluster and target namespace.
 type tally struct {
 	attributes metricAttributes
+	lookups    *semaphore.Weighted // of orphan searches
 	lastFull   atomic.Pointer[time.Time]
 
 	mu          sync.Mutex
