@@ -36,6 +36,9 @@ func (c *call) recoverReply(ctx context.Context, at stop, stamp stamp, timedOut 
 		if reply != nil || misses == recoveryMisses || !rules[outcome].retry && outcome != OutcomeNoCapacity || outcome == OutcomeNotSent {
 			return reply
 		}
+		if pause == 0 {
+			continue
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():

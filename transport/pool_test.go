@@ -14,10 +14,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/internal/memnet"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/transport"
 )
@@ -251,7 +251,7 @@ func TestCloseDoesNotWaitForADial(t *testing.T) {
 
 func TestCloseDoesNotWaitForAPeerThatStoppedReading(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		listener := bufconn.Listen(1 << 16)
+		listener := memnet.New().Listen(1 << 16)
 		allocator(nil)(t, listener)
 		var stopped atomic.Bool
 		unread, _ := net.Pipe()
@@ -419,10 +419,11 @@ func TestSilenceIsFound(t *testing.T) {
 // replicas returns an endpoint whose connections a layer-4 balancer deals out
 // in turn. Each replica's health check fails once its flag is set.
 func replicas(t *testing.T, names ...string) (*transport.Endpoint, map[string]*atomic.Bool) {
-	var listeners []*bufconn.Listener
+	var listeners []*memnet.Listener
+	network := memnet.New()
 	stopping := map[string]*atomic.Bool{}
 	for _, name := range names {
-		flag, listener := new(atomic.Bool), bufconn.Listen(1<<16)
+		flag, listener := new(atomic.Bool), network.Listen(1<<16)
 		named(name).over(nil, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			reply := &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_SERVING}
 			if flag.Load() {

@@ -12,7 +12,8 @@ import (
 	"syscall"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/allocrouter/allocrouter/internal/memnet"
 )
 
 const socketBuffer = 64 << 10
@@ -21,13 +22,14 @@ const socketBuffer = 64 << 10
 // In a testing/synctest bubble, where it must also be made, minutes of faults
 // and timeouts pass in an instant.
 type Network struct {
+	memory    memnet.Network
 	mu        sync.Mutex
-	listeners map[string]*bufconn.Listener // nil for an address that is only reserved
+	listeners map[string]*memnet.Listener // nil for an address that is only reserved
 }
 
 // NewNetwork returns a network with no cluster on it. See [WithNetwork].
 func NewNetwork() *Network {
-	return &Network{listeners: map[string]*bufconn.Listener{}}
+	return &Network{memory: memnet.New(), listeners: map[string]*memnet.Listener{}}
 }
 
 // DialOption makes a gRPC client dial on the network. An address where nothing
@@ -65,7 +67,7 @@ type memoryPort struct {
 func (p memoryPort) address() string { return p.name }
 
 func (p memoryPort) listen() (net.Listener, error) {
-	listener := bufconn.Listen(socketBuffer)
+	listener := p.network.memory.Listen(socketBuffer)
 	p.network.mu.Lock()
 	defer p.network.mu.Unlock()
 	p.network.listeners[p.name] = listener

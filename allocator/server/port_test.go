@@ -5,14 +5,14 @@ import (
 	"io"
 	"net"
 
-	"google.golang.org/grpc/test/bufconn"
+	"github.com/allocrouter/allocrouter/internal/memnet"
 )
 
 // port is a listener in memory, with bufconn's buffers and net.Pipe's deadlines.
 // bufconn's own end a TLS connection for good, and net/http lets one pass after every request.
-type port struct{ *bufconn.Listener }
+type port struct{ *memnet.Listener }
 
-func newPort() port { return port{bufconn.Listen(4 << 20)} }
+func newPort() port { return port{memnet.New().Listen(4 << 20)} }
 
 func (p port) Accept() (net.Conn, error) { return piped(p.Listener.Accept()) }
 

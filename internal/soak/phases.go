@@ -11,10 +11,15 @@ const (
 	// warmUpRequests fill the server's memory of keys, which is bounded and never shrinks.
 	warmUpRequests    = 22_000
 	settleWithin      = time.Minute
+	heapOfASearch     = 8 << 10 // it holds its call's context
 	searchesEndWithin = 5 * time.Minute
 )
 
 func (s *soak) warmUp(ctx context.Context) (v vitals, err error) {
+	// Go never frees its records of goroutines, nor shrinks a map, so the first burst is paid for good.
+	if _, err := s.burst(ctx, 2); err != nil {
+		return v, err
+	}
 	if err := allServed("warming up", s.startLoad(ctx, s.callers).stopAfter(ctx, warmUpRequests)); err != nil {
 		return v, err
 	}
@@ -62,17 +67,21 @@ func (s *soak) withEveryClusterDown(ctx context.Context) error {
 	return errors.Join(err, afterErr, s.world.healAll())
 }
 
-func (s *soak) overloaded(ctx context.Context) error {
+// burst has ten times the callers that the server takes send some requests each, to slow clusters.
+func (s *soak) burst(ctx context.Context, each int) (*load, error) {
 	await(ctx, settleWithin, func() bool { v, err := s.vitals(); return v.settled || err != nil })
 	for _, cluster := range s.world.clusters {
 		cluster.SetDelay(2 * time.Second)
 	}
 	callers := 10 * s.limit()
-	l := s.startLoad(ctx, callers).stopAfter(ctx, 15*int64(callers))
-	err := s.world.healAll()
+	return s.startLoad(ctx, callers).stopAfter(ctx, int64(each*callers)), s.world.healAll()
+}
+
+func (s *soak) overloaded(ctx context.Context) error {
+	l, err := s.burst(ctx, 15)
 	after := s.startLoad(ctx, s.callers).stopAfter(ctx, 1000)
 	fmt.Fprintf(s.out, "With %d callers and a limit of %d: %d served (median %v), %d refused (median %v, p99 %v), %d failed otherwise\n",
-		callers, s.limit(), len(l.served), percentile(l.served, 50), len(l.refused), percentile(l.refused, 50), percentile(l.refused, 99), len(l.failures))
+		10*s.limit(), s.limit(), len(l.served), percentile(l.served, 50), len(l.refused), percentile(l.refused, 50), percentile(l.refused, 99), len(l.failures))
 	fmt.Fprintf(s.out, "Straight afterwards: %d served (median %v), %d failed\n", len(after.served), percentile(after.served, 50), len(after.failures)+len(after.refused))
 	if len(l.served) == 0 || len(l.refused) == 0 || len(l.failures) > 0 || percentile(l.refused, 50) > percentile(l.served, 50)/2 {
 		err = errors.Join(err, errors.New("under overload, the server did not serve some calls and quickly refuse the rest"))
@@ -90,14 +99,14 @@ func (s *soak) audit(ctx context.Context) error {
 	return errors.Join(wrong[:min(len(wrong), 10)]...)
 }
 
-// backTo allows the heap a quarter more: Go keeps its records of goroutines, and maps their size.
+// backTo allows the heap a fifth more, since the remembered replies grow with the servers' numbers.
 func (s *soak) backTo(ctx context.Context, before vitals) (err error) {
 	var now vitals
-	// Each open search holds its call's context. A short soak does not outlast them.
+	// A short soak does not outlast the orphan searches.
 	await(ctx, min(s.duration/2, searchesEndWithin), func() bool { now, err = s.vitals(); return now.searches == 0 || err != nil })
 	back := await(ctx, settleWithin, func() bool {
 		now, err = s.vitals()
-		return err != nil || now.settled && now.goroutines <= before.goroutines && now.descriptors <= before.descriptors && now.heap <= before.heap*5/4
+		return err != nil || now.settled && now.goroutines <= before.goroutines && now.descriptors <= before.descriptors && now.heap <= before.heap*6/5+now.searches*heapOfASearch
 	})
 	fmt.Fprintf(s.out, "At the end: %v, and %d orphan searches still open\n", now, now.searches)
 	if !back {
