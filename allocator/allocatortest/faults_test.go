@@ -2,6 +2,8 @@ package allocatortest_test
 
 import (
 	"context"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -178,4 +180,23 @@ func TestCloseEndsCallsThatAFaultHolds(t *testing.T) {
 		wantCode(t, f.dial(t).checkHealth(t.Context()), codes.Unavailable)
 		f.wantAllocated(t, 1)
 	})
+}
+
+func TestComesBackWhileTheTestStartsPrograms(t *testing.T) {
+	cluster, done := allocatortest.New(t, "a"), make(chan struct{})
+	go func() {
+		defer close(done)
+		for range 100 {
+			_ = exec.Command(os.DevNull).Run() // it is forked before it fails
+		}
+	}()
+	for {
+		cluster.SetDown(true)
+		cluster.SetDown(false) // panics if the port is still held
+		select {
+		case <-done:
+			return
+		default:
+		}
+	}
 }

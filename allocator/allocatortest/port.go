@@ -1,6 +1,13 @@
 package allocatortest
 
-import "net"
+import (
+	"errors"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
 
 // port is an address that stays an endpoint's own while nothing listens on it.
 type port interface {
@@ -38,7 +45,17 @@ func reserveLoopback() (port, error) {
 
 func (p loopbackPort) address() string { return p.near.LocalAddr().String() }
 
-func (p loopbackPort) listen() (net.Listener, error) { return net.Listen("tcp", p.address()) }
+// listen is patient because a child process, until it has started, holds a copy
+// of the listener that was just closed.
+func (p loopbackPort) listen() (net.Listener, error) {
+	return backoff.RetryWithData(func() (net.Listener, error) {
+		listener, err := net.Listen("tcp", p.address())
+		if err != nil && !errors.Is(err, syscall.EADDRINUSE) {
+			err = backoff.Permanent(err)
+		}
+		return listener, err
+	}, backoff.WithMaxRetries(backoff.NewConstantBackOff(10*time.Millisecond), 200))
+}
 
 func (p loopbackPort) release() {
 	p.far.Close()
