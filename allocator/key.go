@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -20,6 +21,8 @@ type key struct {
 	// same key misses, rather than patching the server of a running match.
 	label string
 }
+
+func (k key) short() uint64 { return binary.BigEndian.Uint64(k.id[:]) }
 
 func newKey(c *call) (key, error) {
 	// The request by its meaning, whichever spelling it came in.

@@ -3,7 +3,6 @@ package allocator
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -48,11 +47,12 @@ type grant struct {
 type keys struct {
 	mu      sync.Mutex
 	flights map[[sha256.Size]byte]*flight
-	grants  *simplelru.LRU[[sha256.Size]byte, *grant]
+	// A short index, because a map whose entries keep changing settles at four times its size.
+	grants *simplelru.LRU[uint64, *grant]
 }
 
 func newKeys() *keys {
-	grants, _ := simplelru.NewLRU[[sha256.Size]byte, *grant](maxKeys, nil) // fails only for a size below 1
+	grants, _ := simplelru.NewLRU[uint64, *grant](maxKeys, nil) // fails only for a size below 1
 	return &keys{flights: map[[sha256.Size]byte]*flight{}, grants: grants}
 }
 
@@ -61,7 +61,7 @@ func (k *keys) allocate(ctx context.Context, c *call) result {
 	if c.key, err = newKey(c); err != nil {
 		return result{failure: &failure{reason: wire.InvalidRequest, detail: err.Error()}}
 	}
-	c.seed = binary.BigEndian.Uint64(c.key.id[:]) // so that every router tries the same cluster first
+	c.seed = c.key.short() // so that every router tries the same cluster first
 	for ended(ctx) == nil {
 		k.mu.Lock()
 		given, f := k.grantLocked(c.key), k.flights[c.key.id]
@@ -106,7 +106,7 @@ func (k *keys) launchLocked(ctx context.Context, first *call) *flight {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		if delete(k.flights, c.key.id); f.grant != nil {
-			k.grants.Add(c.key.id, f.grant)
+			k.grants.Add(c.key.short(), f.grant)
 		}
 		close(f.done)
 	})
@@ -158,7 +158,7 @@ func (g *grant) replay() result {
 }
 
 func (k *keys) grantLocked(key key) *grant {
-	if g, ok := k.grants.Get(key.id); ok && time.Now().Before(g.expires) {
+	if g, ok := k.grants.Get(key.short()); ok && time.Now().Before(g.expires) {
 		return g
 	}
 	return nil

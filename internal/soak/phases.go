@@ -99,14 +99,15 @@ func (s *soak) audit(ctx context.Context) error {
 	return errors.Join(wrong[:min(len(wrong), 10)]...)
 }
 
-// backTo allows the heap a fifth more, since the remembered replies grow with the servers' numbers.
+// backTo allows the heap a quarter more: the map of keys grows until it settles, and
+// the remembered replies grow with the servers' numbers.
 func (s *soak) backTo(ctx context.Context, before vitals) (err error) {
 	var now vitals
 	// A short soak does not outlast the orphan searches.
 	await(ctx, min(s.duration/2, searchesEndWithin), func() bool { now, err = s.vitals(); return now.searches == 0 || err != nil })
 	back := await(ctx, settleWithin, func() bool {
 		now, err = s.vitals()
-		return err != nil || now.settled && now.goroutines <= before.goroutines && now.descriptors <= before.descriptors && now.heap <= before.heap*6/5+now.searches*heapOfASearch
+		return err != nil || now.settled && now.goroutines <= before.goroutines && now.descriptors <= before.descriptors && now.heap <= before.heap*5/4+now.searches*heapOfASearch
 	})
 	fmt.Fprintf(s.out, "At the end: %v, and %d orphan searches still open\n", now, now.searches)
 	if !back {
