@@ -14,10 +14,14 @@ const (
 	recoveryPause  = 50 * time.Millisecond
 )
 
-// recoverReply looks for the server of an attempt whose reply was lost, while
-// the caller waits. It leaves at least half of the time for other clusters.
+// timeForLookups leaves at least half of the call's time for other clusters.
+func (c *call) timeForLookups() time.Duration {
+	return min(c.router.config.attemptTimeout, c.remaining(time.Now())) / 2
+}
+
+// recoverReply looks for the server of an attempt whose reply was lost, while the caller waits.
 func (c *call) recoverReply(ctx context.Context, at stop, stamp stamp, timedOut bool) *allocationpb.AllocationResponse {
-	allowed := min(c.router.config.attemptTimeout, c.remaining(time.Now())) / 2
+	allowed := c.timeForLookups()
 	if timedOut { // the lookup is likely to hang as the request did
 		allowed = min(allowed, maxPatience)
 	}
@@ -73,7 +77,7 @@ func (c *call) clearStaleLabels(ctx context.Context, at stop, stamp stamp, reply
 	if stamp.shared || labels[orphanLabel] == "" && (labels[keyLabel] == "" || stamp.key != "") {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(c.router.config.attemptTimeout, c.remaining(time.Now()))/2)
+	ctx, cancel := context.WithTimeout(ctx, c.timeForLookups())
 	defer cancel()
 	lookup := c.lookupAt(at.route, nil)
 	for range recoveryMisses {

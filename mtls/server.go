@@ -57,7 +57,7 @@ func NewServer(config ServerConfig) (*Server, error) {
 	if err := s.loadPair(own.Read()); err != nil {
 		return nil, err
 	}
-	clients := poll.Watcher{Paths: []string{config.ClientCADir}, Match: func(name string) bool { return isCAFile(name) || isDenyFile(name) }}
+	clients := poll.Watcher{Paths: []string{config.ClientCADir}, Match: func(name string) bool { return certs.IsCAFile(name) || certs.IsDenyFile(name) }}
 	if !config.AnyClient {
 		first, err := readTrust(config.ClientCADir, clients.Read(), &trust{})
 		if err != nil {

@@ -22,9 +22,6 @@ var (
 	pemBlock = regexp.MustCompile(`(?s)-----BEGIN [^-]+-----.*?-----END [^-]+-----`)
 )
 
-// isDenyFile takes in alice.deny.crt too, which must not be read as trust.
-func isDenyFile(name string) bool { return strings.Contains(strings.ToLower(name)+".", ".deny.") }
-
 // readDenyList takes names and PEM certificates, in any mix.
 func readDenyList(file poll.File) (denyList, error) {
 	text, list := comment.ReplaceAllString(string(manifest.Text(file.Data)), ""), denyList{}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
 	"sync"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
@@ -25,11 +24,6 @@ type trust struct {
 	verified map[string]verified // by a chain's DER
 }
 
-func isCAFile(name string) bool {
-	extension := strings.ToLower(filepath.Ext(name))
-	return extension == ".crt" || extension == ".pem"
-}
-
 // readTrust errs towards shutting out: a damaged CA file counts for nothing, and
 // a damaged deny file for what it last said. The error is what should stop a
 // server from starting. It is among the result's problems too.
@@ -43,7 +37,7 @@ func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal erro
 			return t, err // the files that follow are only remembered
 		case file.Path == filepath.Clean(dir) && err != nil:
 			fatal = err
-		case isDenyFile(name):
+		case certs.IsDenyFile(name):
 			if err == nil {
 				t.denials[name], err = readDenyList(file)
 			}

@@ -36,29 +36,23 @@ type metrics struct{ refusals, connections metric.Int64Counter }
 func newMetrics(s *Server) (*metrics, error) {
 	meter := s.config.meters.Meter("github.com/allocrouter/allocrouter/allocator/server")
 	var m metrics
-	var errs [5]error
+	errs := make([]error, 2)
 	m.refusals, errs[0] = meter.Int64Counter("allocrouter.server.refusals", metric.WithDescription("Requests refused before routing, by reason."))
 	m.connections, errs[1] = meter.Int64Counter("allocrouter.server.connections", metric.WithDescription("Connections to the API ports, by how their opening ended."))
-	_, errs[2] = meter.Int64ObservableGauge("allocrouter.server.calls_in_flight", metric.WithDescription("Calls being routed."),
-		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			o.Observe(int64(s.limits.inFlight()))
-			return nil
-		}))
-	if s.config.tls != nil {
-		_, errs[3] = meter.Int64ObservableGauge("allocrouter.server.certificate.expiry", metric.WithUnit("s"),
-			metric.WithDescription("Unix time at which the server's own certificate runs out."),
+	gauge := func(name, unit, description string, read func() int64) {
+		_, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description),
 			metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-				o.Observe(s.config.tls.Expiry().Unix())
+				o.Observe(read())
 				return nil
 			}))
-		_, errs[4] = meter.Int64ObservableGauge("allocrouter.server.config.problems",
-			metric.WithDescription("Faults in the server's own certificate and its client CAs."),
-			metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-				o.Observe(int64(len(s.config.tls.Problems())))
-				return nil
-			}))
+		errs = append(errs, err)
 	}
-	return &m, errors.Join(errs[:]...)
+	gauge("allocrouter.server.calls_in_flight", "", "Calls being routed.", func() int64 { return int64(s.limits.inFlight()) })
+	if tls := s.config.tls; tls != nil {
+		gauge("allocrouter.server.certificate.expiry", "s", "Unix time at which the server's own certificate runs out.", func() int64 { return tls.Expiry().Unix() })
+		gauge("allocrouter.server.config.problems", "", "Faults in the server's own certificate and its client CAs.", func() int64 { return int64(len(tls.Problems())) })
+	}
+	return &m, errors.Join(errs...)
 }
 
 func (m *metrics) countRefusal(why refusal) {

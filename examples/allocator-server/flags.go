@@ -12,6 +12,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/server"
 	"github.com/allocrouter/allocrouter/examples/internal/sources"
+	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
@@ -93,7 +94,7 @@ func parseFlags(args []string) (*flags, error) {
 		if namespace, client = strings.TrimSpace(namespace), strings.TrimSpace(client); namespace == "" || client == "" {
 			return nil, fmt.Errorf("--grant %q is not namespace=client", grant)
 		}
-		if file, _, _ := strings.Cut(strings.ToLower(client), "/"); !strings.HasSuffix(file, ".crt") && !strings.HasSuffix(file, ".pem") {
+		if file, _, _ := strings.Cut(client, "/"); !certs.IsCAFile(file) {
 			return nil, fmt.Errorf("--grant %q: a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker", grant)
 		}
 		f.grants = append(f.grants, server.WithGrant(namespace, client))

@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"time"
 
 	"github.com/allocrouter/allocrouter/internal/rig"
@@ -38,12 +36,7 @@ func main() {
 	flag.StringVar(&s.other.manifests, "other-manifests", "bench.yaml", "`file` to write the policies and Secrets to that it must be given")
 	flag.IntVar(&s.other.pid, "other-pid", 0, "its process, to measure CPU and memory")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, s, os.Stdout)
-	if stop(); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+	rig.Main("bench", func(ctx context.Context) error { return run(ctx, s, os.Stdout) })
 }
 
 // bench is what one invocation has started.

@@ -13,12 +13,11 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/internal/rig"
 	"github.com/allocrouter/allocrouter/mtls"
 )
 
@@ -104,11 +103,8 @@ func (s *scene) must(err error) {
 
 // dial checks the chain alone, because the Agones chart's certificate has no names.
 func (s *scene) dial(secret mtls.Secret) *grpc.ClientConn {
-	pair, err := certs.KeyPair(secret.Certificate, secret.Key)
-	s.must(err)
-	config, err := mtls.ClientConfig{Certificate: pair, CA: s.secret.CA, ChainOnly: true}.TLS()
-	s.must(err)
-	conn, err := grpc.NewClient("passthrough:///"+s.endpoint, grpc.WithTransportCredentials(credentials.NewTLS(config)))
+	secret.CA = s.secret.CA
+	conn, err := rig.Dial(s.endpoint, secret)
 	s.must(err)
 	s.Cleanup(func() { conn.Close() })
 	return conn

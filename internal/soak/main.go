@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -30,12 +29,7 @@ func main() {
 	flag.IntVar(&s.callers, "callers", 128, "calls in flight")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed of the faults")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, s, os.Stdout)
-	if stop(); err != nil {
-		fmt.Fprintln(os.Stderr, "soak:", err)
-		os.Exit(1)
-	}
+	rig.Main("soak", func(ctx context.Context) error { return run(ctx, s, os.Stdout) })
 }
 
 type soak struct {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
 )
@@ -18,9 +17,7 @@ import (
 func (d Dir) entry(client string) string { return d.path(allowed, client+".crt") }
 
 // Denies reports whether allocator-server reads f as a list of clients to shut out.
-func (f File) Denies() bool {
-	return strings.Contains(strings.ToLower(filepath.Base(f.Path))+".", ".deny.")
-}
+func (f File) Denies() bool { return certs.IsDenyFile(filepath.Base(f.Path)) }
 
 // ClientCA returns the files in client-ca that an allocator reads, by name.
 func (d Dir) ClientCA() ([]File, error) {
@@ -30,8 +27,8 @@ func (d Dir) ClientCA() ([]File, error) {
 	}
 	var files []File
 	for _, entry := range entries {
-		file, extension := File{Path: d.path(allowed, entry.Name())}, strings.ToLower(filepath.Ext(entry.Name()))
-		if entry.Name()[0] == '.' || extension != ".crt" && extension != ".pem" && !file.Denies() {
+		file := File{Path: d.path(allowed, entry.Name())}
+		if entry.Name()[0] == '.' || !certs.IsCAFile(entry.Name()) && !file.Denies() {
 			continue
 		}
 		if file.Data, err = os.ReadFile(file.Path); err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/allocrouter/allocrouter/mtls"
@@ -35,13 +34,15 @@ func first[U policy.Update | mtls.Update](ctx context.Context, watch func(contex
 func loadPolicies(ctx context.Context, source policy.Source) (policies []policy.Policy, problems []string, err error) {
 	update, err := first(ctx, source.Watch)
 	problems = messages(update.Problems)
+	seen := map[[2]string]bool{}
 	for _, p := range update.Policies {
 		p.Namespace = cmp.Or(p.Namespace, defaultNamespace)
-		if slices.ContainsFunc(policies, func(q policy.Policy) bool { return q.Name == p.Name && q.Namespace == p.Namespace }) {
+		id := [2]string{p.Namespace, p.Name}
+		if seen[id] {
 			problems = append(problems, fmt.Sprintf("policy %q is defined twice; the second is left out", qualified(p)))
 			continue
 		}
-		policies = append(policies, p)
+		seen[id], policies = true, append(policies, p)
 	}
 	return policies, problems, err
 }
