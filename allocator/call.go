@@ -11,9 +11,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/codec"
 	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
@@ -66,7 +66,7 @@ func (c *call) read(ctx context.Context, req *allocationpb.AllocationRequest, op
 	if len(via) == 0 {
 		via = metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)
 	}
-	switch size := codec.Size(req); {
+	switch size := proto.Size(req); {
 	case err != nil:
 		return ctx, &failure{reason: wire.InvalidRequest, detail: err.Error()}
 	case req == nil:

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/codec"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -50,7 +49,6 @@ type config struct {
 
 func newConfig(opts []Option) (config, error) {
 	c := config{localPolicy: policy.Policy{Name: wire.LocalSource}}
-	c.pool.DialOptions = []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec.Codec{}))}
 	for _, opt := range opts {
 		opt.apply(&c)
 	}

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/codec"
 )
 
 // streamWorkers keep their grown stacks from call to call. A call holds its
@@ -26,7 +25,6 @@ const streamWorkers = 64
 func (s *Server) newGRPCServer(stopping context.Context, health grpc_health_v1.HealthServer) (*grpc.Server, error) {
 	server := grpc.NewServer(
 		grpc.Creds(admitted{insecure.NewCredentials()}),
-		grpc.ForceServerCodecV2(codec.Codec{}),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),

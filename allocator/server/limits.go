@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/codec"
 )
 
 const (
@@ -49,7 +50,7 @@ type limits struct {
 
 // cost never exceeds the limit, so any request can be served alone.
 func (l *limits) cost(req *allocationpb.AllocationRequest) int {
-	return min(1+codec.Size(req)/bytesPerSlot, l.each)
+	return min(1+proto.Size(req)/bytesPerSlot, l.each)
 }
 
 func (l *limits) acquire(namespace string, cost int) error {
