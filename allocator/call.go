@@ -76,8 +76,8 @@ func (c *call) read(ctx context.Context, req *allocationpb.AllocationRequest, op
 	case len(c.options.Prefer) > wire.MaxPreferences:
 		return ctx, &failure{reason: wire.InvalidRequest, detail: fmt.Sprintf("it has %d preferences, and the limit is %d", len(c.options.Prefer), wire.MaxPreferences)}
 	}
-	c.options.LocalFirst = c.options.LocalFirst && c.router.snapshot.Load().local != nil
-	if !c.options.LocalFirst && slices.Contains(via, c.router.id) || len(via) > maxHops {
+	c.options.LocalOnly = c.options.LocalOnly && c.router.snapshot.Load().local != nil
+	if !c.options.LocalOnly && slices.Contains(via, c.router.id) || len(via) > maxHops {
 		return ctx, &failure{reason: wire.NoCapacity, detail: "the policies of these routers lead in a loop"}
 	}
 

@@ -34,7 +34,7 @@ type itinerary struct {
 }
 
 func (c *call) itinerary(current *snapshot) itinerary {
-	if c.options.LocalFirst {
+	if c.options.LocalOnly {
 		return itinerary{call: c, routes: []*route{current.local}, draw: onlyLocal.Draw(order.Query{}, 0)}
 	}
 	return itinerary{call: c, routes: current.routes, draw: current.table.Draw(c.query, c.seed)}

@@ -20,7 +20,7 @@ import (
 	"github.com/allocrouter/allocrouter/mtls"
 )
 
-// What the fake answers is tested in internal/conformance, by the tests that
+// What the fake answers is tested in internal/devtools/conformance, by the tests that
 // also run against Agones. The tests here are about what only the fake does.
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

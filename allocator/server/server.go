@@ -61,7 +61,7 @@ func (s *Server) allocate(ctx context.Context, client string, header headers, re
 	if options.Keyed {
 		options.Key = fmt.Sprintf("%d:%s%s", len(client), client, options.Key)
 	}
-	options.LocalFirst = !req.GetMultiClusterSetting().GetEnabled() && len(options.Prefer) == 0 && !options.Only
+	options.LocalOnly = !req.GetMultiClusterSetting().GetEnabled() && len(options.Prefer) == 0 && !options.Only
 
 	if req.Namespace == "" {
 		req.Namespace = s.config.namespace

@@ -44,9 +44,9 @@ type Options struct {
 	Prefer     []string
 	Only       bool
 	AtMostOnce bool
-	// LocalFirst sends the request to the local allocator alone, if there is
+	// LocalOnly sends the request to the local allocator alone, if there is
 	// one. Only the server sets it, and it has no header.
-	LocalFirst bool
+	LocalOnly bool
 }
 
 // Option is a gRPC call option that a Router reads and a real connection ignores.

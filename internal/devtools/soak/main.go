@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/rig"
+	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 )
 
 type settings struct {

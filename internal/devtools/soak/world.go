@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/internal/rig"
+	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )

@@ -10,7 +10,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/allocrouter/allocrouter/internal/rig"
+	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 )
 
 type settings struct {
