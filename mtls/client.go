@@ -2,9 +2,7 @@ package mtls
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"fmt"
+	"log/slog"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
 )
@@ -23,33 +21,12 @@ type ClientConfig struct {
 
 // TLS returns the configuration for dialling. It keeps no session cache,
 // because a resumed session would carry an old identity past a renewal.
+// A member of CA that Go cannot parse is left out, with a warning to slog's
+// default logger.
 func (c ClientConfig) TLS() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: c.ServerName}
-	if len(c.CA) > 0 {
-		roots, err := certs.Parse(c.CA)
-		if err != nil {
-			return nil, fmt.Errorf("the server CA: %w", err)
-		}
-		config.RootCAs = certs.Pool(roots)
+	bundle, _ := certs.ParseBundle(c.CA) // an error is returned below
+	if bundle.Skipped != nil {
+		slog.Warn("problem with the server CA", "error", bundle.Skipped)
 	}
-	if c.Certificate != nil {
-		config.Certificates = []tls.Certificate{*c.Certificate}
-		// Left to choose, crypto/tls sends nothing when the server does not list
-		// our issuer, and the server's log then blames a missing certificate.
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.Certificate, nil }
-	}
-	if c.ChainOnly {
-		if config.RootCAs == nil {
-			return nil, errors.New("checking the chain alone needs a CA in serverCa or ca.crt: against the system's roots it would accept any public site")
-		}
-		config.InsecureSkipVerify = true // VerifyConnection does all of it but the name
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			chain := state.PeerCertificates
-			if _, err := chain[0].Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: certs.Pool(chain[1:])}); err != nil {
-				return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
-			}
-			return nil
-		}
-	}
-	return config, nil
+	return certs.ClientConfig(c).TLS()
 }
