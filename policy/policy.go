@@ -2,6 +2,8 @@
 // code and from manifests. Package kube watches it in Kubernetes.
 package policy
 
+import "time"
+
 // Policy is one GameServerAllocationPolicy: a cluster, how to reach it, and
 // its place in the order.
 type Policy struct {
@@ -30,6 +32,7 @@ type Policy struct {
 	// neither, the system's roots are.
 	ServerCA []byte
 	TLS      TLS
+	Steering Steering
 }
 
 // TLS holds a policy's departures from plain mTLS. In a manifest each is an
@@ -47,6 +50,20 @@ type TLS struct {
 	// Plaintext turns TLS off, for a mesh that adds its own.
 	// Annotation: allocrouter/plaintext: "true".
 	Plaintext bool
+}
+
+// Steering limits the traffic that a cluster gets, beyond its priority and
+// weight. Each setting is off at zero. In a manifest each is an annotation.
+type Steering struct {
+	// RampUp is the time over which the cluster's traffic grows from nothing
+	// after an outage or a drain. Annotation: allocrouter/ramp-up: 5m.
+	RampUp time.Duration
+	// MaxShare is the largest fraction of calls that may use the cluster, up
+	// to 1. The annotation is a percentage: allocrouter/max-share: "5%" is 0.05.
+	MaxShare float64
+	// MaxLatency puts the cluster last while it answers more slowly than this.
+	// Annotation: allocrouter/max-latency: 2s.
+	MaxLatency time.Duration
 }
 
 // Cluster returns the name that the policy's cluster goes by.

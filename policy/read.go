@@ -20,14 +20,17 @@ func read(object *manifest.Object) (p Policy, claimed bool) {
 		}
 		p.Labels[key] = value.Word()
 	}
+	var settings annotation.Settings
 	for key, value := range object.At("metadata.annotations").Fields() {
 		if !annotation.Ours(key) {
 			continue
 		}
-		if err := (*annotation.TLS)(&p.TLS).Set(key, value.Text()); err != nil {
+		if err := settings.Set(key, value.Text()); err != nil {
 			value.Fail(err)
 		}
 	}
+	p.TLS = TLS(settings.TLS)
+	p.Steering = Steering(settings.Steering)
 
 	spec := object.Get("spec").Required().Only("priority", "weight", "connectionInfo")
 	// Unknown fields first: one that is indented too far explains one that is missing.

@@ -29,6 +29,12 @@ func (p Policy) firstFault() (field string, err error) {
 		return "spec.connectionInfo.namespace", errors.New("is required")
 	case p.TLS.Plaintext && p.TLS != TLS{Plaintext: true}:
 		return "metadata.annotations", errors.New("allocrouter/plaintext cannot be combined with a TLS setting")
+	case p.Steering.RampUp < 0:
+		return "metadata.annotations", errors.New("allocrouter/ramp-up must not be negative")
+	case p.Steering.MaxLatency < 0:
+		return "metadata.annotations", errors.New("allocrouter/max-latency must not be negative")
+	case !isFraction(p.Steering.MaxShare):
+		return "metadata.annotations", errors.New("allocrouter/max-share must be a fraction from 0 to 1 in Steering.MaxShare: 5% is 0.05")
 	}
 	for i, endpoint := range p.Endpoints {
 		if _, err := hostport.Normalize(endpoint); err != nil {
@@ -36,9 +42,12 @@ func (p Policy) firstFault() (field string, err error) {
 		}
 	}
 	if len(p.ServerCA) > 0 {
-		if _, err := certs.Parse(p.ServerCA); err != nil {
+		if _, err := certs.ParseBundle(p.ServerCA); err != nil {
 			return "spec.connectionInfo.serverCa", err
 		}
 	}
 	return "", nil
 }
+
+// isFraction is false for NaN too.
+func isFraction(x float64) bool { return x >= 0 && x <= 1 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/allocrouter/allocrouter/internal/annotation"
 	"github.com/allocrouter/allocrouter/internal/manifest"
-	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
@@ -46,18 +45,36 @@ type connection struct {
 
 // Policy returns p as a YAML document that starts with "---".
 func Policy(p policy.Policy) []byte {
+	settings := annotation.Settings{TLS: annotation.TLS(p.TLS), Steering: annotation.Steering(p.Steering)}
 	return document{
 		APIVersion: manifest.PolicyAPIVersion,
 		Kind:       manifest.PolicyKind,
-		Metadata:   metadata{p.Name, p.Namespace, p.Labels, annotation.TLS(p.TLS).Map()},
-		Spec: &spec{p.Priority, p.Weight, connection{
-			p.ClusterName, p.Endpoints, p.TargetNamespace, p.SecretName, base64.StdEncoding.EncodeToString(p.ServerCA),
-		}},
+		Metadata:   metadata{Name: p.Name, Namespace: p.Namespace, Labels: p.Labels, Annotations: settings.Map()},
+		Spec: &spec{
+			Priority: p.Priority,
+			Weight:   p.Weight,
+			Connection: connection{
+				ClusterName: p.ClusterName,
+				Endpoints:   p.Endpoints,
+				Namespace:   p.TargetNamespace,
+				SecretName:  p.SecretName,
+				ServerCA:    base64.StdEncoding.EncodeToString(p.ServerCA),
+			},
+		},
 	}.encode()
 }
 
+// Credentials has the fields of mtls.Secret, so that one can be passed as it
+// is, although this package may not import mtls.
+type Credentials = struct {
+	Namespace, Name string
+	Certificate     []byte
+	Key             []byte `json:"-"`
+	CA              []byte
+}
+
 // Secret returns s, key included, as a YAML document that starts with "---".
-func Secret(s mtls.Secret) []byte {
+func Secret(s Credentials) []byte {
 	d := secret(s.Namespace, s.Name, map[string][]byte{"tls.crt": s.Certificate, "tls.key": s.Key, "ca.crt": s.CA})
 	if len(s.Certificate) > 0 && len(s.Key) > 0 { // Kubernetes refuses the type without both
 		d.Type = "kubernetes.io/tls"

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/allocrouter/allocrouter/internal/pki"
 	"github.com/allocrouter/allocrouter/internal/render"
@@ -22,7 +23,8 @@ func TestWhatIsWrittenReadsBack(t *testing.T) {
 			Name: "eu", Namespace: "mm", Labels: map[string]string{"country": "no", "tier": "010", "empty": ""},
 			Priority: 2, Weight: 1 << 40, ClusterName: "null", Endpoints: []string{"[::1]:8443", "eu.example.com"},
 			TargetNamespace: "games", SecretName: "client", ServerCA: ca.CertPEM,
-			TLS: policy.TLS{ServerName: "allocator", ChainOnly: true, NoClientCertificate: true},
+			TLS:      policy.TLS{ServerName: "allocator", ChainOnly: true, NoClientCertificate: true},
+			Steering: policy.Steering{RampUp: 5 * time.Minute, MaxShare: 0.07, MaxLatency: 1500 * time.Millisecond},
 		},
 		{Name: "mesh", TargetNamespace: "games", TLS: policy.TLS{Plaintext: true}},
 	}

@@ -111,7 +111,7 @@ func toPolicy(object *unstructured.Unstructured) (policy.Policy, error) {
 	if priority, _, _ := unstructured.NestedInt64(object.Object, "spec", "priority"); priority != int64(resource.Spec.Priority) {
 		return policy.Policy{}, errors.New("spec.priority: does not fit in 32 bits")
 	}
-	var settings annotation.TLS
+	var settings annotation.Settings
 	annotations := object.GetAnnotations()
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if err := settings.Set(key, annotations[key]); err != nil && annotation.Ours(key) {
@@ -123,7 +123,8 @@ func toPolicy(object *unstructured.Unstructured) (policy.Policy, error) {
 		Name: object.GetName(), Namespace: object.GetNamespace(), Labels: object.GetLabels(),
 		Priority: resource.Spec.Priority, Weight: resource.Spec.Weight,
 		ClusterName: connection.ClusterName, Endpoints: connection.Endpoints, TargetNamespace: connection.Namespace,
-		SecretName: connection.SecretName, ServerCA: manifest.Text(connection.ServerCA), TLS: policy.TLS(settings),
+		SecretName: connection.SecretName, ServerCA: manifest.Text(connection.ServerCA),
+		TLS: policy.TLS(settings.TLS), Steering: policy.Steering(settings.Steering),
 	}
 	return p, p.Validate()
 }
