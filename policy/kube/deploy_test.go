@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 	"github.com/allocrouter/allocrouter/internal/render"
 	"github.com/allocrouter/allocrouter/mtls"
 )
@@ -19,14 +20,14 @@ import (
 const ourNamespace = "apiVersion: v1\nkind: Namespace\nmetadata: {name: allocrouter}\n"
 
 func TestUnderOurRBAC(t *testing.T) {
-	c := cluster(t)
-	c.apply(t, []byte(ourNamespace+"---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: allocrouter, namespace: allocrouter}"))
-	c.kubectl(t, "apply", "-f", deploy+"/kubernetes/component/rbac.yaml")
+	c := controlplane.Shared(t)
+	c.Apply(t, []byte(ourNamespace+"---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: allocrouter, namespace: allocrouter}"))
+	c.Kubectl(t, "apply", "-f", deploy+"/kubernetes/component/rbac.yaml")
 	eu, us := remote("default", "eu", "allocator-client"), remote("default", "us", "not-granted")
 	granted := mint("default", "allocator-client")
-	c.apply(t, render.Policy(eu), render.Policy(us),
+	c.Apply(t, render.Policy(eu), render.Policy(us),
 		render.Secret(granted), render.Secret(mint("default", "not-granted")), render.Secret(mint("default", "unnamed")))
-	account := c.config(c.kubectl(t, "create", "token", "-n", "allocrouter", "allocrouter"))
+	account := c.Config(c.Kubectl(t, "create", "token", "-n", "allocrouter", "allocrouter"))
 
 	policySource, secretSource := sources(t, account, "default")
 	policies, secrets := watch(t, policySource), watch(t, secretSource)
@@ -38,12 +39,12 @@ func TestUnderOurRBAC(t *testing.T) {
 	wantError(t, got.Problems[0], `grant list and watch on secrets named "not-granted" in namespace "default"`)
 
 	granted = mint("default", "allocator-client")
-	c.apply(t, render.Secret(granted))
-	c.kubectl(t, "delete", "-n", "default", "gameserverallocationpolicy", "us")
+	c.Apply(t, render.Secret(granted))
+	c.Kubectl(t, "delete", "-n", "default", "gameserverallocationpolicy", "us")
 	policies.until(t, "the deletion", exactly(eu))
 	secrets.until(t, "the renewal", exactSecrets(granted))
 
-	if asked := c.secretsAskedFor(t, "system:serviceaccount:allocrouter:allocrouter"); !slices.Equal(asked, []string{"allocator-client", "not-granted"}) {
+	if asked := secretsAskedFor(t, c, "system:serviceaccount:allocrouter:allocrouter"); !slices.Equal(asked, []string{"allocator-client", "not-granted"}) {
 		t.Errorf("the audit log has requests for the Secrets %q", asked)
 	}
 	wantStartError(t, account, nil, "grant list and watch on gameserverallocationpolicies", "ClusterRole")
@@ -51,9 +52,9 @@ func TestUnderOurRBAC(t *testing.T) {
 }
 
 // secretsAskedFor has "" for a request that named no Secret.
-func (c *controlPlane) secretsAskedFor(t *testing.T, user string) []string {
+func secretsAskedFor(t *testing.T, c *controlplane.Cluster, user string) []string {
 	t.Helper()
-	log, err := os.ReadFile(filepath.Join(c.dir, "audit.log"))
+	log, err := os.ReadFile(c.AuditLog())
 	must(t, err)
 	names := map[string]bool{}
 	for line := range bytes.Lines(log[:bytes.LastIndexByte(log, '\n')+1]) {
@@ -69,12 +70,12 @@ func (c *controlPlane) secretsAskedFor(t *testing.T, user string) []string {
 }
 
 func TestEveryKustomizationIsAccepted(t *testing.T) {
-	c := cluster(t)
+	c := controlplane.Shared(t)
 	// A dry run needs the namespace to exist.
-	c.apply(t, []byte(ourNamespace))
+	c.Apply(t, []byte(ourNamespace))
 	must(t, filepath.WalkDir(deploy, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Name() == "kustomization.yaml" && filepath.Base(filepath.Dir(path)) != "component" {
-			if out := c.kubectl(t, "apply", "--dry-run=server", "--warnings-as-errors", "-k", filepath.Dir(path)); out == "" {
+			if out := c.Kubectl(t, "apply", "--dry-run=server", "--warnings-as-errors", "-k", filepath.Dir(path)); out == "" {
 				t.Errorf("%s makes nothing", path)
 			}
 		}
@@ -85,7 +86,7 @@ func TestEveryKustomizationIsAccepted(t *testing.T) {
 	must(t, os.CopyFS(filepath.Join(combined, "deploy"), os.DirFS(deploy)))
 	must(t, os.WriteFile(filepath.Join(combined, "kustomization.yaml"), []byte("resources: [deploy/aws]\ncomponents: [deploy/kubernetes/component]"), 0o600))
 	for folder, balanced := range map[string]bool{deploy + "/kubernetes": false, combined: true} {
-		out := c.kubectl(t, "kustomize", folder)
+		out := c.Kubectl(t, "kustomize", folder)
 		if !strings.Contains(out, "name: KUBERNETES\n") || strings.Contains(out, "name: POLICIES") || strings.Contains(out, "type: LoadBalancer") != balanced {
 			t.Errorf("%s does not switch the server to --kubernetes, and change nothing else:\n%s", folder, out)
 		}

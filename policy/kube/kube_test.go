@@ -16,6 +16,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 	"github.com/allocrouter/allocrouter/internal/pki"
 	"github.com/allocrouter/allocrouter/internal/render"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -125,25 +126,25 @@ func TestBadArguments(t *testing.T) {
 }
 
 func TestEachSourceStartsAloneAndWhole(t *testing.T) {
-	c := cluster(t)
-	a, b := c.namespace(t, "a"), c.namespace(t, "b")
+	c := controlplane.Shared(t)
+	a, b := c.Namespace(t, "a"), c.Namespace(t, "b")
 	full := remote(a, "eu", "client")
 	full.Labels, full.ClusterName, full.ServerCA = map[string]string{"region": "eu"}, "europe", mint("", "ca").CA
 	full.TLS = policy.TLS{ServerName: "allocator", ChainOnly: true}
 	want := []policy.Policy{full, remote(a, "us", "absent"), remote(b, "asia", "client")}
 	inA, inB := mint(a, "client"), mint(b, "client")
-	c.apply(t, render.Policy(want[2]), render.Policy(want[1]), render.Policy(want[0]),
+	c.Apply(t, render.Policy(want[2]), render.Policy(want[1]), render.Policy(want[0]),
 		render.Secret(inB), render.Secret(inA), render.Secret(mint(a, "unnamed")))
 
-	policies, _ := sources(t, c.config(c.token), b, a, b)
+	policies, _ := sources(t, c.Config(c.AdminToken), b, a, b)
 	if got := watch(t, policies).next(t); !exactly(want...)(got) {
 		t.Errorf("first policies: %+v", got)
 	}
-	_, secrets := sources(t, c.config(c.token), b, a)
+	_, secrets := sources(t, c.Config(c.AdminToken), b, a)
 	if got := watch(t, secrets).next(t); !exactSecrets(inA, inB)(got) {
 		t.Errorf("first Secrets: %+v", got)
 	}
-	everywhere, _ := sources(t, c.config(c.token))
+	everywhere, _ := sources(t, c.Config(c.AdminToken))
 	got := watch(t, everywhere).next(t)
 	got.Policies = slices.DeleteFunc(got.Policies, func(p policy.Policy) bool { return p.Namespace != a && p.Namespace != b })
 	if !reflect.DeepEqual(got.Policies, want) {
@@ -152,9 +153,9 @@ func TestEachSourceStartsAloneAndWhole(t *testing.T) {
 }
 
 func TestChangesArrive(t *testing.T) {
-	c := cluster(t)
-	ns := c.namespace(t, "changes")
-	policySource, secretSource := sources(t, c.config(c.token), ns)
+	c := controlplane.Shared(t)
+	ns := c.Namespace(t, "changes")
+	policySource, secretSource := sources(t, c.Config(c.AdminToken), ns)
 	secrets, policies := watch(t, secretSource), watch(t, policySource)
 	policies.until(t, "no policies", exactly())
 	secrets.until(t, "no Secrets", exactSecrets())
@@ -163,40 +164,40 @@ func TestChangesArrive(t *testing.T) {
 
 	eu, first := remote(ns, "eu", "first"), mint(ns, "first")
 	began = time.Now()
-	c.apply(t, render.Policy(eu))
+	c.Apply(t, render.Policy(eu))
 	took("apply of a policy", policies.until(t, "the policy", exactly(eu)).at)
 	began = time.Now()
-	c.apply(t, render.Secret(first))
+	c.Apply(t, render.Secret(first))
 	took("apply of a Secret", secrets.until(t, "the Secret", exactSecrets(first)).at)
 	first = mint(ns, "first")
-	c.apply(t, render.Secret(first))
+	c.Apply(t, render.Secret(first))
 	secrets.until(t, "the renewal", exactSecrets(first))
 
 	second := mint(ns, "second")
 	eu.SecretName = "second"
-	c.apply(t, render.Secret(second), render.Policy(eu))
+	c.Apply(t, render.Secret(second), render.Policy(eu))
 	policies.until(t, "the new secretName", exactly(eu))
 	secrets.until(t, "the old Secret being let go", exactSecrets(second))
 
 	began = time.Now()
-	c.kubectl(t, "delete", "-n", ns, "secret", "second")
+	c.Kubectl(t, "delete", "-n", ns, "secret", "second")
 	took("delete of a Secret", secrets.until(t, "no Secrets", exactSecrets()).at)
 	began = time.Now()
-	c.kubectl(t, "delete", "-n", ns, "gameserverallocationpolicy", "eu")
+	c.Kubectl(t, "delete", "-n", ns, "gameserverallocationpolicy", "eu")
 	took("delete of a policy", policies.until(t, "no policies", exactly()).at)
 }
 
 func TestBadPolicyKeepsItsLastGoodVersion(t *testing.T) {
-	c := cluster(t)
-	ns := c.namespace(t, "bad")
+	c := controlplane.Shared(t)
+	ns := c.Namespace(t, "bad")
 	eu, placeholder := remote(ns, "eu", ""), remote(ns, "us", "")
 	placeholder.ServerCA = []byte("serverCA")
-	c.apply(t, render.Policy(eu), render.Policy(placeholder))
-	source, _ := sources(t, c.config(c.token), ns)
+	c.Apply(t, render.Policy(eu), render.Policy(placeholder))
+	source, _ := sources(t, c.Config(c.AdminToken), ns)
 	policies := watch(t, source)
 	policies.next(t)
 
-	c.kubectl(t, "annotate", "-n", ns, "gameserverallocationpolicy", "eu", "allocrouter/plaintxt=true")
+	c.Kubectl(t, "annotate", "-n", ns, "gameserverallocationpolicy", "eu", "allocrouter/plaintxt=true")
 	got := policies.next(t)
 	if !reflect.DeepEqual(got.Policies, []policy.Policy{eu}) || len(got.Problems) != 2 || got.Stale != nil {
 		t.Fatalf("got %+v", got)
@@ -206,17 +207,17 @@ func TestBadPolicyKeepsItsLastGoodVersion(t *testing.T) {
 }
 
 func TestAPIServerRestart(t *testing.T) {
-	c := cluster(t)
-	ns := c.namespace(t, "restart")
+	c := controlplane.Shared(t)
+	ns := c.Namespace(t, "restart")
 	eu, us, secret := remote(ns, "eu", "client"), remote(ns, "us", "client"), mint(ns, "client")
-	c.apply(t, render.Policy(eu), render.Secret(secret))
-	policySource, secretSource := sources(t, c.config(c.token), ns)
+	c.Apply(t, render.Policy(eu), render.Secret(secret))
+	policySource, secretSource := sources(t, c.Config(c.AdminToken), ns)
 	policies, secrets := watch(t, policySource), watch(t, secretSource)
 	policies.until(t, "the policy", exactly(eu))
 	secrets.until(t, "the Secret", exactSecrets(secret))
 
 	began := time.Now()
-	stop(c.apiServer)
+	c.StopAPIServer()
 	if got := policies.next(t); got.Stale == nil || !reflect.DeepEqual(got.Policies, []policy.Policy{eu}) {
 		t.Errorf("policies while away: %+v", got)
 	}
@@ -225,11 +226,11 @@ func TestAPIServerRestart(t *testing.T) {
 		t.Errorf("Secrets while away: %+v", got)
 	}
 
-	must(t, c.startAPIServer())
+	must(t, c.StartAPIServer())
 	began = time.Now()
 	t.Logf("current %v after the API server was ready", policies.until(t, "the return", exactly(eu)).at.Sub(began))
 	secret = mint(ns, "client")
-	c.apply(t, render.Policy(us), render.Secret(secret))
+	c.Apply(t, render.Policy(us), render.Secret(secret))
 	policies.until(t, "a new policy", exactly(eu, us))
 	secrets.until(t, "a renewal", exactSecrets(secret))
 }
@@ -249,12 +250,12 @@ func (c lossyConn) Read(p []byte) (int, error) {
 }
 
 func TestSilentAPIServerIsStaleAndCaughtUpWith(t *testing.T) {
-	c := cluster(t)
-	ns := c.namespace(t, "silent")
+	c := controlplane.Shared(t)
+	ns := c.Namespace(t, "silent")
 	eu, us := remote(ns, "eu", ""), remote(ns, "us", "")
-	c.apply(t, render.Policy(eu))
+	c.Apply(t, render.Policy(eu))
 	var silent atomic.Bool
-	config := c.config(c.token)
+	config := c.Config(c.AdminToken)
 	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		return lossyConn{conn, &silent}, err
@@ -265,8 +266,8 @@ func TestSilentAPIServerIsStaleAndCaughtUpWith(t *testing.T) {
 
 	began := time.Now()
 	silent.Store(true)
-	c.apply(t, render.Policy(us))
-	c.kubectl(t, "delete", "-n", ns, "gameserverallocationpolicy", "eu")
+	c.Apply(t, render.Policy(us))
+	c.Kubectl(t, "delete", "-n", ns, "gameserverallocationpolicy", "eu")
 	got := policies.next(t)
 	t.Logf("stale after %v", time.Since(began))
 	if wantError(t, got.Stale, "no answer"); !reflect.DeepEqual(got.Policies, []policy.Policy{eu}) {
@@ -279,24 +280,24 @@ func TestSilentAPIServerIsStaleAndCaughtUpWith(t *testing.T) {
 }
 
 func TestMissingDefinition(t *testing.T) {
-	c := cluster(t)
-	c.kubectl(t, "delete", "-k", deploy+"/crd")
-	defer func() { must(t, c.installDefinition()) }()
-	must(t, c.await(allPolicies, http.StatusNotFound))
-	wantStartError(t, c.config(c.token), nil, "install Agones", "deploy/crd")
+	c := controlplane.Shared(t)
+	c.Kubectl(t, "delete", "-k", deploy+"/crd")
+	defer func() { must(t, c.InstallPolicyDefinition()) }()
+	must(t, c.Await(controlplane.PoliciesPath, http.StatusNotFound))
+	wantStartError(t, c.Config(c.AdminToken), nil, "install Agones", "deploy/crd")
 }
 
 func TestWrongCredentials(t *testing.T) {
-	wantStartError(t, cluster(t).config("expired"), nil, "does not accept our credentials")
+	wantStartError(t, controlplane.Shared(t).Config("expired"), nil, "does not accept our credentials")
 }
 
 // A real API server prunes unknown fields, so a newer Agones is played by a transport.
 func TestUnknownFieldsAreIgnored(t *testing.T) {
-	c := cluster(t)
-	ns := c.namespace(t, "newer")
+	c := controlplane.Shared(t)
+	ns := c.Namespace(t, "newer")
 	eu := remote(ns, "eu", "")
-	c.apply(t, render.Policy(eu))
-	config := c.config(c.token)
+	c.Apply(t, render.Policy(eu))
+	config := c.Config(c.AdminToken)
 	var added atomic.Bool
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {
