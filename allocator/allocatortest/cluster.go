@@ -17,26 +17,28 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
 // Cluster is one fake Agones cluster. Its methods are safe for concurrent use.
 type Cluster struct {
-	name      string
-	config    config
-	started   time.Time
-	trust     *trust
-	ledger    *ledger
-	links     *links
-	endpoints []*endpoint
-	serving   sync.WaitGroup
+	name         string
+	config       config
+	version      version
+	started      time.Time
+	certificates *certificates
+	ledger       *ledger
+	conns        *connSet
+	endpoints    []*endpoint
+	replicas     []*replica
+	serving      sync.WaitGroup
+	closeOnce    sync.Once
+	closed       chan struct{}
 
-	calls         atomic.Int64
-	turns         atomic.Int64 // numbers the calls that are in no batch
-	madeUp        atomic.Int64 // numbers the endless servers
+	scans         atomic.Int64
+	unbatched     atomic.Int64 // numbers the calls that are in no batch
+	invented      atomic.Int64 // numbers the endless servers
 	full          atomic.Bool
 	delay         atomic.Int64 // a time.Duration
 	repliesToLose atomic.Int64
@@ -56,31 +58,65 @@ func New(tb testing.TB, name string, opts ...Option) *Cluster {
 // Start starts a cluster on a free loopback port, with a server CA and a client
 // CA of its own. It has no game servers unless an option gives it some.
 func Start(name string, opts ...Option) (*Cluster, error) {
-	cfg := config{endpoints: 1, noServerCode: codes.ResourceExhausted}
-	for _, opt := range opts {
-		opt.apply(&cfg)
+	c := &Cluster{
+		name:    name,
+		config:  newConfig(opts),
+		started: time.Now(),
+		ledger:  newLedger(),
+		conns:   newConnSet(),
+		closed:  make(chan struct{}),
 	}
-	if cfg.endpoints < 1 {
-		return nil, fmt.Errorf("starting fake cluster %q: it needs an endpoint, got WithEndpoints(%d)", name, cfg.endpoints)
-	}
-	c := &Cluster{name: name, config: cfg, started: time.Now(), ledger: newLedger(), links: newLinks()}
-	c.AddServers(cfg.servers, GameServer{})
-	for i := range cfg.endpoints {
-		port, err := c.reservePort(i)
-		if err != nil {
-			c.Close()
-			return nil, fmt.Errorf("starting fake cluster %q: %w", name, err)
-		}
-		c.endpoints = append(c.endpoints, &endpoint{cluster: c, port: port})
-	}
-	c.trust = newTrust(name, c.Endpoints())
-	for _, e := range c.endpoints {
-		if err := e.up(); err != nil {
-			c.Close()
-			return nil, fmt.Errorf("starting fake cluster %q: %w", name, err)
-		}
+	if err := c.start(); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("starting fake cluster %q: %w", name, err)
 	}
 	return c, nil
+}
+
+func (c *Cluster) start() error {
+	if c.config.endpoints < 1 {
+		return fmt.Errorf("it needs an endpoint, got WithEndpoints(%d)", c.config.endpoints)
+	}
+	if c.config.replicas < 1 {
+		return fmt.Errorf("it needs a replica, got WithReplicas(%d)", c.config.replicas)
+	}
+	var err error
+	c.version, err = parseVersion(c.config.version)
+	if err != nil {
+		return err
+	}
+	if c.config.replicas > 1 {
+		c.ledger.contention = &contention{lastLostIn: map[*replica]int64{}}
+	}
+	c.AddServers(c.config.servers, GameServer{})
+
+	for range c.config.endpoints {
+		if err := c.addEndpoint(); err != nil {
+			return err
+		}
+	}
+	c.certificates = newCertificates(c.name, c.Endpoints())
+	for _, e := range c.endpoints {
+		if err := e.up(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) addEndpoint() error {
+	port, err := c.reservePort(len(c.endpoints))
+	if err != nil {
+		return err
+	}
+	e := &endpoint{cluster: c, port: port}
+	for range c.config.replicas {
+		r := &replica{index: len(c.replicas)}
+		c.replicas = append(c.replicas, r)
+		e.replicas = append(e.replicas, r)
+	}
+	c.endpoints = append(c.endpoints, e)
+	return nil
 }
 
 func (c *Cluster) reservePort(i int) (port, error) {
@@ -96,8 +132,9 @@ func (c *Cluster) reservePort(i int) (port, error) {
 
 // Close cuts every connection and stops the cluster. The ledger stays readable.
 func (c *Cluster) Close() {
-	// Cut first: a silent link would hold up its server's goodbye.
-	c.links.refuse(true)
+	c.closeOnce.Do(func() { close(c.closed) })
+	// Cut first: a silent connection would hold up its server's goodbye.
+	c.conns.refuse(true)
 	for _, e := range c.endpoints {
 		e.close()
 	}
@@ -134,12 +171,12 @@ func (c *Cluster) Policy(priority int32, weight int64) policy.Policy {
 
 // Secret returns the newest client certificate that the cluster accepts, with
 // the CA of its server certificate.
-func (c *Cluster) Secret() mtls.Secret { return c.trust.secret() }
+func (c *Cluster) Secret() mtls.Secret { return c.certificates.secret() }
 
 // RenewSecret returns a new client certificate under a new client CA. The
 // cluster goes on accepting the older ones.
 func (c *Cluster) RenewSecret() mtls.Secret {
-	c.trust.renew()
+	c.certificates.renew()
 	return c.Secret()
 }
 
@@ -173,7 +210,18 @@ func (c *Cluster) Allocated() []GameServer {
 func (c *Cluster) Release(name string) { c.ledger.remove(name) }
 
 // Calls returns how many Allocate calls have arrived, lookups included.
-func (c *Cluster) Calls() int { return int(c.calls.Load()) }
+func (c *Cluster) Calls() int {
+	calls := 0
+	for _, r := range c.replicas {
+		calls += int(r.calls.Load())
+	}
+	return calls
+}
+
+// Scans returns how many selectors the cluster has scanned its servers for: each
+// selector of each request, and again when it retries. Agones spends most of its
+// CPU there, so this measures what a client costs it.
+func (c *Cluster) Scans() int { return int(c.scans.Load()) }
 
 // Connections returns how many connections are open now.
-func (c *Cluster) Connections() int { return c.links.count() }
+func (c *Cluster) Connections() int { return len(c.conns.list()) }

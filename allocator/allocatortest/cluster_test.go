@@ -43,6 +43,12 @@ func TestStartRefuses(t *testing.T) {
 	if _, err := allocatortest.Start("eu", allocatortest.WithEndpoints(0)); err == nil {
 		t.Error("a cluster started with no endpoint")
 	}
+	if _, err := allocatortest.Start("eu", allocatortest.WithReplicas(0)); err == nil {
+		t.Error("a cluster started with no replica")
+	}
+	if _, err := allocatortest.Start("eu", allocatortest.WithVersion("old")); err == nil {
+		t.Error("a cluster started with a version that is none")
+	}
 	network := allocatortest.WithNetwork(allocatortest.NewNetwork())
 	first := allocatortest.New(t, "eu", network)
 	first.SetDown(true)

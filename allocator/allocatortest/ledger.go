@@ -1,45 +1,63 @@
 package allocatortest
 
 import (
-	"container/list"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// ledger holds a cluster's game servers. It shelves each under its state and
-// under every label, so that a request looks only at servers that may match.
-type ledger struct {
-	mu      sync.Mutex
-	added   int
-	byName  map[string]*entry
-	shelves map[shelf]*list.List // of *entry, oldest first
-}
+// How a try can end without a server.
+var (
+	errNoServer = errors.New("no server matches")
+	errConflict = errors.New("another replica updated the server first")
+	errUpdate   = errors.New("the update failed")
+)
 
-// shelf names the servers in one namespace and state that have a label. With
-// no key, it names them all.
-type shelf struct {
-	namespace  string
-	allocated  bool
-	key, value string
+// ledger holds a cluster's game servers, and what each replica can see of them.
+type ledger struct {
+	mu     sync.Mutex
+	added  int
+	byName map[string]*entry
+	index  index
+
+	contention *contention // nil unless replicas contend
+	// The next updatesToFail updates are stored and fail. Their replica then
+	// cannot see the server for hideFor.
+	updatesToFail int
+	hideFor       time.Duration
 }
 
 type entry struct {
 	GameServer
-	number int
-	batch  int64 // the last that it was allocated in
-	places []place
+	number    int
+	batch     int64 // the last that it was allocated in
+	positions []position
+	// hiddenUntil has the replicas that lost sight of the server. With the zero
+	// time, that lasts until the server changes or the replica resyncs.
+	hiddenUntil map[*replica]time.Time
 }
 
-type place struct {
-	shelf   shelf
-	element *list.Element
+// try is one turn of a request in a replica's batch.
+type try struct {
+	req       *allocationpb.AllocationRequest
+	selectors []*allocationpb.GameServerSelector
+	replica   *replica
+	batch     int64
+	isRetry   bool
+}
+
+// allocation is a successful try.
+type allocation struct {
+	reply    *allocationpb.AllocationResponse
+	wasReady bool
 }
 
 func newLedger() *ledger {
-	return &ledger{byName: map[string]*entry{}, shelves: map[shelf]*list.List{}}
+	return &ledger{byName: map[string]*entry{}, index: index{}}
 }
 
 func (l *ledger) add(n int, like GameServer) {
@@ -50,7 +68,7 @@ func (l *ledger) add(n int, like GameServer) {
 		e := &entry{GameServer: like.clone(), number: l.added}
 		e.Name = serverName(like.Name, e.number)
 		l.byName[e.Name] = e
-		l.shelve(e)
+		l.index.update(e)
 	}
 }
 
@@ -59,17 +77,16 @@ func (l *ledger) remove(name string) {
 	defer l.mu.Unlock()
 	if e, ok := l.byName[name]; ok {
 		delete(l.byName, name)
-		for _, p := range e.places {
-			l.vacate(p)
-		}
+		l.index.remove(e)
 	}
 }
 
 func (l *ledger) snapshot(keep func(*GameServer) bool) []GameServer {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	byNumber := func(a, b *entry) int { return a.number - b.number }
 	var servers []GameServer
-	for _, e := range slices.SortedFunc(maps.Values(l.byName), func(a, b *entry) int { return a.number - b.number }) {
+	for _, e := range slices.SortedFunc(maps.Values(l.byName), byNumber) {
 		if keep(&e.GameServer) {
 			servers = append(servers, e.clone())
 		}
@@ -77,89 +94,93 @@ func (l *ledger) snapshot(keep func(*GameServer) bool) []GameServer {
 	return servers
 }
 
-// allocate applies req to the best server of the first selector that matches
-// any. The reply is nil if none does.
-func (l *ledger) allocate(req *allocationpb.AllocationRequest, selectors []*allocationpb.GameServerSelector, batch int64) (reply *allocationpb.AllocationResponse, wasReady bool) {
+func (l *ledger) failUpdates(n int, hideFor time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, selector := range selectors {
-		if e := l.best(req, selector, batch); e != nil {
-			e.batch = batch
-			e.allocate(req)
-			l.shelve(e)
-			return e.clone().reply(e.number), wantsReady(selector)
-		}
-	}
-	return nil, false
+	l.updatesToFail = n
+	l.hideFor = hideFor
 }
 
-func (l *ledger) best(req *allocationpb.AllocationRequest, selector *allocationpb.GameServerSelector, batch int64) *entry {
+// resync gives r back the servers whose update was refused.
+func (l *ledger) resync(r *replica) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.byName {
+		if e.hiddenUntil[r].IsZero() {
+			delete(e.hiddenUntil, r)
+		}
+	}
+}
+
+// allocate applies the request to the best server of the first selector that matches any.
+func (l *ledger) allocate(t try) (allocation, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, selector := range t.selectors {
+		e := l.best(t, selector)
+		if l.contention.wouldLose(t, selector, e != nil) {
+			l.contention.recordLoss(t)
+			return allocation{}, errConflict
+		}
+		if e != nil {
+			return l.update(t, e)
+		}
+	}
+	return allocation{}, errNoServer
+}
+
+func (l *ledger) best(t try, selector *allocationpb.GameServerSelector) *entry {
+	priorities := t.req.GetPriorities()
 	var best *entry
-	for element := l.shortestShelf(req.GetNamespace(), selector); element != nil; element = element.Next() {
-		e := element.Value.(*entry)
-		if e.batch == batch || !e.matches(selector) {
+	for e := range l.index.candidates(t.req.GetNamespace(), selector) {
+		if e.isHiddenFrom(t) || !e.matches(selector) {
 			continue
 		}
-		if len(req.GetPriorities()) == 0 {
+		if len(priorities) == 0 {
 			return e
 		}
-		if best == nil || e.outranks(&best.GameServer, req.GetPriorities()) {
+		if best == nil || e.outranks(&best.GameServer, priorities) {
 			best = e
 		}
 	}
 	return best
 }
 
-// shortestShelf returns the front of the shortest shelf that holds every match.
-func (l *ledger) shortestShelf(namespace string, selector *allocationpb.GameServerSelector) *list.Element {
-	s := shelf{namespace: namespace, allocated: !wantsReady(selector)}
-	shortest := l.shelves[s]
-	if shortest == nil {
-		return nil
+// update plays the API server's part.
+func (l *ledger) update(t try, e *entry) (allocation, error) {
+	before := e.GameServer
+	after := e.clone()
+	after.allocate(t.req)
+	if annotationBytes(after.Annotations) > maxAnnotationBytes {
+		e.hide(t.replica, time.Time{})
+		return allocation{}, errUpdate
 	}
-	for s.key, s.value = range selector.GetMatchLabels() {
-		labelled := l.shelves[s]
-		if labelled == nil {
-			return nil
-		}
-		if labelled.Len() < shortest.Len() {
-			shortest = labelled
-		}
+
+	e.GameServer = after
+	e.batch = t.batch
+	e.hiddenUntil = nil // every replica hears of a change
+	l.index.update(e)
+	l.contention.recordUpdate(t, before)
+
+	if l.updatesToFail > 0 {
+		l.updatesToFail--
+		e.hide(t.replica, time.Now().Add(l.hideFor))
+		return allocation{}, errUpdate
 	}
-	return shortest.Front()
+	return allocation{reply: after.clone().reply(e.number), wasReady: !before.Allocated}, nil
 }
 
-// shelve moves e to the shelves that describe it now. It keeps its place on
-// those that still do, so that a repeated lookup finds the same server.
-func (l *ledger) shelve(e *entry) {
-	e.places = slices.DeleteFunc(e.places, func(p place) bool {
-		stale := p.shelf.allocated != e.Allocated || p.shelf.value != e.Labels[p.shelf.key]
-		if stale {
-			l.vacate(p)
-		}
-		return stale
-	})
-	s := shelf{namespace: e.Namespace, allocated: e.Allocated}
-	l.occupy(s, e)
-	for s.key, s.value = range e.Labels {
-		l.occupy(s, e)
+func (e *entry) hide(from *replica, until time.Time) {
+	if e.hiddenUntil == nil {
+		e.hiddenUntil = map[*replica]time.Time{}
 	}
+	e.hiddenUntil[from] = until
 }
 
-func (l *ledger) occupy(s shelf, e *entry) {
-	if slices.ContainsFunc(e.places, func(p place) bool { return p.shelf == s }) {
-		return
+func (e *entry) isHiddenFrom(t try) bool {
+	if e.batch == t.batch {
+		return true
 	}
-	if l.shelves[s] == nil {
-		l.shelves[s] = list.New()
-	}
-	e.places = append(e.places, place{s, l.shelves[s].PushBack(e)})
-}
-
-func (l *ledger) vacate(p place) {
-	servers := l.shelves[p.shelf]
-	servers.Remove(p.element)
-	if servers.Len() == 0 {
-		delete(l.shelves, p.shelf)
-	}
+	until, hidden := e.hiddenUntil[t.replica]
+	return hidden && (until.IsZero() || time.Now().Before(until))
 }

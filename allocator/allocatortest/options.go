@@ -15,15 +15,25 @@ type option func(*config)
 func (o option) apply(c *config) { o(c) }
 
 type config struct {
-	servers      int
-	endless      bool
-	batchEvery   time.Duration
-	endpoints    int
-	sharedPort   bool
-	noHealth     bool
-	noServerCode codes.Code
-	network      *Network
-	interceptor  grpc.UnaryServerInterceptor
+	servers       int
+	endless       bool
+	batchInterval time.Duration
+	endpoints     int
+	replicas      int // behind each endpoint
+	version       string
+	sharedPort    bool
+	noHealth      bool
+	noServerCode  codes.Code
+	network       *Network
+	interceptor   grpc.UnaryServerInterceptor
+}
+
+func newConfig(opts []Option) config {
+	c := config{endpoints: 1, replicas: 1, version: defaultVersion, noServerCode: codes.ResourceExhausted}
+	for _, opt := range opts {
+		opt.apply(&c)
+	}
+	return c
 }
 
 // WithServers starts with n Ready servers in the namespace "default". Each has
@@ -39,16 +49,38 @@ func WithEndlessServers() Option {
 	return option(func(c *config) { c.endless = true })
 }
 
-// WithBatches answers only once every interval, as Agones does every 500 ms. A
-// server that one request got is hidden from the rest of its batch, so a lookup
+// WithBatches sleeps for interval whenever no request is queued, as Agones does
+// for 500 ms. So a request sent right after a reply waits the whole interval, and
+// so does each of the cluster's own retries. A request whose caller leaves before
+// its batch is dropped.
+//
+// A server that one request got is hidden from the rest of its batch, so a lookup
 // can miss, and two calls with one idempotency key can take two servers.
 func WithBatches(interval time.Duration) Option {
-	return option(func(c *config) { c.batchEvery = interval })
+	return option(func(c *config) { c.batchInterval = interval })
 }
 
 // WithEndpoints listens on n addresses, as replicas that share one ledger.
 func WithEndpoints(n int) Option {
 	return option(func(c *config) { c.endpoints = n })
+}
+
+// WithReplicas puts n replicas behind each address, as a layer-4 load balancer
+// does: connections go to them in turn, and each stays with its replica.
+//
+// Together with [WithBatches] the replicas contend. When two choose the same
+// server in one batch, the loser tries again in the next.
+func WithReplicas(n int) Option {
+	return option(func(c *config) { c.replicas = n })
+}
+
+// WithVersion lacks what that release of Agones, such as "1.41", lacks:
+//   - Before 1.59, matchExpressions is dropped.
+//   - Before 1.42, there is no health service.
+//   - Before 1.33, replies have no metadata.
+//   - Before 1.26, a selector's state is ignored, so lookups miss.
+func WithVersion(version string) Option {
+	return option(func(c *config) { c.version = version })
 }
 
 // WithSharedPort serves gRPC through net/http, with 250 streams a connection,
@@ -60,6 +92,7 @@ func WithSharedPort() Option {
 
 // WithNoServerCode sets the code that "no server" comes with, as Agones'
 // --http-unallocated-status-code does. The default is ResourceExhausted.
+// With OK, "no server" is an empty success.
 func WithNoServerCode(code codes.Code) Option {
 	return option(func(c *config) { c.noServerCode = code })
 }

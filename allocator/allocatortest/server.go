@@ -25,14 +25,14 @@ type server struct {
 func newServer(c *Cluster) *server {
 	if !c.config.sharedPort {
 		s := newGRPCServer(c,
-			grpc.Creds(credentials.NewTLS(c.trust.serverConfig())),
+			grpc.Creds(credentials.NewTLS(c.certificates.serverConfig())),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Minute, PermitWithoutStream: true}),
 			grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: 5 * time.Minute}))
 		return &server{serve: s.Serve, drain: s.GracefulStop, stop: s.Stop}
 	}
 	s := &http.Server{
 		Handler:   newGRPCServer(c),
-		TLSConfig: c.trust.serverConfig(),
+		TLSConfig: c.certificates.serverConfig(),
 		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
 	return &server{
@@ -46,7 +46,7 @@ func newGRPCServer(c *Cluster, opts ...grpc.ServerOption) *grpc.Server {
 	service := service{c}
 	s := grpc.NewServer(append(opts, grpc.UnaryInterceptor(service.intercept))...)
 	allocationpb.RegisterAllocationServiceServer(s, service)
-	if !c.config.noHealth {
+	if !c.config.noHealth && c.version >= healthSince {
 		grpc_health_v1.RegisterHealthServer(s, health.NewServer())
 	}
 	return s

@@ -2,6 +2,7 @@ package allocatortest
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -15,6 +16,12 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
+// Agones tries a request maxTries times, and then answers with updateFailedMessage.
+const (
+	maxTries            = 5
+	updateFailedMessage = "could not update the selected GameServer"
+)
+
 // service answers Allocate, and keeps that method out of Cluster's API.
 type service struct{ *Cluster }
 
@@ -22,7 +29,7 @@ func (s service) intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	if info.FullMethod != allocationpb.AllocateMethod {
 		return next(ctx, req)
 	}
-	s.calls.Add(1)
+	s.replicaOf(ctx).calls.Add(1)
 	if s.config.interceptor == nil {
 		return next(ctx, req)
 	}
@@ -30,62 +37,125 @@ func (s service) intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 }
 
 func (s service) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
-	reply, wasReady, err := s.answer(ctx, req)
-	hadEffect := wasReady || err == nil && len(req.GetCounters())+len(req.GetLists()) > 0
-	lost := hadEffect && s.losesReply()
-	if err := pause(ctx, time.Duration(s.delay.Load())); err != nil {
+	result, err := s.answer(ctx, s.version.understood(req))
+	hasActions := len(req.GetCounters()) > 0 || len(req.GetLists()) > 0
+	hadEffect := result.reply != nil && (result.wasReady || hasActions)
+	lost := false
+	if hadEffect {
+		lost = s.takeReplyToLose()
+	}
+	if err := sleep(ctx, time.Duration(s.delay.Load())); err != nil {
 		return nil, err
 	}
-	if caller, ok := peer.FromContext(ctx); ok && lost {
-		caller.LocalAddr.(linkAddr).link.Close()
+	if c := connOf(ctx); lost && c != nil {
+		c.Close()
 	}
-	return reply, err
+	if err != nil {
+		return nil, err
+	}
+	if result.reply == nil {
+		// With the code OK the error is nil, which makes an empty success.
+		return &allocationpb.AllocationResponse{}, status.Error(s.config.noServerCode, wire.NoServerMessage)
+	}
+	if s.version < replyMetadataSince {
+		result.reply.Metadata = nil
+	}
+	return result.reply, nil
 }
 
-func (s service) answer(ctx context.Context, req *allocationpb.AllocationRequest) (reply *allocationpb.AllocationResponse, wasReady bool, err error) {
+// answer returns no reply and no error when no server matches.
+func (s service) answer(ctx context.Context, req *allocationpb.AllocationRequest) (allocation, error) {
 	if !s.config.endless {
 		if err := validate(req); err != nil {
-			return nil, false, status.Errorf(wire.InvalidCode, `GameServerAllocation.allocation.agones.dev "" is invalid: %v`, err)
+			return allocation{}, status.Errorf(wire.InvalidCode, `GameServerAllocation.allocation.agones.dev "" is invalid: %v`, err)
 		}
 	}
 	if req.GetMultiClusterSetting().GetEnabled() {
-		return nil, false, status.Error(codes.Unknown, wire.NoPolicyMessage)
+		return allocation{}, status.Error(codes.Unknown, wire.NoPolicyMessage)
 	}
-	batch, err := s.awaitBatch(ctx)
-	if err != nil {
-		return nil, false, err
+	replica := s.replicaOf(ctx)
+	for i := range maxTries {
+		batch, err := s.awaitBatch(ctx)
+		if err != nil {
+			return allocation{}, err
+		}
+		if err := replica.waitOutHang(ctx, s.closed); err != nil {
+			return allocation{}, err
+		}
+		result, err := s.allocate(try{req: req, replica: replica, batch: batch, isRetry: i > 0})
+		if err == nil || errors.Is(err, errNoServer) {
+			return result, nil
+		}
+		if errors.Is(err, errConflict) {
+			replica.conflicts.Add(1)
+		}
+		if ctx.Err() != nil {
+			return allocation{}, status.FromContextError(ctx.Err()).Err()
+		}
 	}
-	selectors := wire.Selectors(req)
-	if len(selectors) == 0 {
-		selectors = anyReady
+	s.ledger.resync(replica)
+	return allocation{}, status.Error(codes.Unknown, updateFailedMessage)
+}
+
+func (s service) allocate(t try) (allocation, error) {
+	t.selectors = wire.Selectors(t.req)
+	if len(t.selectors) == 0 {
+		t.selectors = anyReady
 	}
+	s.scans.Add(int64(len(t.selectors)))
 	if s.full.Load() {
-		selectors = slices.DeleteFunc(slices.Clone(selectors), wantsReady)
+		t.selectors = slices.DeleteFunc(slices.Clone(t.selectors), wantsReady)
 	}
 	if !s.config.endless {
-		reply, wasReady = s.ledger.allocate(req, selectors, batch)
-	} else if slices.ContainsFunc(selectors, wantsReady) {
-		reply, wasReady = s.makeUp(req), true
+		return s.ledger.allocate(t)
 	}
-	if reply == nil {
-		return nil, false, status.Error(s.config.noServerCode, wire.NoServerMessage)
+	if !slices.ContainsFunc(t.selectors, wantsReady) {
+		return allocation{}, errNoServer
 	}
-	return reply, wasReady, nil
+	return allocation{reply: s.invent(t.req), wasReady: true}, nil
 }
 
-// awaitBatch returns the number of the call's batch, when that is due. With no
-// batches, a call is numbered as one of its own, and goes ahead even if its
+// awaitBatch returns the number of the call's batch, when that is due. A replica
+// empties its queue in no time and sleeps again, so it wakes once every interval.
+//
+// With no batches, a call is numbered as one of its own, and goes ahead even if its
 // caller has left: that is the case that a test has to survive.
 func (s service) awaitBatch(ctx context.Context) (int64, error) {
-	every := s.config.batchEvery
-	if every <= 0 {
-		return s.turns.Add(1), nil
+	interval := s.config.batchInterval
+	if interval <= 0 {
+		return s.unbatched.Add(1), nil
 	}
 	age := time.Since(s.started)
-	return int64(age/every) + 1, pause(ctx, every-age%every)
+	batch := int64(age/interval) + 1
+	return batch, sleep(ctx, interval-age%interval)
 }
 
-func pause(ctx context.Context, d time.Duration) error {
+func (s service) invent(req *allocationpb.AllocationRequest) *allocationpb.AllocationResponse {
+	number := int(s.invented.Add(1))
+	gs := GameServer{Labels: maps.Clone(defaultServer.Labels)}.withDefaults(serverName(s.name, number))
+	gs.patch(wire.Patch(req))
+	return gs.reply(number)
+}
+
+func (s service) replicaOf(ctx context.Context) *replica {
+	c := connOf(ctx)
+	if c == nil {
+		return s.replicas[0]
+	}
+	return c.replica
+}
+
+// connOf returns nil if an interceptor has replaced the call's context.
+func connOf(ctx context.Context) *conn {
+	caller, ok := peer.FromContext(ctx)
+	if !ok {
+		return nil
+	}
+	address, _ := caller.LocalAddr.(connAddr)
+	return address.conn
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return nil
 	}
@@ -95,12 +165,4 @@ func pause(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return status.FromContextError(ctx.Err()).Err()
 	}
-}
-
-func (s service) makeUp(req *allocationpb.AllocationRequest) *allocationpb.AllocationResponse {
-	gs := GameServer{Labels: maps.Clone(defaultServer.Labels), Annotations: map[string]string{}}.withDefaults(s.name)
-	number := int(s.madeUp.Add(1))
-	gs.Name = serverName(gs.Name, number)
-	gs.patch(wire.Patch(req))
-	return gs.reply(number)
 }

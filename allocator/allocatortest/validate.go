@@ -93,17 +93,23 @@ func validateActions(req *allocationpb.AllocationRequest) error {
 }
 
 func validatePatch(patch *allocationpb.MetaPatch) error {
-	size := 0
-	for key, value := range patch.GetAnnotations() {
+	for key := range patch.GetAnnotations() {
 		if !isKey(strings.ToLower(key)) {
 			return fmt.Errorf("spec.metadata.annotations: Invalid value: %q is not a key", key)
 		}
-		size += len(key) + len(value)
 	}
-	if size > maxAnnotationBytes {
+	if size := annotationBytes(patch.GetAnnotations()); size > maxAnnotationBytes {
 		return fmt.Errorf("spec.metadata.annotations: Too long: %d bytes, over %d", size, maxAnnotationBytes)
 	}
 	return validateLabels("spec.metadata.labels", patch.GetLabels())
+}
+
+func annotationBytes(annotations map[string]string) int {
+	size := 0
+	for key, value := range annotations {
+		size += len(key) + len(value)
+	}
+	return size
 }
 
 func validateLabels(field string, labels map[string]string) error {
