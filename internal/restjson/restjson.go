@@ -17,6 +17,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/spelling"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // resourceNames are the spellings of the GameServerAllocation resource.
@@ -29,6 +30,8 @@ var resourceNames = map[string]string{
 // Request reads protobuf JSON. It also takes names in snake_case, names and enum
 // values in any letter case, and the GameServerAllocation resource's "selectors",
 // "required" and "preferred". No data at all is an empty request.
+//
+// It stops at the first element past wire.MaxSelectors or wire.MaxEntries.
 func Request(data []byte) (*allocationpb.AllocationRequest, error) {
 	req := new(allocationpb.AllocationRequest)
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
@@ -38,96 +41,107 @@ func Request(data []byte) (*allocationpb.AllocationRequest, error) {
 	if !utf8.Valid(data) {
 		return nil, errors.New("the request is not UTF-8 text")
 	}
-	var whole json.RawMessage
-	if err := json.Unmarshal(data, &whole); err != nil {
-		return nil, fmt.Errorf("the request is not JSON: %w", err)
+	if !json.Valid(data) {
+		return nil, fmt.Errorf("the request is not JSON: %w", json.Unmarshal(data, new(json.RawMessage)))
 	}
-	if err := (node{raw: whole}).message(req.ProtoReflect()); err != nil {
+	r := reader{data: data, tokens: json.NewDecoder(bytes.NewReader(data))}
+	if err := r.message("", req.ProtoReflect()); err != nil {
 		return nil, err
 	}
 	return req, nil
 }
 
-// node is valid JSON at a path in the request.
-type node struct {
-	path string
-	raw  json.RawMessage
-}
-
-func (n node) errorf(format string, args ...any) error {
-	where := strings.TrimPrefix(n.path, ".")
-	if where == "" {
-		where = "the request"
-	}
-	return fmt.Errorf("%s: %s", where, fmt.Sprintf(format, args...))
-}
-
-func (n node) message(into protoreflect.Message) error {
-	fields := into.Descriptor().Fields()
+func (r *reader) message(at path, into protoreflect.Message) error {
+	message := into.Descriptor()
 	var seen uint64
-	return n.members(func(name string, member node) error {
-		field, null := findField(fields, name), string(member.raw) == "null"
-		switch removed := name == "players" && into.Descriptor().Name() == "GameServerSelector"; {
-		case removed && null: // older generated clients write out every field
-			return nil
-		case removed:
-			return member.errorf("Agones has removed the player filter; select on a counter or a list")
-		case field == nil:
-			return member.errorf("unknown field; %s", spelling.Hint(name, fieldNames(fields)...))
-		case null:
-			return nil
-		case seen&(1<<field.Index()) != 0:
-			return member.errorf("%s is given twice", field.JSONName())
+	return r.members(at, func(at path, name string) error {
+		field := findField(message.Fields(), name)
+		if field == nil {
+			return r.foreignField(at, name, into)
 		}
-		seen |= 1 << field.Index()
-		return member.field(into, field)
+		if r.skip("null") || field.Kind() == protoreflect.EnumKind && r.skip(`""`) {
+			return nil // a serializer wrote out a field that was never set
+		}
+		bit := uint64(1) << field.Index()
+		if seen&bit != 0 {
+			return at.errorf("%s is given twice", field.JSONName())
+		}
+		seen |= bit
+		return r.field(at, into, field)
 	})
 }
 
-func (n node) field(into protoreflect.Message, field protoreflect.FieldDescriptor) error {
-	switch {
-	case field.IsMap():
-		entries := into.Mutable(field).Map()
-		return n.members(func(name string, member node) error {
-			key := protoreflect.ValueOfString(name).MapKey()
-			if entries.Has(key) {
-				return member.errorf("is given twice")
-			}
-			return member.value(field.MapValue(), entries.NewValue(), func(v protoreflect.Value) { entries.Set(key, v) })
-		})
-	case field.IsList():
-		var items []json.RawMessage
-		if json.Unmarshal(n.raw, &items) != nil {
-			return n.errorf("must be a list")
+// foreignField reads a field that our protobuf definition lacks.
+func (r *reader) foreignField(at path, name string, into protoreflect.Message) error {
+	switch into.Interface().(type) {
+	case *allocationpb.GameServerSelector:
+		if fold(name) == "players" {
+			return r.players(at, into)
 		}
-		list := into.Mutable(field).List()
-		for i, item := range items {
-			if err := (node{fmt.Sprintf("%s[%d]", n.path, i), item}).value(field, list.NewElement(), list.Append); err != nil {
-				return err
-			}
+	case *allocationpb.LabelSelector:
+		// The resource has a whole Kubernetes selector here, whose empty half may be written out.
+		if fold(name) == "matchexpressions" && (r.skip("null") || r.skip("[]")) {
+			return nil
 		}
-		return nil
-	default:
-		return n.value(field, into.NewField(field), func(v protoreflect.Value) { into.Set(field, v) })
 	}
+	return at.errorf("unknown field; %s", spelling.Hint(name, fieldNames(into.Descriptor().Fields())...))
 }
 
-// members visits an object's members in order, those with a repeated name too.
-func (n node) members(visit func(name string, member node) error) error {
-	decoder := json.NewDecoder(bytes.NewReader(n.raw))
-	if first, _ := decoder.Token(); first != json.Delim('{') {
-		return n.errorf("must be an object")
+func (r *reader) field(at path, into protoreflect.Message, field protoreflect.FieldDescriptor) error {
+	switch {
+	case field.IsMap():
+		return r.mapField(at, into.Mutable(field).Map(), field)
+	case field.IsList():
+		return r.listField(at, into.Mutable(field).List(), field)
 	}
-	for decoder.More() {
-		token, _ := decoder.Token()
-		name, _ := token.(string)
-		member := node{path: fmt.Sprintf("%s.%.80s", n.path, name)}
-		if err := decoder.Decode(&member.raw); err != nil {
-			return member.errorf("%v", err)
-		}
-		if err := visit(name, member); err != nil {
+	value, err := r.value(at, field, into.NewField(field))
+	if err != nil {
+		return err
+	}
+	into.Set(field, value)
+	return nil
+}
+
+func (r *reader) mapField(at path, entries protoreflect.Map, field protoreflect.FieldDescriptor) error {
+	return r.members(at, func(at path, name string) error {
+		if err := r.countEntry(); err != nil {
 			return err
 		}
+		key := protoreflect.ValueOfString(name).MapKey()
+		if entries.Has(key) {
+			return at.errorf("is given twice")
+		}
+		value, err := r.value(at, field.MapValue(), entries.NewValue())
+		if err != nil {
+			return err
+		}
+		entries.Set(key, value)
+		return nil
+	})
+}
+
+func (r *reader) listField(at path, list protoreflect.List, field protoreflect.FieldDescriptor) error {
+	ofSelectors := field.Message() != nil && field.Message().Name() == "GameServerSelector"
+	return r.elements(at, func(at path) error {
+		if ofSelectors && list.Len() == wire.MaxSelectors {
+			return wire.ErrTooManySelectors
+		}
+		if err := r.countEntry(); err != nil {
+			return err
+		}
+		value, err := r.value(at, field, list.NewElement())
+		if err != nil {
+			return err
+		}
+		list.Append(value)
+		return nil
+	})
+}
+
+func (r *reader) countEntry() error {
+	r.entries++
+	if r.entries > wire.MaxEntries {
+		return wire.ErrTooManyEntries
 	}
 	return nil
 }
@@ -138,7 +152,8 @@ func findField(fields protoreflect.FieldDescriptors, name string) protoreflect.F
 	}
 	name = fold(name)
 	for i := range fields.Len() {
-		if known := fold(fields.Get(i).JSONName()); known == name || known == resourceNames[name] {
+		known := fold(fields.Get(i).JSONName())
+		if known == name || known == resourceNames[name] {
 			return fields.Get(i)
 		}
 	}

@@ -12,18 +12,17 @@ import (
 	"github.com/allocrouter/allocrouter/internal/spelling"
 )
 
-// value reads one value of field's type and hands it to store. blank is a new one of that type.
-func (n node) value(field protoreflect.FieldDescriptor, blank protoreflect.Value, store func(protoreflect.Value)) error {
+// value reads one value of field's type. blank is a new one of that type.
+func (r *reader) value(at path, field protoreflect.FieldDescriptor, blank protoreflect.Value) (protoreflect.Value, error) {
 	var wrapper proto.Message
 	switch field.Kind() {
 	case protoreflect.EnumKind:
-		return n.enum(field.Enum().Values(), store)
+		return r.enum(at, field.Enum().Values())
 	case protoreflect.MessageKind:
-		store(blank)
 		if field.Message().ParentFile().Package() == "google.protobuf" {
-			return n.scalar(blank.Message().Interface())
+			return blank, r.scalar(at, blank.Message().Interface())
 		}
-		return n.message(blank.Message())
+		return blank, r.message(at, blank.Message())
 	case protoreflect.BoolKind:
 		wrapper = new(wrapperspb.BoolValue)
 	case protoreflect.Int64Kind:
@@ -31,42 +30,42 @@ func (n node) value(field protoreflect.FieldDescriptor, blank protoreflect.Value
 	default:
 		wrapper = new(wrapperspb.StringValue)
 	}
+	err := r.scalar(at, wrapper)
 	wrapped := wrapper.ProtoReflect()
-	if err := n.scalar(wrapper); err != nil {
-		return err
-	}
-	store(wrapped.Get(wrapped.Descriptor().Fields().Get(0)))
-	return nil
+	return wrapped.Get(wrapped.Descriptor().Fields().Get(0)), err
 }
 
 // scalar leaves the forms of numbers and strings to protojson, as Agones does.
-func (n node) scalar(wrapper proto.Message) error {
-	if protojson.Unmarshal(n.raw, wrapper) == nil {
+func (r *reader) scalar(at path, wrapper proto.Message) error {
+	if protojson.Unmarshal(r.raw(), wrapper) == nil {
 		return nil
 	}
 	switch wrapper.(type) {
 	case *wrapperspb.BoolValue:
-		return n.errorf("must be true or false")
+		return at.errorf("must be true or false")
 	case *wrapperspb.Int64Value:
-		return n.errorf("must be a whole number of at most 64 bits")
+		return at.errorf("must be a whole number of at most 64 bits")
+	case *wrapperspb.UInt64Value:
+		return at.errorf("must be a whole number, 0 or more, of at most 64 bits")
 	default:
-		return n.errorf("must be a string")
+		return at.errorf("must be a string")
 	}
 }
 
 // enum refuses an unknown number too, which Agones would take for the default.
-func (n node) enum(values protoreflect.EnumValueDescriptors, store func(protoreflect.Value)) error {
+func (r *reader) enum(at path, values protoreflect.EnumValueDescriptors) (protoreflect.Value, error) {
+	raw := r.raw()
 	var word string
-	if json.Unmarshal(n.raw, &word) != nil {
-		word = string(n.raw)
+	if json.Unmarshal(raw, &word) != nil {
+		word = string(raw)
 	}
 	names := make([]string, values.Len())
 	for i := range names {
 		value := values.Get(i)
-		if names[i] = string(value.Name()); fold(word) == fold(names[i]) || word == strconv.Itoa(int(value.Number())) {
-			store(protoreflect.ValueOfEnum(value.Number()))
-			return nil
+		names[i] = string(value.Name())
+		if fold(word) == fold(names[i]) || word == strconv.Itoa(int(value.Number())) {
+			return protoreflect.ValueOfEnum(value.Number()), nil
 		}
 	}
-	return n.errorf("unknown value %.40q; %s", word, spelling.Hint(word, names...))
+	return protoreflect.Value{}, at.errorf("unknown value %.40q; %s", word, spelling.Hint(word, names...))
 }
