@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"log"
 	"net"
 	"strings"
 	"testing"
@@ -51,5 +52,23 @@ func TestClientConfigPresentsItsCertificateThoughTheIssuerIsNotListed(t *testing
 	}
 	if config.GetClientCertificate = nil; presented() != 0 {
 		t.Error("crypto/tls now sends it unasked, so GetClientCertificate can go")
+	}
+}
+
+func TestClientConfigTrustsTheUsableMembersOfABundle(t *testing.T) {
+	var logged strings.Builder
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&logged) // where slog's default logger writes
+	ca := pki.MustIssue(nil, pki.Spec{Name: "ca"})
+	config, err := mtls.ClientConfig{CA: append(pki.Unparsable(), ca.CertPEM...)}.TLS()
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := pki.MustIssue(ca, pki.Spec{Usage: pki.Server})
+	if _, err := server.TLS.Leaf.Verify(x509.VerifyOptions{Roots: config.RootCAs}); err != nil {
+		t.Error(err)
+	}
+	if !strings.Contains(logged.String(), "negative serial") {
+		t.Errorf("logged %q", logged.String())
 	}
 }

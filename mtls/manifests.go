@@ -3,6 +3,7 @@ package mtls
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -28,7 +29,14 @@ var secretKeys = []string{"tls.crt", "tls.key", "ca.crt"}
 
 // part returns the field that holds one of secretKeys.
 func (s *Secret) part(key string) *[]byte {
-	return []*[]byte{&s.Certificate, &s.Key, &s.CA}[slices.Index(secretKeys, key)]
+	switch key {
+	case "tls.crt":
+		return &s.Certificate
+	case "tls.key":
+		return &s.Key
+	default:
+		return &s.CA
+	}
 }
 
 func readSecret(object *manifest.Object) (secret Secret, claimed bool) {
@@ -36,28 +44,51 @@ func readSecret(object *manifest.Object) (secret Secret, claimed bool) {
 		return secret, false
 	}
 	secret.Namespace, secret.Name = object.Claim("Secret", "v1", "Secret", "type", "data", "stringData", "immutable")
-	typos := map[string]manifest.Value{}
+	extra := map[string]manifest.Value{}
 	for _, section := range []string{"data", "stringData"} { // the second wins, as in Kubernetes
 		for key, value := range object.Get(section).Fields() {
-			if meant := spelling.Nearest(key, secretKeys...); meant != key {
-				typos[meant] = value
-			} else if key != "" {
+			if slices.Contains(secretKeys, key) {
 				*secret.part(key) = value.PEM()
+			} else {
+				extra[key] = value
 			}
 		}
 	}
-	// A misspelt ca.crt would quietly mean the system's roots.
-	for _, key := range secretKeys {
-		if typo, found := typos[key]; found && *secret.part(key) == nil {
-			typo.Fail(fmt.Errorf("unknown key: did you mean %q?", key))
+	for _, key := range slices.Sorted(maps.Keys(extra)) {
+		if meant := secret.misspeltKey(key, len(extra)); meant != "" {
+			extra[key].Fail(fmt.Errorf("unknown key: did you mean %q?", meant))
 		}
 	}
 	return secret, true
 }
 
+// misspeltKey returns the needed key that an extra one stands for, or "". Extra
+// keys are legal, and the Secret may be another program's, so resemblance alone
+// proves nothing.
+func (s *Secret) misspeltKey(key string, extraKeys int) string {
+	key = strings.ToLower(key)
+	hasHalfAPair := (s.Certificate == nil) != (s.Key == nil)
+	if hasHalfAPair && strings.HasPrefix(key, "t") { // not ssl.crt or aws.key
+		meant := spelling.Nearest(key, "tls.crt", "tls.key")
+		if meant != "" && *s.part(meant) == nil {
+			return meant
+		}
+	}
+	// With nothing else in it, this Secret would quietly mean the system's roots.
+	isOnlyKey := extraKeys == 1 && len(s.Certificate)+len(s.Key)+len(s.CA) == 0
+	if isOnlyKey && (key == "ca.cert" || key == "ca.crt") {
+		return "ca.crt"
+	}
+	return ""
+}
+
 func meantAsSecret(object *manifest.Object) bool {
+	if strings.Contains(object.APIVersion, ".") {
+		return false // some operators have a kind named Secret in a group of their own
+	}
+	if spelling.Nearest(object.Kind, "Secret") != "" {
+		return true
+	}
 	holdsKey := object.Get("data").Get("tls.key").Present() || object.Get("stringData").Get("tls.key").Present()
-	// Some operators have a kind named Secret in a group of their own.
-	return !strings.Contains(object.APIVersion, ".") &&
-		(spelling.Nearest(object.Kind, "Secret") != "" || holdsKey && object.Kind != "ConfigMap")
+	return holdsKey && object.Kind != "ConfigMap"
 }

@@ -132,3 +132,16 @@ func TestServerDenyFiles(t *testing.T) {
 		}
 	})
 }
+
+func TestServerTrustsTheUsableMembersOfABundle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newServerFiles(t)
+		ca := pki.MustIssue(nil, pki.Spec{Name: "ca"})
+		f.put(f.ClientCADir, "all.pem", slices.Concat(pki.Unparsable(), ca.CertPEM))
+		s := f.open()
+		f.identifies(s, pki.MustIssue(ca, pki.Spec{Usage: pki.Client, Name: "alice"}), "all.pem/alice")
+		if problems := fmt.Sprint(s.Problems()); !strings.Contains(problems, "all.pem: only 1 of its 2 certificates can be trusted") {
+			t.Error(problems)
+		}
+	})
+}

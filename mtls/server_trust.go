@@ -1,6 +1,7 @@
 package mtls
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -24,25 +25,26 @@ type trust struct {
 	verified map[string]verified // by a chain's DER
 }
 
-// readTrust errs towards shutting out: a damaged CA file counts for nothing, and
-// a damaged deny file for what it last said. The error is what should stop a
+// readTrust errs towards shutting out: a damaged CA counts for nothing, and a
+// damaged deny file for what it last said. The error is what should stop a
 // server from starting. It is among the result's problems too.
 func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal error) {
 	t = &trust{roots: x509.NewCertPool(), fileOf: map[string]string{}, denials: map[string]denyList{}, verified: map[string]verified{}}
 	for _, file := range files {
-		name, err := filepath.Base(file.Path), file.Err
+		name := filepath.Base(file.Path)
+		isFolder := file.Path == filepath.Clean(dir)
+		err := file.Err
 		switch {
-		case file.Path == filepath.Clean(dir) && errors.Is(err, fs.ErrNotExist):
+		case isFolder && errors.Is(err, fs.ErrNotExist):
 			t.problems = []error{err}
 			return t, err // the files that follow are only remembered
-		case file.Path == filepath.Clean(dir) && err != nil:
+		case isFolder && err != nil:
 			fatal = err
 		case certs.IsDenyFile(name):
-			if err == nil {
-				t.denials[name], err = readDenyList(file)
-			}
+			t.denials[name], err = readDenyList(file)
 			if err != nil {
-				t.denials[name], fatal = last.denials[name], err
+				t.denials[name] = last.denials[name]
+				fatal = err
 			}
 		case err == nil || file.Data != nil:
 			err = errors.Join(err, t.addRoots(file))
@@ -57,16 +59,17 @@ func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal erro
 	return t, fatal
 }
 
+// addRoots trusts the usable certificates in file, and reports the others.
 func (t *trust) addRoots(file poll.File) error {
-	roots, err := certs.Parse(manifest.Text(file.Data))
-	if err != nil {
-		return fmt.Errorf("%s: %w", file.Path, err)
-	}
-	for _, root := range roots {
+	bundle, err := certs.ParseBundle(manifest.Text(file.Data))
+	for _, root := range bundle.Certificates {
 		if t.fileOf[string(root.Raw)] == "" {
 			t.fileOf[string(root.Raw)] = filepath.Base(file.Path)
 			t.roots.AddCert(root)
 		}
+	}
+	if problem := cmp.Or(err, bundle.Skipped); problem != nil {
+		return fmt.Errorf("%s: %w", file.Path, problem)
 	}
 	return nil
 }

@@ -125,3 +125,34 @@ func TestDirsFollowChanges(t *testing.T) {
 		expect(os.RemoveAll(dir), "/eu=c3,,", true)
 	})
 }
+
+func TestExtraKeysAreLegal(t *testing.T) {
+	const pair = "tls.crt: Yw==, tls.key: aw==, "
+	for keys, want := range map[string]string{
+		"ssl.crt: eA==, aws.key: eA==":        "mm/client=,,",
+		"ca.crl: eA==":                        "mm/client=,,",
+		"ca-cert: eA==, tls-key: eA==":        "mm/client=,,",
+		"ca.cert: eA==, password: eA==":       "mm/client=,,",
+		"tls.crt: Yw==, aws.key: eA==":        "mm/client=c,,",
+		"ca.crt: YQ==, tls.csr: eA==":         "mm/client=,,a",
+		pair + "ca.crl: eA==, db.crt: eA==":   "mm/client=c,k,",
+		pair + "ca.cert: eA==, tls.csr: eA==": "mm/client=c,k,",
+	} {
+		dir := secretFiles(t, t.TempDir(), map[string]string{"s.yaml": secretHeader + "data: {" + keys + "}"})
+		if got, err := firstSecrets(mtls.Manifests(dir)); err != nil || got.Problems != nil || listSecrets(got) != want {
+			t.Errorf("%s: got %q, %v, %v", keys, listSecrets(got), got.Problems, err)
+		}
+	}
+}
+
+func TestTypoIsHintedAtWhenHalfOfThePairIsMissing(t *testing.T) {
+	for keys, want := range map[string]string{
+		"tls.cert: Yw==, tls.key: aw==": `data.tls.cert: unknown key: did you mean "tls.crt"?`,
+		"tls.crt: Yw==, TLS_KEY: aw==":  `data.TLS_KEY: unknown key: did you mean "tls.key"?`,
+	} {
+		dir := secretFiles(t, t.TempDir(), map[string]string{"s.yaml": secretHeader + "data: {" + keys + "}"})
+		if got, err := firstSecrets(mtls.Manifests(dir)); err != nil || !strings.Contains(fmt.Sprint(got.Problems), want) {
+			t.Errorf("%s: got %v, %v", keys, got.Problems, err)
+		}
+	}
+}

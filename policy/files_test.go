@@ -314,3 +314,18 @@ func FuzzFiles(f *testing.F) {
 		}
 	})
 }
+
+func TestServerCAWithAnUnparsableMember(t *testing.T) {
+	p := eu
+	p.ServerCA = pki.Unparsable()
+	wantError(t, p.Validate(), "serverCa: certificate 1 is damaged")
+	p.ServerCA = append(p.ServerCA, pki.MustIssue(nil, pki.Spec{Name: "ca"}).CertPEM...)
+	must(t, p.Validate())
+}
+
+func TestGRPCTargetIsAnEndpoint(t *testing.T) {
+	got, err := read(t, edit(euYAML, "eu.example.com", "dns:///eu.example.com:8443"))
+	if err != nil || summary(got) != "eu=100" || got.Problems != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}

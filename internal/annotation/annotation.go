@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,8 +57,11 @@ func Ours(key string) bool {
 	return spelling.Nearest(key, known...) != ""
 }
 
-// Set applies an annotation that is Ours.
+// Set applies an annotation that is Ours. An empty one, as a template leaves it, is absent.
 func (s *Settings) Set(key, value string) (err error) {
+	if value == "" && slices.Contains(known, key) {
+		return nil
+	}
 	switch key {
 	case serverName:
 		s.ServerName = value

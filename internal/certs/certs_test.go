@@ -44,3 +44,33 @@ func TestKeyPair(t *testing.T) {
 		}
 	}
 }
+
+func TestBundleKeepsItsUsableMembers(t *testing.T) {
+	good, key := mint()
+	other, _ := mint()
+	for want, bad := range map[string]string{
+		"certificate 2 is damaged: x509: negative serial number": string(pki.Unparsable()),
+		"certificate 2 is damaged: x509: malformed":              strings.ReplaceAll(key, "PRIVATE KEY", "CERTIFICATE"),
+		"cut short or damaged (number 2)":                        other[:100] + "\n",
+		"damaged (number 2)":                                     strings.Replace(other, "MI", "!!", 1),
+		"(number 2)":                                             "# " + other,
+	} {
+		data := []byte(good + bad + good)
+		bundle, err := certs.ParseBundle(data)
+		if err != nil || len(bundle.Certificates) != 2 || !strings.Contains(fmt.Sprint(bundle.Skipped), want) {
+			t.Errorf("%s: got %d certificates, the warning %v and %v", want, len(bundle.Certificates), bundle.Skipped, err)
+		}
+		if _, err := certs.Parse(data); err == nil {
+			t.Errorf("%s: Parse took it", want)
+		}
+	}
+}
+
+func TestBundleThatIsUselessOrUnfinishedIsRefused(t *testing.T) {
+	good, _ := mint()
+	for want, data := range map[string]string{"negative serial": string(pki.Unparsable()), "cut short": good + good[:100], "not PEM": ""} {
+		if _, err := certs.ParseBundle([]byte(data)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

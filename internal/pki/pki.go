@@ -2,6 +2,7 @@
 package pki
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -9,6 +10,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -87,6 +89,16 @@ func MustIssue(issuer *Identity, spec Spec) *Identity {
 		panic(err)
 	}
 	return identity
+}
+
+// Unparsable returns the PEM of a root with a negative serial number, which old
+// trust bundles hold and crypto/x509 refuses.
+func Unparsable() []byte {
+	root := MustIssue(nil, Spec{Name: "old root"}).TLS.Leaf
+	serial, _ := asn1.Marshal(root.SerialNumber)
+	firstDigit := bytes.Index(root.Raw, serial) + 2 // after the tag and the length
+	root.Raw[firstDigit] = 0x80
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Raw})
 }
 
 func (s Spec) template() *x509.Certificate {

@@ -75,8 +75,8 @@ func (d Dir) listed(name string) ([]*x509.Certificate, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s does not exist, so there is nothing to revoke", d.entry(name))
 	}
-	listed, _ := certs.Parse(data) // a damaged entry can still be deleted
-	return listed, err
+	listed, _ := certs.ParseBundle(data) // a damaged entry can still be deleted
+	return listed.Certificates, err
 }
 
 // shutsOut fails if another file would still let in one of the client's certificates.
@@ -86,8 +86,8 @@ func (d Dir) shutsOut(name string, revoked []*x509.Certificate) error {
 		if file.Path == d.entry(name) || file.Denies() {
 			continue
 		}
-		anchors, _ := certs.Parse(file.Data)
-		for _, anchor := range anchors {
+		anchors, _ := certs.ParseBundle(file.Data)
+		for _, anchor := range anchors.Certificates {
 			if slices.ContainsFunc(revoked, func(c *x509.Certificate) bool { return c.Equal(anchor) || c.CheckSignatureFrom(anchor) == nil }) {
 				return fmt.Errorf("%s trusts %q too, so deleting the client's own file would not shut it out: delete that one first or, in place of revoking, write the name in a *.deny file there", file.Path, name)
 			}
