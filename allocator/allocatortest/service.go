@@ -53,9 +53,11 @@ func (s service) Allocate(ctx context.Context, req *allocationpb.AllocationReque
 	if err != nil {
 		return nil, err
 	}
+	if result.reply == nil && s.config.noServerCode == codes.OK {
+		return &allocationpb.AllocationResponse{}, nil
+	}
 	if result.reply == nil {
-		// With the code OK the error is nil, which makes an empty success.
-		return &allocationpb.AllocationResponse{}, status.Error(s.config.noServerCode, wire.NoServerMessage)
+		return nil, status.Error(s.config.noServerCode, wire.NoServerMessage)
 	}
 	if s.version < replyMetadataSince {
 		result.reply.Metadata = nil
