@@ -40,9 +40,7 @@ func (f folders) Watch(ctx context.Context, update func(Update)) error {
 		return errors.Join(problems...)
 	}
 	deliver := func() {
-		sorted := slices.SortedFunc(maps.Values(secrets), func(a, b Secret) int {
-			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-		})
+		sorted := slices.SortedFunc(maps.Values(secrets), compareNames)
 		update(Update{Secrets: sorted, Problems: problems, Stale: errors.Join(problems...)})
 	}
 	deliver()
@@ -51,6 +49,10 @@ func (f folders) Watch(ctx context.Context, update func(Update)) error {
 		deliver()
 	})
 	return nil
+}
+
+func compareNames(a, b Secret) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
 // collect makes a Secret of each folder's files. last has the previous ones, by folder.
@@ -65,9 +67,11 @@ func (f folders) collect(files []poll.File, last map[string]Secret) (secrets map
 		if !slices.Contains(secretKeys, key) {
 			continue
 		}
-		secret, was := secrets[folder], last[folder]
-		names := strings.Split("//"+filepath.ToSlash(folder), "/")
-		secret.Namespace, secret.Name = names[len(names)-3], names[len(names)-2]
+		secret := secrets[folder]
+		was := last[folder]
+		namespace, name := filepath.Split(strings.TrimSuffix(folder, string(filepath.Separator)))
+		secret.Namespace = strings.TrimSuffix(namespace, string(filepath.Separator))
+		secret.Name = name
 		*secret.part(key) = manifest.Text(file.Data)
 		// An emptied ca.crt would quietly mean the system's roots.
 		if len(file.Data) == 0 && len(*was.part(key)) > 0 {
@@ -76,7 +80,8 @@ func (f folders) collect(files []poll.File, last map[string]Secret) (secrets map
 		}
 		secrets[folder] = secret
 	}
-	if len(secrets) == 0 && len(problems) == 0 && (f.depth == 0 || last == nil) {
+	mayBeEmpty := f.depth > 0 && last != nil // the last of its subfolders was deleted
+	if len(secrets) == 0 && len(problems) == 0 && !mayBeEmpty {
 		return last, []error{fmt.Errorf("%s: is not a folder with a Secret's files (%s)", f.root, strings.Join(secretKeys, ", "))}
 	}
 	return secrets, problems

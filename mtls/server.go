@@ -45,7 +45,7 @@ type Server struct {
 	watchers sync.WaitGroup
 }
 
-// NewServer reads the folders. A damaged CA file is logged and trusts nobody;
+// NewServer reads the folders. A damaged CA is logged and trusts nobody;
 // any other fault is an error.
 func NewServer(config ServerConfig) (*Server, error) {
 	if config.AnyClient == (config.ClientCADir != "") {
@@ -57,7 +57,7 @@ func NewServer(config ServerConfig) (*Server, error) {
 	if err := s.loadPair(own.Read()); err != nil {
 		return nil, err
 	}
-	clients := poll.Watcher{Paths: []string{config.ClientCADir}, Match: func(name string) bool { return certs.IsCAFile(name) || certs.IsDenyFile(name) }}
+	clients := poll.Watcher{Paths: []string{config.ClientCADir}, Match: isTrustFile}
 	if !config.AnyClient {
 		first, err := readTrust(config.ClientCADir, clients.Read(), &trust{})
 		if err != nil {
@@ -73,6 +73,8 @@ func NewServer(config ServerConfig) (*Server, error) {
 	}
 	return s, nil
 }
+
+func isTrustFile(name string) bool { return certs.IsCAFile(name) || certs.IsDenyFile(name) }
 
 // Close stops following the folders. What was last read stays in force.
 func (s *Server) Close() {
@@ -113,13 +115,18 @@ func (s *Server) Problems() (problems []error) {
 	return problems
 }
 
-func (s *Server) loadPair(files []poll.File) (err error) {
-	var pair *tls.Certificate
+func parsePair(files []poll.File) (*tls.Certificate, error) {
 	if len(files) != 2 || filepath.Base(files[1].Path) != "tls.key" {
-		err = errors.New("tls.crt and tls.key must be files")
-	} else if err = cmp.Or(files[0].Err, files[1].Err); err == nil {
-		pair, err = certs.KeyPair(manifest.Text(files[0].Data), manifest.Text(files[1].Data))
+		return nil, errors.New("tls.crt and tls.key must be files")
 	}
+	if err := cmp.Or(files[0].Err, files[1].Err); err != nil {
+		return nil, err
+	}
+	return certs.KeyPair(manifest.Text(files[0].Data), manifest.Text(files[1].Data))
+}
+
+func (s *Server) loadPair(files []poll.File) error {
+	pair, err := parsePair(files)
 	if err != nil {
 		err = fmt.Errorf("the server's certificate in %s: %w", s.config.Dir, err)
 		s.pairErr.Store(new(err))

@@ -30,7 +30,8 @@ func (s *Server) Identify(chain []*x509.Certificate) (client string, err error) 
 	if s.config.AnyClient {
 		return "", nil
 	}
-	if client, err = s.trust.Load().identify(chain, time.Now()); err != nil {
+	client, err = s.trust.Load().identify(chain, time.Now())
+	if err != nil {
 		return "", &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 	}
 	return client, nil
@@ -73,16 +74,21 @@ func (t *trust) verify(chain []*x509.Certificate, now time.Time) (best verified,
 	}
 	name := certs.ClientName(chain[0])
 	for _, path := range paths {
-		voucher := t.fileOf[string(path[len(path)-1].Raw)]
-		client := voucher + "/" + name
+		caFile := t.fileOf[string(path[len(path)-1].Raw)]
+		client := caFile + "/" + name
 		for file, list := range t.denials {
-			if list.has(voucher, path) {
+			if list.has(caFile, path) {
 				return verified{}, fmt.Errorf("denied by %s", file)
 			}
 		}
 		if best.client == "" || client < best.client { // so that every replica picks the same
-			best = verified{client, slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter}
+			best = verified{client: client, until: earliestExpiry(path)}
 		}
 	}
 	return best, nil
+}
+
+func earliestExpiry(path []*x509.Certificate) time.Time {
+	first := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	return first.NotAfter
 }

@@ -23,8 +23,9 @@ type files []string
 func (paths files) Watch(ctx context.Context, update func(Update)) error {
 	found := false
 	return manifest.Watch(ctx, paths, read, func(state manifest.State[Policy]) {
+		found = found || len(state.Values) > 0
 		// Most likely the wrong folder, until a policy has been seen there.
-		if found = found || len(state.Values) > 0; !found && len(state.Problems) == 0 {
+		if !found && len(state.Problems) == 0 {
 			state.Problems = []error{fmt.Errorf("%s: holds no %s (in a folder, only its own .yaml, .yml and .json files are read)",
 				strings.Join(paths, ", "), manifest.PolicyKind)}
 		}

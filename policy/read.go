@@ -56,7 +56,9 @@ func meantAsPolicy(object *manifest.Object) bool {
 	if object.Kind == manifest.PolicyKind+"List" {
 		return false // an empty one
 	}
-	return spelling.Nearest(object.Kind, manifest.PolicyKind) != "" ||
-		strings.HasPrefix(object.APIVersion, manifest.PolicyGroup) ||
-		object.At("spec.connectionInfo").Present() && (object.Kind == "" || object.At("spec.weight").Present())
+	if spelling.Nearest(object.Kind, manifest.PolicyKind) != "" || strings.HasPrefix(object.APIVersion, manifest.PolicyGroup) {
+		return true
+	}
+	hasConnection := object.At("spec.connectionInfo").Present()
+	return hasConnection && (object.Kind == "" || object.At("spec.weight").Present())
 }

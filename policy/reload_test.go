@@ -80,6 +80,48 @@ func TestEdits(t *testing.T) {
 	}
 }
 
+func TestEditThatLooksCutOffIsInForceWithinFiveSeconds(t *testing.T) {
+	const header = "# Our clusters\n"
+	weightLast := edit(euYAML, "  weight: 100\n", "") + "  weight: 100"
+	two := documents(named("a"), named("b"))
+	for name, test := range map[string]struct{ before, after, held, want string }{
+		"last digit deleted":                     {weightLast, strings.TrimSuffix(weightLast, "0"), "eu=100", "eu=10"},
+		"end of a manifest and the next deleted": {two, before(two, "    secretName"), "a=100 b=100", "a=100"},
+		"all but the header deleted":             {header + euYAML, header, "eu=100", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				path := write(t, filepath.Join(t.TempDir(), "p.yaml"), test.before)
+				afterASecond := follow(t, path)
+				time.Sleep(time.Minute) // the old contents are steady by now, which must not count for the new
+				write(t, path, test.after)
+				for range 4 {
+					if got := afterASecond(); summary(got) != test.held || got.Stale == nil {
+						t.Fatalf("too early: %+v", got)
+					}
+				}
+				if got := afterASecond(); summary(got) != test.want || got.Problems != nil || got.Stale != nil {
+					t.Errorf("after 5 s: %+v", got)
+				}
+			})
+		})
+	}
+}
+
+func TestBlankOrUnparsableFileNeverTakesEffect(t *testing.T) {
+	for _, after := range []string{"", "\n", before(euJSON, "weight")} {
+		synctest.Test(t, func(t *testing.T) {
+			path := write(t, filepath.Join(t.TempDir(), "p.yaml"), euJSON)
+			settled := follow(t, path)
+			write(t, path, after)
+			time.Sleep(time.Minute)
+			if got := settled(); summary(got) != "eu=100" || got.Stale == nil {
+				t.Errorf("%q: got %+v", after, got)
+			}
+		})
+	}
+}
+
 func TestVanishedPathKeepsItsPolicies(t *testing.T) {
 	for _, watched := range []string{"folder", "folder/p.yaml"} {
 		synctest.Test(t, func(t *testing.T) {

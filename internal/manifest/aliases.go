@@ -15,31 +15,28 @@ const nodeSize = 32
 type aliasMeter struct {
 	sizes    map[*yaml.Node]int // of the anchors that are complete
 	expanded int
-	fault    *lineError
 }
 
-func (m *aliasMeter) add(document *yaml.Node) *lineError {
-	m.size(document)
-	return m.fault
-}
-
-func (m *aliasMeter) size(node *yaml.Node) int {
-	if m.fault != nil {
-		return 0
-	}
+// measure returns the expanded size of node.
+func (m *aliasMeter) measure(node *yaml.Node) (int, *lineError) {
 	if node.Kind == yaml.AliasNode {
 		size, complete := m.sizes[node.Alias]
-		if m.expanded += size; !complete || m.expanded > poll.MaxSize { // an incomplete anchor contains itself
-			m.fault = &lineError{node.Line, fmt.Sprintf("aliases expand to more than %d MiB", poll.MaxSize>>20)}
+		m.expanded += size
+		if !complete || m.expanded > poll.MaxSize { // an incomplete anchor contains itself
+			return 0, &lineError{node.Line, fmt.Sprintf("aliases expand to more than %d MiB", poll.MaxSize>>20)}
 		}
-		return size
+		return size, nil
 	}
-	size := nodeSize + len(node.Value)
+	total := nodeSize + len(node.Value)
 	for _, child := range node.Content {
-		size += m.size(child)
+		size, fault := m.measure(child)
+		if fault != nil {
+			return 0, fault
+		}
+		total += size
 	}
 	if node.Anchor != "" {
-		m.sizes[node] = size
+		m.sizes[node] = total
 	}
-	return size
+	return total, nil
 }

@@ -24,7 +24,8 @@ func checkJSON(text []byte) *lineError {
 		err := stream.Decode(&skipped)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err == nil {
+		}
+		if err == nil {
 			continue
 		}
 		read := bytes.TrimRight(text, " \t\n")
@@ -36,11 +37,11 @@ func checkJSON(text []byte) *lineError {
 }
 
 // parseJSON turns text, which checkJSON has passed, into YAML's nodes.
-func parseJSON(text []byte, document func(*yaml.Node) *lineError) *lineError {
+func parseJSON(text []byte, visit visitor) *lineError {
 	p := jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
 	p.tokens.UseNumber()
 	for p.tokens.More() {
-		if fault := document(p.value()); fault != nil {
+		if fault := visit(p.value()); fault != nil {
 			return fault
 		}
 	}
@@ -61,7 +62,8 @@ func (p *jsonParser) value() *yaml.Node {
 	node := &yaml.Node{Kind: yaml.ScalarNode, Line: p.line}
 	switch token := token.(type) {
 	case json.Delim:
-		if node.Kind = yaml.SequenceNode; token == '{' {
+		node.Kind = yaml.SequenceNode
+		if token == '{' {
 			node.Kind = yaml.MappingNode
 		}
 		for p.tokens.More() {
@@ -69,7 +71,8 @@ func (p *jsonParser) value() *yaml.Node {
 		}
 		_, _ = p.tokens.Token() // the closing bracket
 	case string:
-		node.Tag, node.Value = "!!str", token
+		node.Tag = "!!str"
+		node.Value = token
 	case nil:
 		node.Tag = "!!null"
 	default:

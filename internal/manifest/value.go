@@ -60,7 +60,8 @@ func (v Value) At(path string) Value {
 	for name := range strings.SplitSeq(path, ".") {
 		v = v.Get(name)
 	}
-	if i, _ := strconv.Atoi(index); indexed && i < len(v.List()) {
+	i, _ := strconv.Atoi(index)
+	if indexed && i < len(v.List()) {
 		return v.List()[i]
 	}
 	return v
@@ -80,12 +81,15 @@ func (v Value) Fields() iter.Seq2[string, Value] {
 			}
 			lines[key.Value] = key.Line
 		}
-		clear(lines)
+		yielded := map[string]bool{} // a mapping's own key overrides a merged one
 		for key, node := range pairs(v.node) {
-			if _, overridden := lines[key.Value]; !overridden && !yield(key.Value, v.field(key.Value, key.Line, node)) {
+			if yielded[key.Value] {
+				continue
+			}
+			yielded[key.Value] = true
+			if !yield(key.Value, v.field(key.Value, key.Line, node)) {
 				return
 			}
-			lines[key.Value] = key.Line
 		}
 	}
 }
@@ -160,7 +164,8 @@ func (v Value) PEM() []byte {
 	if strings.Contains(text, "-----BEGIN") {
 		return Text([]byte(text))
 	}
-	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(text), ""), "="))
+	unwrapped := strings.Join(strings.Fields(text), "")
+	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(unwrapped, "="))
 	if err != nil {
 		v.Fail(errors.New("is not PEM, nor base64 of it"))
 	}
@@ -182,12 +187,12 @@ func (v Value) is(kind yaml.Kind, problem string) bool {
 	return v.Present() && v.node.Kind == kind
 }
 
-// A line of a key that lost its indentation can end up as a field's name.
-var likeBase64 = regexp.MustCompile(`[A-Za-z0-9+/]{32}|=$|\n`)
+var base64Line = regexp.MustCompile(`[A-Za-z0-9+/]{32}|.{3}=$|\n`)
 
 func (v Value) field(name string, line int, node *yaml.Node) Value {
-	suspect := len(name) >= 32 || len(name) > 3 && strings.ContainsAny(name, "=\n") // the pattern is slow
-	if node != nil && suspect && likeBase64.MatchString(name) {
+	// A line of a private key that lost its indentation can end up as a field's name.
+	mayBeKey := len(name) >= 32 || strings.ContainsAny(name, "=\n") // the pattern is slow
+	if node != nil && mayBeKey && base64Line.MatchString(name) {
 		name = "(not shown)"
 	}
 	if v.path != "" {
@@ -202,15 +207,22 @@ func pairs(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 }
 
 func yieldPairs(node *yaml.Node, yield func(key, value *yaml.Node) bool) (more bool) {
+	if node == nil || node.Kind != yaml.MappingNode {
+		return true
+	}
 	var merged []*yaml.Node
-	for i := 0; node != nil && node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
-		switch key, value := resolve(node.Content[i]), resolve(node.Content[i+1]); {
+	for pair := range slices.Chunk(node.Content, 2) {
+		key := resolve(pair[0])
+		value := resolve(pair[1])
+		switch {
 		case key.Tag == "!!merge" && value.Kind == yaml.MappingNode:
 			merged = append(merged, value)
 		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
 			merged = append(merged, value.Content...)
-		case !yield(key, value):
-			return false
+		default:
+			if !yield(key, value) {
+				return false
+			}
 		}
 	}
 	for _, mapping := range merged {

@@ -14,8 +14,12 @@ import (
 // Interval is the time between two looks. A change arrives within two of them.
 const Interval = 500 * time.Millisecond
 
-// patience is how many looks a file that never rests may hold up the others.
-const patience = 4
+const (
+	// maxHeldLooks is how many looks a file that keeps changing may hold up the others.
+	maxHeldLooks = 4
+	// steadyLooks is how many further looks find a file unchanged within 5 s of a write.
+	steadyLooks = 9
+)
 
 // File is a file's contents. With Err set, Data is what it last held, if
 // anything. A folder that cannot be listed is a File with Err, followed by the
@@ -24,8 +28,11 @@ type File struct {
 	Path string
 	Data []byte
 	Err  error
+	// Steady means that Data has not changed for about 5 s.
+	Steady bool
 
-	stamp stamp
+	stamp     stamp
+	sameLooks int // how many looks in a row have found Data unchanged
 }
 
 func (f File) equal(other File) bool {
@@ -41,6 +48,8 @@ type Watcher struct {
 	Match func(name string) bool
 	// Depth is how many levels of subfolders to enter.
 	Depth int
+	// AwaitSteady counts a file's turning Steady as a change. Follow's callback may set it.
+	AwaitSteady bool
 
 	delivered []File
 }
@@ -55,29 +64,42 @@ func (w *Watcher) Read() []File {
 // delivered, until ctx ends. It waits for two looks in a row to agree, so that
 // a write under way is not taken for the result.
 func (w *Watcher) Follow(ctx context.Context, changed func([]File)) {
-	previous, restless := w.delivered, 0
+	previous := w.delivered
+	busyLooks := 0 // in a row, that differed from the one before
 	for nextTick(ctx) {
 		current := w.look(previous)
 		settled := current
-		if restless++; slices.EqualFunc(current, previous, File.equal) {
-			restless = 0
-		} else if restless <= patience {
+		switch {
+		case slices.EqualFunc(current, previous, File.equal):
+			busyLooks = 0
+		case busyLooks < maxHeldLooks:
+			busyLooks++
 			settled = w.delivered
-		} else {
-			settled = w.withoutRestless(current, previous)
+		default:
+			settled = w.withoutChanging(current, previous)
 		}
 		previous = current
-		if !slices.EqualFunc(settled, w.delivered, File.equal) {
+		if !slices.EqualFunc(settled, w.delivered, w.isKnown) {
 			w.delivered = settled
 			changed(settled)
 		}
 	}
 }
 
-// withoutRestless returns current, with the files that are still changing or
+func (w *Watcher) isKnown(file, delivered File) bool {
+	turnedSteady := file.Steady && !delivered.Steady
+	if w.AwaitSteady && turnedSteady {
+		return false
+	}
+	return file.equal(delivered)
+}
+
+// withoutChanging returns current, with the files that are still changing or
 // have only just gone as they were last delivered.
-func (w *Watcher) withoutRestless(current, previous []File) []File {
-	now, before, delivered := byPath(current), byPath(previous), byPath(w.delivered)
+func (w *Watcher) withoutChanging(current, previous []File) []File {
+	now := byPath(current)
+	before := byPath(previous)
+	delivered := byPath(w.delivered)
 	var files []File
 	for _, file := range current {
 		if file.equal(before[file.Path]) {
@@ -87,7 +109,8 @@ func (w *Watcher) withoutRestless(current, previous []File) []File {
 		}
 	}
 	for _, old := range w.delivered {
-		if now[old.Path].Path == "" && before[old.Path].Path != "" {
+		justGone := now[old.Path].Path == "" && before[old.Path].Path != ""
+		if justGone {
 			files = append(files, old)
 		}
 	}

@@ -77,7 +77,7 @@ func TestRestlessFileDoesNotHoldUpTheOthers(t *testing.T) {
 		write(t, dir, "a", "settled")
 		deliveries := follow(t, dir)
 		write(t, dir, "b", "new")
-		for i := range patience + 1 {
+		for i := range maxHeldLooks + 1 {
 			write(t, dir, "a", fmt.Sprint(i))
 			tick()
 		}

@@ -34,8 +34,8 @@ func (s stamp) matches(info fs.FileInfo) bool {
 	return s.info != nil && os.SameFile(s.info, info) && s.info.Size() == info.Size() && s.info.ModTime().Equal(info.ModTime())
 }
 
-// survey is one look at all the paths.
-type survey struct {
+// scan is one look at all the paths.
+type scan struct {
 	*Watcher
 	previous map[string]File
 	seen     map[string]bool
@@ -43,14 +43,15 @@ type survey struct {
 }
 
 func (w *Watcher) look(previous []File) []File {
-	s := survey{Watcher: w, previous: byPath(previous), seen: map[string]bool{}}
+	s := scan{Watcher: w, previous: byPath(previous), seen: map[string]bool{}}
 	for _, path := range w.Paths {
 		if path == "" { // Clean would turn it into the working folder
 			s.fail(`""`, fs.ErrNotExist)
 			continue
 		}
 		path = filepath.Clean(path)
-		switch info, err := os.Stat(path); {
+		info, err := os.Stat(path)
+		switch {
 		case err != nil:
 			s.fail(path, err)
 		case info.IsDir():
@@ -64,7 +65,7 @@ func (w *Watcher) look(previous []File) []File {
 	return s.files
 }
 
-func (s *survey) folder(path string, depth int) {
+func (s *scan) folder(path string, depth int) {
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		s.fail(path, err)
@@ -73,11 +74,12 @@ func (s *survey) folder(path string, depth int) {
 	for _, entry := range entries {
 		name := entry.Name()
 		wanted := s.Match == nil || s.Match(name)
-		if strings.IndexAny(name, ".#~") == 0 || strings.HasSuffix(name, "~") || name == "lost+found" || !wanted && depth == 0 {
+		if isClutter(name) || !wanted && depth == 0 {
 			continue
 		}
 		child := filepath.Join(path, name)
-		switch info, err := os.Stat(child); {
+		info, err := os.Stat(child)
+		switch {
 		case errors.Is(err, fs.ErrNotExist): // just deleted, or a link to a key that was
 		case err != nil:
 			s.fail(child, err)
@@ -89,29 +91,40 @@ func (s *survey) folder(path string, depth int) {
 	}
 }
 
-func (s *survey) file(path string, info fs.FileInfo) {
-	old, reads := s.previous[path], 0
+// isClutter reports whether name is hidden, an editor's backup or the file system's own.
+func isClutter(name string) bool {
+	return strings.IndexAny(name, ".#~") == 0 || strings.HasSuffix(name, "~") || name == "lost+found"
+}
+
+func (s *scan) file(path string, info fs.FileInfo) {
+	old := s.previous[path]
+	file := File{Path: path, Data: old.Data, stamp: stamp{info: info}}
 	if old.stamp.matches(info) {
-		reads = old.stamp.reads
+		file.stamp.reads = old.stamp.reads
 	}
-	if reads >= confirmations && info.Size() > smallSize {
-		s.add(old)
-		return
+	data := old.Data
+	if file.stamp.reads < confirmations || info.Size() <= smallSize {
+		var err error
+		data, err = readFile(path, info.Size())
+		if err != nil {
+			s.add(s.failed(path, err))
+			return
+		}
+		file.stamp.reads++
 	}
-	data, err := readFile(path, info.Size())
-	if err != nil {
-		s.add(s.failed(path, err))
-		return
-	}
+	// Unchanged data keeps its one copy, which later comparisons know by its address.
 	if bytes.Equal(data, old.Data) {
-		data = old.Data // one copy, which later comparisons know by its address
+		file.sameLooks = old.sameLooks + 1
+	} else {
+		file.Data = data
 	}
-	s.add(File{Path: path, Data: data, stamp: stamp{info, reads + 1}})
+	file.Steady = file.sameLooks >= steadyLooks
+	s.add(file)
 }
 
 // fail records an error for path, which may have been a folder, and carries
 // over the files that were under it.
-func (s *survey) fail(path string, err error) {
+func (s *scan) fail(path string, err error) {
 	s.add(s.failed(path, err))
 	for _, old := range s.delivered {
 		if old.Data != nil && strings.HasPrefix(old.Path, path+string(filepath.Separator)) {
@@ -120,7 +133,7 @@ func (s *survey) fail(path string, err error) {
 	}
 }
 
-func (s *survey) failed(path string, err error) File {
+func (s *scan) failed(path string, err error) File {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
@@ -128,7 +141,7 @@ func (s *survey) failed(path string, err error) File {
 }
 
 // add leaves out a file that two paths lead to.
-func (s *survey) add(file File) {
+func (s *scan) add(file File) {
 	if !s.seen[file.Path] {
 		s.seen[file.Path] = true
 		s.files = append(s.files, file)

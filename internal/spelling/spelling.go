@@ -8,14 +8,17 @@ import (
 
 // Nearest returns the known word that word is, or is most likely a typo of, or "".
 func Nearest(word string, known ...string) string {
-	nearest, least := "", len(word)+1
+	nearest := ""
+	least := len(word) + 1
 	for _, candidate := range known {
 		allowed := min(3, 1+len(candidate)/6)
 		if len(word) > len(candidate)+allowed {
 			continue
 		}
-		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); d <= allowed && d < least {
-			nearest, least = candidate, d
+		edits := distance(strings.ToLower(word), strings.ToLower(candidate))
+		if edits <= allowed && edits < least {
+			nearest = candidate
+			least = edits
 		}
 	}
 	return nearest
@@ -31,7 +34,10 @@ func Hint(word string, known ...string) string {
 
 // distance counts the insertions, deletions, changes and swaps from a to b.
 func distance(a, b string) int {
-	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	// The table's last three rows.
+	older := make([]int, len(b)+1)
+	old := make([]int, len(b)+1)
+	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}
@@ -40,9 +46,10 @@ func distance(a, b string) int {
 		row[0] = i + 1
 		for j := range len(b) {
 			row[j+1] = 1 + min(old[j+1], row[j], old[j])
+			swapped := i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j]
 			if a[i] == b[j] {
 				row[j+1] = old[j]
-			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+			} else if swapped {
 				row[j+1] = min(row[j+1], older[j-1]+1)
 			}
 		}

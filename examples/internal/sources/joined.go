@@ -24,7 +24,8 @@ func (sources joined) Watch(ctx context.Context, update func(mtls.Update)) error
 			return source.Watch(ctx, func(u mtls.Update) {
 				mu.Lock()
 				defer mu.Unlock()
-				if latest[i] = &u; !slices.Contains(latest, nil) {
+				latest[i] = &u
+				if !slices.Contains(latest, nil) {
 					update(join(latest))
 				}
 			})
@@ -37,7 +38,8 @@ func join(updates []*mtls.Update) (all mtls.Update) {
 	seen := map[[2]string]bool{}
 	for _, u := range updates {
 		for _, secret := range u.Secrets {
-			if id := [2]string{secret.Namespace, secret.Name}; !seen[id] {
+			id := [2]string{secret.Namespace, secret.Name}
+			if !seen[id] {
 				seen[id] = true
 				all.Secrets = append(all.Secrets, secret)
 			}

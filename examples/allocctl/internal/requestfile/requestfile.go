@@ -4,11 +4,13 @@ package requestfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,19 +35,31 @@ func Read(r io.Reader) (*allocationpb.AllocationRequest, error) {
 	if len(data) > maxSize {
 		return nil, errors.New("is larger than 1 MiB")
 	}
-	documents, err := toJSON(manifest.Text(data))
+	text := manifest.Text(data)
+	documents, err := manifest.Documents(text)
 	if err != nil {
 		return nil, err
 	}
 	var requests []*allocationpb.AllocationRequest
 	for _, document := range documents {
-		req, err := read(document)
-		if err != nil {
+		asJSON := text // unconverted if it can be, so that it is read just as a REST body is
+		if !json.Valid(text) {
+			asJSON, err = toJSON(document)
+			if err != nil {
+				return nil, err
+			}
+		}
+		req, err := read(asJSON)
+		if req == nil && err == nil {
+			continue
+		}
+		if !utf8.Valid(data) && bytes.ContainsRune(asJSON, utf8.RuneError) {
+			return nil, errors.New("is not UTF-8 or UTF-16 text")
+		}
+		if err := cmp.Or(checkSpaces(document, false), err); err != nil {
 			return nil, err
 		}
-		if req != nil {
-			requests = append(requests, req)
-		}
+		requests = append(requests, req)
 	}
 	switch len(requests) {
 	case 0: // as an empty request, it would take any server
@@ -57,14 +71,18 @@ func Read(r io.Reader) (*allocationpb.AllocationRequest, error) {
 	}
 }
 
-// read returns nil for a manifest of another kind.
+// read returns nil for an empty document, and for a manifest of another kind.
 func read(document []byte) (*allocationpb.AllocationRequest, error) {
 	var header struct {
 		metav1.TypeMeta
 		Spec json.RawMessage `json:"spec"`
 	}
-	switch err := json.Unmarshal(document, &header); {
-	case err != nil, header.Kind == "" && header.APIVersion == "" && header.Spec == nil:
+	err := json.Unmarshal(document, &header)
+	isManifest := err == nil && (header.TypeMeta != metav1.TypeMeta{} || header.Spec != nil)
+	switch {
+	case string(document) == "null":
+		return nil, nil
+	case !isManifest:
 		return restjson.Request(document)
 	case header.Kind == kind:
 		return readManifest(document)
@@ -78,13 +96,20 @@ func read(document []byte) (*allocationpb.AllocationRequest, error) {
 func readManifest(document []byte) (*allocationpb.AllocationRequest, error) {
 	var resource struct {
 		metav1.TypeMeta
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Spec     json.RawMessage   `json:"spec"`
-		Status   json.RawMessage   `json:"status"`
+		Metadata struct {
+			metav1.ObjectMeta
+			// These mean nothing in a request, and toJSON has made text of their numbers.
+			Generation  json.RawMessage `json:"generation"`
+			GracePeriod json.RawMessage `json:"deletionGracePeriodSeconds"`
+			Owners      json.RawMessage `json:"ownerReferences"`
+		} `json:"metadata"`
+		Spec   json.RawMessage `json:"spec"`
+		Status json.RawMessage `json:"status"`
 	}
 	strict := json.NewDecoder(bytes.NewReader(document))
 	strict.DisallowUnknownFields() // a selector that slipped out of spec must not be lost
-	switch err := strict.Decode(&resource); {
+	err := strict.Decode(&resource)
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("outside spec: %s", strings.TrimPrefix(err.Error(), "json: "))
 	case resource.APIVersion != apiVersion:

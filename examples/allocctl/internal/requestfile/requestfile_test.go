@@ -29,17 +29,29 @@ func TestForms(t *testing.T) {
 	manifest, rest := sample(t, "allocation.yaml"), sample(t, "request.json")
 	wide, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\uFEFF"+strings.ReplaceAll(manifest, "\n", "\r\n"))))
 	for name, test := range map[string]struct{ text, want string }{
-		"manifest":           {manifest, rest},
-		"REST":               {rest, rest},
-		"from PowerShell":    {string(wide), rest},
-		"among other kinds":  {"---\napiVersion: agones.dev/v1\nkind: Fleet\nspec: {replicas: 2}\n---\n" + manifest + "---\n", rest},
-		"REST as YAML":       {"namespace: 010", `{"namespace": "010"}`},
-		"any server":         {header + "spec: {}", `{}`},
-		"required selectors": {header + "spec: {required: {matchLabels: {a: b}}}", `{"requiredGameServerSelector": {"matchLabels": {"a": "b"}}}`},
+		"manifest":          {manifest, rest},
+		"REST":              {rest, rest},
+		"from PowerShell":   {string(wide), rest},
+		"among other kinds": {"---\napiVersion: agones.dev/v1\nkind: Fleet\nspec: {replicas: 2}\n---\n" + manifest + "---\n", rest},
+		"REST as YAML":      {"namespace: 010", `{"namespace": "010"}`},
+		"any server":        {header + "spec: {}", `{}`},
+		"required selectors": {
+			header + "spec: {required: {matchLabels: {a: b}}}", `{"requiredGameServerSelector": {"matchLabels": {"a": "b"}}}`,
+		},
 		"manifest as JSON": {
 			`{"apiVersion": "allocation.agones.dev/v1", "kind": "GameServerAllocation", "metadata": {"creationTimestamp": null},
 			"spec": {"scheduling": "Distributed"}, "status": {"state": ""}}`, `{"scheduling": "Distributed"}`,
 		},
+		"zero values written out": {
+			header + "metadata: {generation: 0, creationTimestamp: null}\nspec: {scheduling: '', selectors: [{gameServerState: ''}]}",
+			`{"gameServerSelectors": [{}]}`,
+		},
+		"free text": {
+			header + "spec: {metadata: {annotations: {t: Finale\u00a0! \uFFFD}}, lists: {l: {addValues: [a\u00a0b]}}}",
+			`{"metadata": {"annotations": {"t": "Finale\u00a0! \uFFFD"}}, "lists": {"l": {"addValues": ["a\u00a0b"]}}}`,
+		},
+		"free text in JSON":         {"{\"metadata\": {\"annotations\": {\"t\": \"\u00a0\"}}}", `{"metadata": {"annotations": {"t": "\u00a0"}}}`},
+		"free text in another kind": {"kind: ConfigMap\ndata: {a: b\u00a0c, d: caf\xe9}\n---\n" + manifest, rest},
 		"anchors": {
 			header + "spec: {selectors: [{matchLabels: &a {v: 1.0}}, {matchLabels: {<<: *a, w: no}}]}",
 			`{"gameServerSelectors": [{"matchLabels": {"v": "1.0"}}, {"matchLabels": {"v": "1.0", "w": "no"}}]}`,
@@ -75,6 +87,9 @@ func TestRefusals(t *testing.T) {
 		{"```yaml\n" + header, "line 1: not valid YAML: a Markdown fence"},
 		{header + "spec:\n\tselectors: []", "line 4: not valid YAML: indented with a tab"},
 		{"namespace: \xe9", "not UTF-8"},
+		{"namespace: games\u00a0", "line 1: has a no-break space"},
+		{"metadata:\n  annotations:\n    \u00a0\u00a0title: a", "line 3: has a no-break space"},
+		{"selectors:\n- matchLabels: {a:\u00a0b}", "line 2: has a no-break space"},
 		{strings.Repeat(" ", 1<<20) + "{}", "larger than 1 MiB"},
 	} {
 		if got, err := requestfile.Read(strings.NewReader(test.text)); err == nil || !strings.Contains(err.Error(), test.want) {

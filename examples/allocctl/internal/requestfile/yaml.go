@@ -1,64 +1,25 @@
 package requestfile
 
 import (
-	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/allocrouter/allocrouter/internal/manifest"
 )
 
-var jsonStart = regexp.MustCompile(`^\s*\{\s*["/]`)
-
-// toJSON returns each document in text as JSON.
-func toJSON(text []byte) (documents [][]byte, err error) {
-	var whole json.RawMessage
-	switch syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(text, &whole)); {
-	case !broken:
-		return [][]byte{whole}, readable(whole)
-	case jsonStart.Match(text): // YAML would take a stray comment for a key
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", lineAt(text, int(syntax.Offset)-1), syntax)
-	}
-	nodes, err := manifest.Documents(text)
-	if err != nil {
+// toJSON returns a YAML document as JSON.
+func toJSON(document *yaml.Node) ([]byte, error) {
+	keepAsWritten(document)
+	var value any
+	if err := document.Decode(&value); err != nil {
 		return nil, err
 	}
-	for _, node := range nodes {
-		keepAsWritten(node)
-		var value any
-		if err := node.Decode(&value); err != nil {
-			return nil, err
-		}
-		if value == nil {
-			continue
-		}
-		document, err := json.Marshal(value)
-		if err != nil {
-			return nil, fmt.Errorf("line %d: a key in this document is not text", node.Line)
-		}
-		if err := readable(document); err != nil {
-			return nil, err
-		}
-		documents = append(documents, document)
+	converted, err := json.Marshal(value)
+	if err != nil {
+		return nil, fmt.Errorf("line %d: a key in this document is not text", document.Line)
 	}
-	return documents, nil
-}
-
-func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
-
-// readable refuses what would otherwise match nothing, or anything, without a word.
-func readable(document []byte) error {
-	switch {
-	case bytes.ContainsRune(document, '\uFFFD'):
-		return errors.New("is not UTF-8 or UTF-16 text")
-	case bytes.ContainsRune(document, '\u00A0'):
-		return errors.New("has a no-break space in place of a plain one")
-	}
-	return nil
+	return converted, nil
 }
 
 // keepAsWritten makes text of the scalars, so that the label 1.10 does not turn
@@ -69,7 +30,7 @@ func keepAsWritten(node *yaml.Node) {
 		if child.Kind == yaml.ScalarNode && child.ShortTag() != "!!null" && child.ShortTag() != "!!merge" {
 			child.Tag = "!!str"
 		}
-		if i%2 == 1 && node.Content[i-1].Value == "multiClusterSetting" {
+		if keyOf(node, i) == "multiClusterSetting" {
 			for _, field := range child.Content {
 				if field.Kind == yaml.ScalarNode && field.Style == 0 {
 					field.Tag = ""
@@ -77,4 +38,29 @@ func keepAsWritten(node *yaml.Node) {
 			}
 		}
 	}
+}
+
+// checkSpaces refuses a no-break space in a key, a label or a namespace, where
+// it looks right and matches nothing. Free text may have one.
+func checkSpaces(node *yaml.Node, isFreeText bool) error {
+	if !isFreeText && strings.ContainsRune(node.Value, '\u00A0') {
+		return fmt.Errorf("line %d: has a no-break space in place of a plain one", node.Line)
+	}
+	for i, child := range node.Content {
+		isKey := node.Kind == yaml.MappingNode && i%2 == 0
+		key := keyOf(node, i)
+		holdsFreeText := isFreeText || key == "annotations" || key == "lists"
+		if err := checkSpaces(child, holdsFreeText && !isKey); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keyOf returns the key of a mapping's ith child, or "" if that is no value.
+func keyOf(node *yaml.Node, i int) string {
+	if node.Kind != yaml.MappingNode || i%2 == 0 {
+		return ""
+	}
+	return node.Content[i-1].Value
 }
