@@ -1,6 +1,7 @@
 version: "2"
 run:
   allow-parallel-runners: true
+  build-tags: [soak]
 linters:
   default: standard
   enable:
@@ -13,6 +14,7 @@ linters:
     - gocognit
     - gocritic
     - intrange
+    - lll
     - misspell
     - modernize
     - nilerr
@@ -24,6 +26,10 @@ linters:
   settings:
     gocognit:
       min-complexity: 25
+    gocritic:
+      enabled-checks: [initClause] # a call or an increment gets its own line, not the header of an if
+    lll:
+      line-length: 140
     forbidigo:
       forbid:
         - pattern: ^fmt\.Print
@@ -32,38 +38,98 @@ linters:
       require-explanation: true
       require-specific: true
     depguard:
-      # Imports go one way: server -> allocator -> policy, transport -> mtls.
+      # Imports go one way: server -> allocator -> its parts -> policy, transport -> mtls -> internal.
+      # A name covers the packages under it too, unless it ends in $.
       rules:
         mtls:
-          files: ["**/mtls/*.go", "!$test"]
+          files: ["${config-path}/mtls/**", "!$test"]
           deny:
             - {pkg: google.golang.org/grpc, desc: mtls knows no gRPC}
             - {pkg: github.com/allocrouter/allocrouter/allocator, desc: imports go one way}
             - {pkg: github.com/allocrouter/allocrouter/policy, desc: imports go one way}
             - {pkg: github.com/allocrouter/allocrouter/transport, desc: imports go one way}
         policy:
-          files: ["**/policy/*.go", "!$test"]
+          files: ["${config-path}/policy/**", "!${config-path}/policy/kube/**", "!$test"]
           deny:
             - {pkg: google.golang.org/grpc, desc: policy uses no network}
             - {pkg: net/http, desc: policy uses no network}
+        below-allocator:
+          files: ["${config-path}/policy/**", "!$test"]
+          deny:
             - {pkg: github.com/allocrouter/allocrouter/allocator, desc: imports go one way}
             - {pkg: github.com/allocrouter/allocrouter/transport, desc: imports go one way}
         transport:
-          files: ["**/transport/*.go", "!$test"]
+          files: ["${config-path}/transport/**", "!$test"]
           deny:
             - {pkg: github.com/allocrouter/allocrouter/allocator, desc: imports go one way}
             - {pkg: github.com/allocrouter/allocrouter/policy, desc: transport knows no policies}
         allocator:
-          files: ["**/allocator/*.go", "**/policy/kube/*.go", "!$test"]
+          files:
+            - ${config-path}/allocator/**
+            - "!${config-path}/allocator/server/**"
+            - "!${config-path}/allocator/allocatortest/**"
+            - "!$test"
           deny:
             - {pkg: github.com/allocrouter/allocrouter/allocator/server, desc: imports go one way}
             - {pkg: github.com/allocrouter/allocrouter/allocator/allocatortest, desc: fakes are for tests}
-        kubernetes:
-          files: ["$all", "!**/policy/kube/*.go", "!**/examples/**", "!$test"]
+        parts:
+          files: ["${config-path}/allocator/internal/**", "!$test"]
           deny:
-            - {pkg: k8s.io, desc: only policy/kube and the binaries import Kubernetes}
+            - {pkg: github.com/allocrouter/allocrouter/allocator$, desc: a part does not know the Router}
+        parts-tests:
+          files: ["${config-path}/allocator/internal/**_test.go"]
+          deny:
+            - {pkg: github.com/allocrouter/allocrouter/allocator$, desc: a part is tested alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/server, desc: a part is tested alone}
+        standalone-parts:
+          files:
+            - ${config-path}/allocator/internal/health/**
+            - ${config-path}/allocator/internal/labels/**
+            - ${config-path}/allocator/internal/queue/**
+            - "!$test"
+          deny:
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal, desc: "health, labels and queue import no other part"}
+        shared:
+          files: ["${config-path}/internal/**", "!${config-path}/internal/devtools/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/allocrouter/allocrouter/allocator/allocationpb
+            - github.com/allocrouter/allocrouter/internal
+            - github.com/allocrouter/allocrouter/policy$
+          deny:
+            - {pkg: github.com/allocrouter/allocrouter/, desc: "of the top-level packages, internal imports only allocationpb and policy"}
+        devtools:
+          files: ["$all", "!${config-path}/internal/devtools/**"]
+          deny:
+            - {pkg: github.com/allocrouter/allocrouter/internal/devtools, desc: nothing depends on the development tools}
+        kubernetes:
+          files:
+            - $all
+            - "!${config-path}/allocator/kube/**"
+            - "!${config-path}/policy/kube/**"
+            - "!${config-path}/examples/**"
+            - "!${config-path}/internal/devtools/**"
+            - "!${config-path}/internal/*test/**" # test support
+            - "!$test"
+          deny:
+            - {pkg: k8s.io, desc: users opt into Kubernetes}
+            - {pkg: sigs.k8s.io, desc: users opt into Kubernetes}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/kube, desc: users opt into Kubernetes}
+            - {pkg: github.com/allocrouter/allocrouter/policy/kube, desc: users opt into Kubernetes}
+        redis:
+          files:
+            - $all
+            - "!${config-path}/allocator/redisstore/**"
+            - "!${config-path}/examples/**"
+            - "!${config-path}/internal/devtools/**"
+          deny:
+            - {pkg: github.com/go-redis/, desc: users opt into Redis}
+            - {pkg: github.com/gomodule/redigo, desc: users opt into Redis}
+            - {pkg: github.com/mediocregopher/radix, desc: users opt into Redis}
+            - {pkg: github.com/redis/, desc: users opt into Redis}
+            - {pkg: github.com/valkey-io/, desc: users opt into Redis}
         telemetry:
-          files: ["$all", "!**/examples/**", "!$test"]
+          files: ["$all", "!${config-path}/examples/**", "!$test"]
           deny:
             - {pkg: go.opentelemetry.io/otel/sdk, desc: only the binaries choose an SDK}
   exclusions:
