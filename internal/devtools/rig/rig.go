@@ -1,12 +1,14 @@
-// Package rig runs the allocator-server binary on loopback, for the benchmark and the soak.
+// Package rig runs the allocator-server binary on loopback, for the other development tools.
 package rig
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -20,29 +22,42 @@ import (
 // Rig is a temporary folder with the server's binary, certificates and manifests.
 type Rig struct {
 	dir                string
+	source             string
 	serverCA, clientCA *pki.Identity
 }
 
 // New builds the server from the module that the working directory is in.
-func New() (*Rig, error) {
+func New() (*Rig, error) { return NewFrom(".") }
+
+// NewFrom builds the server from the module that the folder source is in.
+func NewFrom(source string) (*Rig, error) {
 	dir, err := os.MkdirTemp("", "allocrouter")
 	if err != nil {
 		return nil, err
 	}
 	r := &Rig{
 		dir:      dir,
+		source:   source,
 		serverCA: pki.MustIssue(nil, pki.Spec{Usage: pki.Authority, Name: "servers"}),
 		clientCA: pki.MustIssue(nil, pki.Spec{Usage: pki.Authority, Name: "clients"}),
 	}
-	output, err := exec.Command("go", "build", "-o", r.Path("allocator-server"), "github.com/allocrouter/allocrouter/examples/allocator-server").CombinedOutput()
+	err = errors.Join(r.Build(ServerProgram), r.Write("client-ca/ca.crt", r.clientCA.CertPEM), r.RenewServerCertificate())
 	if err != nil {
-		err = fmt.Errorf("building the server: %w: %s", err, output)
-	}
-	if err = errors.Join(err, r.Write("client-ca/ca.crt", r.clientCA.CertPEM), r.RenewServerCertificate()); err != nil {
 		r.Close()
 		return nil, err
 	}
 	return r, nil
+}
+
+// Build compiles one of the programs in examples to [Rig.Path] of its name.
+func (r *Rig) Build(program string) error {
+	command := exec.Command("go", "build", "-o", r.Path(program), "github.com/allocrouter/allocrouter/examples/"+program)
+	command.Dir = r.source
+	output, err := command.CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("building %s: %w: %s", program, err, output)
+	}
+	return nil
 }
 
 // Close removes the folder.
@@ -53,11 +68,13 @@ func (r *Rig) Path(name string) string { return filepath.Join(r.dir, name) }
 
 // Write replaces a file in one step.
 func (r *Rig) Write(name string, parts ...[]byte) error {
-	var content []byte
-	for _, part := range parts {
-		content = append(content, part...)
+	if err := os.MkdirAll(filepath.Dir(r.Path(name)), 0o700); err != nil {
+		return err
 	}
-	return errors.Join(os.MkdirAll(filepath.Dir(r.Path(name)), 0o700), os.WriteFile(r.Path(".next"), content, 0o600), os.Rename(r.Path(".next"), r.Path(name)))
+	if err := os.WriteFile(r.Path(".next"), slices.Concat(parts...), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(r.Path(".next"), r.Path(name))
 }
 
 // Manifests is the name of the file that the server reads its policies and Secrets from.
@@ -87,13 +104,18 @@ func (r *Rig) Client() mtls.Secret {
 	return mtls.Secret{Certificate: client.CertPEM, Key: client.KeyPEM, CA: r.serverCA.CertPEM}
 }
 
-// Dial returns a connection with grpc-go's default settings. The server's name is not checked.
-func Dial(address string, as mtls.Secret) (*grpc.ClientConn, error) {
+// ClientTLS returns the settings of a client with those credentials. The server's name is not checked.
+func ClientTLS(as mtls.Secret) (*tls.Config, error) {
 	identity, err := pki.Load(as.Certificate, as.Key)
 	if err != nil {
 		return nil, err
 	}
-	config, err := mtls.ClientConfig{Certificate: identity.TLS, CA: as.CA, ChainOnly: true}.TLS()
+	return mtls.ClientConfig{Certificate: identity.TLS, CA: as.CA, ChainOnly: true}.TLS()
+}
+
+// Dial returns a connection with [ClientTLS] and grpc-go's default settings.
+func Dial(address string, as mtls.Secret) (*grpc.ClientConn, error) {
+	config, err := ClientTLS(as)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,9 @@ import (
 	"syscall"
 )
 
+// ServerProgram is the name of the server's binary.
+const ServerProgram = "allocator-server"
+
 // LogLine holds the fields of the server's log that the rig's users read.
 type LogLine struct {
 	Level, Msg, Error string
@@ -16,21 +19,47 @@ type LogLine struct {
 	State, Attempt    string
 }
 
-// Server is a running allocator-server.
-type Server struct {
-	Address, AdminURL string
-	PID               int
-	command           *exec.Cmd
-	logEnded          chan struct{}
+// parseLogLine reports a line that is not JSON, such as a panic's, as an error.
+func parseLogLine(text []byte) LogLine {
+	var line LogLine
+	if json.Unmarshal(text, &line) != nil {
+		return LogLine{Level: "ERROR", Msg: string(text)}
+	}
+	return line
 }
 
-// StartServer starts the server on free ports and waits until it is ready.
-// logged is called with each line of its log from then on.
+// Server is a running allocator-server.
+type Server struct {
+	// Address serves both gRPC and REST.
+	Address             string
+	AdminURL, HealthURL string
+	PID                 int
+
+	command  *exec.Cmd
+	logEnded chan struct{}
+}
+
+// ServerFlags make the server read the rig's files and listen on free loopback ports.
+func (r *Rig) ServerFlags() []string {
+	return []string{
+		"--policies=" + r.Path(Manifests),
+		"--tls-dir=" + r.Path("tls"),
+		"--client-ca-dir=" + r.Path("client-ca"),
+		"--bind=127.0.0.1",
+		"--grpc-port=0",
+		"--http-port=0",
+		"--health-port=0",
+		"--admin-port=0",
+	}
+}
+
+// StartServer calls [Start] with [Rig.ServerFlags] and the flags given.
 func (r *Rig) StartServer(logged func(LogLine), flags ...string) (*Server, error) {
-	command := exec.Command(r.Path("allocator-server"), append([]string{
-		"--policies", r.Path(Manifests), "--tls-dir", r.Path("tls"), "--client-ca-dir", r.Path("client-ca"),
-		"--bind=127.0.0.1", "--grpc-port=0", "--http-port=0", "--health-port=0", "--admin-port=0",
-	}, flags...)...)
+	return Start(exec.Command(r.Path(ServerProgram), append(r.ServerFlags(), flags...)...), logged)
+}
+
+// Start starts a server and waits until it is ready. logged is called with each line of its log from then on.
+func Start(command *exec.Cmd, logged func(LogLine)) (*Server, error) {
 	log, err := command.StderrPipe()
 	if err != nil {
 		return nil, err
@@ -38,33 +67,37 @@ func (r *Rig) StartServer(logged func(LogLine), flags ...string) (*Server, error
 	if err := command.Start(); err != nil {
 		return nil, err
 	}
-	lines := bufio.NewScanner(log)
-	next := func() (line LogLine) {
-		if json.Unmarshal(lines.Bytes(), &line) != nil {
-			line = LogLine{Level: "ERROR", Msg: lines.Text()}
-		}
-		return line
-	}
 	s := &Server{PID: command.Process.Pid, command: command, logEnded: make(chan struct{})}
-	var line LogLine
-	for line.Msg != "ready" {
-		if !lines.Scan() {
-			return nil, errors.Join(fmt.Errorf("the server did not start: %s %s", line.Msg, line.Error), command.Wait())
-		}
-		switch line = next(); line.Flag {
-		case "grpc-port":
-			s.Address = line.Address
-		case "admin-port":
-			s.AdminURL = "http://" + line.Address
-		}
+	lines := bufio.NewScanner(log)
+	if err := s.readUntilReady(lines); err != nil {
+		return nil, errors.Join(err, command.Wait())
 	}
 	go func() {
 		defer close(s.logEnded)
 		for lines.Scan() {
-			logged(next())
+			logged(parseLogLine(lines.Bytes()))
 		}
 	}()
 	return s, nil
+}
+
+func (s *Server) readUntilReady(lines *bufio.Scanner) error {
+	var line LogLine
+	for lines.Scan() {
+		line = parseLogLine(lines.Bytes())
+		if line.Msg == "ready" {
+			return nil
+		}
+		switch line.Flag {
+		case "grpc-port":
+			s.Address = line.Address
+		case "health-port":
+			s.HealthURL = "http://" + line.Address
+		case "admin-port":
+			s.AdminURL = "http://" + line.Address
+		}
+	}
+	return fmt.Errorf("the server did not start: %s %s", line.Msg, line.Error)
 }
 
 // Stop sends SIGTERM, and returns an error unless the server then exits with 0.
