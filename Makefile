@@ -1,8 +1,16 @@
-# Tools are run at pinned versions and stay out of go.mod, so importers do not inherit them.
-GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
-BUF           ?= go run github.com/bufbuild/buf/cmd/buf@v1.75.0
+# The newest release. When you move it, run "make record-names".
+RELEASE := 159c744
 
-.PHONY: all build test lint format generate current
+# Tools are run at pinned versions and stay out of go.mod, so importers do not inherit them.
+APIDIFF       ?= go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
+BUF           ?= go run github.com/bufbuild/buf/cmd/buf@v1.66.0
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+MODULE := github.com/allocrouter/allocrouter
+# Go skips a folder whose name starts with a dot, and buf.yaml excludes it.
+RELEASE_DIR := .tools/release-$(RELEASE)
+
+.PHONY: all build test soak lint format generate current compat compat-api compat-proto compat-names record-names
 
 all: build test lint
 
@@ -12,6 +20,9 @@ build: ## Compile and vet everything
 
 test: ## Run every test under the race detector
 	go test -race ./...
+
+soak: ## Run the short soak. It is timed, so it needs the machine to itself
+	GOFLAGS=-race go test -tags soak -count=1 -v -run TestShortSoak ./internal/devtools/soak
 
 lint: ## Lint code and tests, the import directions included
 	$(GOLANGCI_LINT) run
@@ -25,3 +36,35 @@ generate: ## Regenerate allocationpb from its proto file
 current: generate ## Fail if generated code or go.mod is out of date
 	git diff --exit-code -- '*.pb.go'
 	go mod tidy -diff
+
+compat: compat-api compat-proto compat-names ## Fail if a program written against the release could break
+
+# apidiff exits with 0 whatever it finds.
+compat-api: $(RELEASE_DIR).api
+	$(APIDIFF) -m -incompatible $< $(MODULE) > .tools/incompatible.txt
+	@if grep . .tools/incompatible.txt; then echo "the Go API is not compatible with $(RELEASE)" >&2; exit 1; fi
+
+compat-proto: $(RELEASE_DIR).tar
+	$(BUF) breaking --against $<
+
+compat-names: $(RELEASE_DIR)
+	go run ./internal/devtools/compat -release $<
+
+record-names: $(RELEASE_DIR) ## Append the release's new flags, routes, headers and metrics to the promised ones
+	go run ./internal/devtools/compat -release $< -record
+
+# Each of these is renamed into place, so that a run that was cut short leaves nothing to mistake for the release.
+$(RELEASE_DIR).tar:
+	mkdir -p .tools
+	git archive --format=tar -o $@.part $(RELEASE)
+	mv $@.part $@
+
+$(RELEASE_DIR): $(RELEASE_DIR).tar
+	rm -rf $@ $@.part
+	mkdir $@.part
+	tar -xf $< -C $@.part
+	mv $@.part $@
+
+$(RELEASE_DIR).api: $(RELEASE_DIR)
+	cd $< && $(APIDIFF) -m -w $(abspath $@).part $(MODULE)
+	mv $@.part $@
