@@ -28,14 +28,15 @@ func main() {
 }
 
 func run(ctx context.Context, out io.Writer) error {
-	world, err := startWorld()
+	clusters, err := startClusters()
 	if err != nil {
 		return err
 	}
-	defer world.close()
+	defer clusters.close()
 
-	traces, orphans := &failoverTrace{}, &orphanList{}
-	router, err := allocator.New(ctx, policy.Files(world.policies), mtls.Manifests(world.secrets),
+	traces := &failoverTrace{}
+	orphans := &orphanList{}
+	router, err := allocator.New(ctx, policy.Files(clusters.policies), mtls.Manifests(clusters.secrets),
 		allocator.WithOrphanHandler(orphans.add),
 		allocator.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSyncer(traces))),
 		allocator.WithLogger(slog.New(slog.DiscardHandler)))
@@ -45,11 +46,13 @@ func run(ctx context.Context, out io.Writer) error {
 	defer router.Close()
 
 	for _, cluster := range router.Status().Clusters {
-		fmt.Fprintf(out, "%-9s priority %d, weight %3d, at %s\n", cluster.Name, cluster.Priority, cluster.Weight, cluster.Endpoints[0].Address)
+		fmt.Fprintf(out, "%-9s priority %d, weight %3d, at %s\n",
+			cluster.Name, cluster.Priority, cluster.Weight, cluster.Endpoints[0].Address)
 	}
-	players, preferred := newTraffic(router, out), world.clusters[0]
+	players := newTraffic(router, out)
+	preferred := clusters.fakes[0]
 	players.send(ctx, 2*time.Second, "all is well")
-	world.crashDuringNextCall()
+	clusters.crashDuringNextCall()
 	players.send(ctx, 2*time.Second, preferred.Name()+" goes down in the middle of a call")
 	preferred.SetDown(false)
 	players.send(ctx, 3*time.Second, preferred.Name()+" is back")
@@ -61,7 +64,7 @@ func run(ctx context.Context, out io.Writer) error {
 
 	fmt.Fprintf(out, "\nThe trace of the call that %s went down in:\n%s\n", preferred.Name(), traces)
 	fmt.Fprintf(out, "%sLost reply recovered: %s\n", orphans, strings.Join(players.recovered, "; "))
-	allocated, marked := world.ledger()
+	allocated, marked := clusters.countServers()
 	leaked := allocated - players.served - marked
 	fmt.Fprintf(out, "\n%d matches served, %d failed. %d servers allocated, %d marked as orphans, %d leaked.\n",
 		players.served, len(players.failures), allocated, marked, leaked)

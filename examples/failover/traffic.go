@@ -47,24 +47,31 @@ func (t *traffic) send(ctx context.Context, span time.Duration, event string) {
 
 func (t *traffic) row(ctx context.Context) {
 	var latencies []time.Duration
-	servedBy, failedBefore := map[string]int{}, len(t.failures)
-	for end, tick := time.Now().Add(rowEvery), time.Tick(callEvery); time.Now().Before(end); <-tick {
+	servedBy := map[string]int{}
+	failedBefore := len(t.failures)
+	end := time.Now().Add(rowEvery)
+	tick := time.Tick(callEvery)
+	for time.Now().Before(end) {
 		began := time.Now()
-		servedBy[t.allocate(ctx)]++
+		cluster := t.allocate(ctx)
 		latencies = append(latencies, time.Since(began))
+		servedBy[cluster]++
+		<-tick
 	}
 	slices.Sort(latencies)
 	fmt.Fprintf(t.out, "%5.1fs", time.Since(t.began).Seconds())
 	for _, cluster := range t.clusters {
 		fmt.Fprintf(t.out, "%9d%%", 100*servedBy[cluster.Name]/len(latencies))
 	}
-	fmt.Fprintf(t.out, "%10s%10s%8d\n", millis(latencies[len(latencies)/2]), millis(slices.Max(latencies)), len(t.failures)-failedBefore)
+	median := latencies[len(latencies)/2]
+	fmt.Fprintf(t.out, "%10s%10s%8d\n", millis(median), millis(slices.Max(latencies)), len(t.failures)-failedBefore)
 }
 
 func (t *traffic) allocate(ctx context.Context) (cluster string) {
 	var report allocator.Report
 	match := fmt.Sprintf("match-%d", t.served+len(t.failures))
-	server, err := t.router.Allocate(ctx, &allocationpb.AllocationRequest{Namespace: "default"}, allocator.IdempotencyKey(match), allocator.ReportTo(&report))
+	request := &allocationpb.AllocationRequest{Namespace: "default"}
+	server, err := t.router.Allocate(ctx, request, allocator.IdempotencyKey(match), allocator.ReportTo(&report))
 	if err != nil {
 		t.failures = append(t.failures, err)
 		return ""

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -30,27 +33,37 @@ type load struct {
 	failures []error // other than those refusals
 }
 
+// runLoad returns once that many requests have been sent and have ended.
+func (s *soak) runLoad(ctx context.Context, callers int, requests int64) *load {
+	l := s.startLoad(ctx, callers)
+	rig.Await(ctx, time.Hour, func() bool { return l.sent.Load() >= requests })
+	l.stop()
+	return l
+}
+
 func (s *soak) startLoad(ctx context.Context, callers int) *load {
 	l := new(load)
 	for i := range callers {
 		l.callers.Go(func() {
 			for !l.stopping.Load() && ctx.Err() == nil {
-				l.call(ctx, s.clients[i%len(s.clients)], s.world.books)
+				l.call(ctx, s.clients[i%len(s.clients)], s.clusters.ledger)
 			}
 		})
 	}
 	return l
 }
 
-func (l *load) call(ctx context.Context, client allocationpb.AllocationServiceClient, books *books) {
-	if l.sent.Add(1)%2 == 0 {
+func (l *load) call(ctx context.Context, client allocationpb.AllocationServiceClient, ledger *ledger) {
+	number := l.sent.Add(1)
+	if number%2 == 0 {
 		ctx = allocator.OutgoingContext(ctx, allocator.IdempotencyKey(rand.Text()))
 	}
 	began := time.Now()
 	server, err := client.Allocate(ctx, &allocationpb.AllocationRequest{})
-	took, refused := time.Since(began), wire.ReasonOf(status.Convert(err)) == wire.Overloaded
+	took := time.Since(began)
+	refused := wire.ReasonOf(status.Convert(err)) == wire.Overloaded
 	if err == nil {
-		books.give(server.GetGameServerName())
+		ledger.recordGiven(server.GetGameServerName())
 	} else if refused {
 		time.Sleep(refusedPause)
 	}
@@ -66,14 +79,22 @@ func (l *load) call(ctx context.Context, client allocationpb.AllocationServiceCl
 	}
 }
 
-// stopAfter lets the load reach a number of requests, and waits for those in flight.
-func (l *load) stopAfter(ctx context.Context, requests int64) *load {
-	await(ctx, time.Hour, func() bool { return l.sent.Load() >= requests })
+// stop waits for the calls in flight.
+func (l *load) stop() {
 	l.stopping.Store(true)
 	l.callers.Wait()
 	slices.Sort(l.served)
 	slices.Sort(l.refused)
-	return l
+}
+
+func (l *load) unserved() int { return len(l.failures) + len(l.refused) }
+
+func (l *load) checkAllServed(phase string) error {
+	if l.unserved() == 0 {
+		return nil
+	}
+	examples := l.failures[:min(len(l.failures), 3)]
+	return errors.Join(fmt.Errorf("%s: %d requests failed", phase, l.unserved()), errors.Join(examples...))
 }
 
 func percentile(sorted []time.Duration, p int) time.Duration {
@@ -81,18 +102,4 @@ func percentile(sorted []time.Duration, p int) time.Duration {
 		return 0
 	}
 	return sorted[(len(sorted)-1)*p/100].Round(100 * time.Microsecond)
-}
-
-// await reports whether the condition came true in time.
-func await(ctx context.Context, limit time.Duration, condition func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for !condition() {
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }

@@ -34,10 +34,10 @@ func main() {
 
 type soak struct {
 	settings
-	out    io.Writer
-	rig    *rig.Rig
-	world  *world
-	server *rig.Server
+	out      io.Writer
+	rig      *rig.Rig
+	clusters *clusters
+	server   *rig.Server
 	// clients are several connections, as one carries only so many calls at once.
 	clients []allocationpb.AllocationServiceClient
 }
@@ -50,15 +50,18 @@ func run(ctx context.Context, settings settings, out io.Writer) (err error) {
 		return errors.New("-callers must be above zero")
 	}
 	s := &soak{settings: settings, out: out}
-	if s.rig, err = rig.New(); err != nil {
+	s.rig, err = rig.New()
+	if err != nil {
 		return err
 	}
 	defer s.rig.Close()
-	if s.world, err = startWorld(s.rig, s.seed); err != nil {
+	s.clusters, err = startClusters(s.rig, s.seed)
+	if err != nil {
 		return err
 	}
-	defer s.world.close()
-	if s.server, err = s.rig.StartServer(s.world.books.logged, fmt.Sprint("--max-namespace-calls=", s.limit())); err != nil {
+	defer s.clusters.close()
+	s.server, err = s.rig.StartServer(s.clusters.ledger.recordLogLine, fmt.Sprint("--max-namespace-calls=", s.limit()))
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.server.Stop()) }()
@@ -75,5 +78,11 @@ func run(ctx context.Context, settings settings, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.underFaults(ctx), s.withEveryClusterDown(ctx), s.overloaded(ctx), s.audit(ctx), s.backTo(ctx, before))
+	return errors.Join(
+		s.underFaults(ctx),
+		s.withEveryClusterDown(ctx),
+		s.overloaded(ctx),
+		s.checkLedger(ctx),
+		s.checkResources(ctx, before),
+	)
 }

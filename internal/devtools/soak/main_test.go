@@ -10,6 +10,7 @@ import (
 	"go.uber.org/goleak"
 )
 
+// TestShortSoak is timed, so it has a build tag and does not run beside other tests. "make soak" runs it.
 func TestShortSoak(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("counts descriptors, which the server publishes on Linux")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -44,15 +45,24 @@ func (f *failoverTrace) String() string {
 	defer f.mu.Unlock()
 	var text strings.Builder
 	for i, span := range f.kept {
-		attributes := attribute.NewSet(span.Attributes()...)
-		value := func(key attribute.Key) string { v, _ := attributes.Value(key); return v.AsString() }
-		fmt.Fprintf(&text, "  %-40s%9s  %-9s %s\n", strings.Repeat("  ", min(i, 1))+span.Name(), millis(span.EndTime().Sub(span.StartTime())),
-			value("allocrouter.cluster"), value("allocrouter.outcome")+value("allocrouter.result"))
+		name := span.Name()
+		if i > 0 {
+			name = "  " + name // an attempt, under its call
+		}
+		took := span.EndTime().Sub(span.StartTime())
+		outcome := cmp.Or(attributeOf(span, "allocrouter.outcome"), attributeOf(span, "allocrouter.result"))
+		fmt.Fprintf(&text, "  %-40s%9s  %-9s %s\n", name, millis(took), attributeOf(span, "allocrouter.cluster"), outcome)
 		if cause := span.Status().Description; cause != "" {
 			fmt.Fprintf(&text, "      %s\n", cause)
 		}
 	}
 	return text.String()
+}
+
+func attributeOf(span sdktrace.ReadOnlySpan, key attribute.Key) string {
+	attributes := attribute.NewSet(span.Attributes()...)
+	value, _ := attributes.Value(key)
+	return value.AsString()
 }
 
 // orphanList collects what the router reports of servers that nobody was given.
@@ -64,7 +74,8 @@ type orphanList struct {
 func (l *orphanList) add(orphan allocator.Orphan) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	fmt.Fprintf(&l.text, "Orphan found afterwards: %s, taken for %s, is %s: %s\n", orphan.Server.GetGameServerName(), orphan.Key, orphan.State, orphan.Reason)
+	fmt.Fprintf(&l.text, "Orphan found afterwards: %s, taken for %s, is %s: %s\n",
+		orphan.Server.GetGameServerName(), orphan.Key, orphan.State, orphan.Reason)
 }
 
 func (l *orphanList) String() string {
