@@ -88,7 +88,13 @@ linters:
             - ${config-path}/allocator/internal/queue/**
             - "!$test"
           deny:
-            - {pkg: github.com/allocrouter/allocrouter/allocator/internal, desc: "health, labels and queue import no other part"}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/health, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/idempotency, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/labels, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/queue, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/recovery, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/routes, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/telemetry, desc: this part stands alone}
         shared:
           files: ["${config-path}/internal/**", "!${config-path}/internal/devtools/**", "!$test"]
           list-mode: lax
@@ -99,9 +105,15 @@ linters:
           deny:
             - {pkg: github.com/allocrouter/allocrouter/, desc: "of the top-level packages, internal imports only allocationpb and policy"}
         devtools:
-          files: ["$all", "!${config-path}/internal/devtools/**"]
+          files: ["$all", "!${config-path}/internal/devtools/**", "!$test"]
           deny:
             - {pkg: github.com/allocrouter/allocrouter/internal/devtools, desc: nothing depends on the development tools}
+        devtools-in-tests:
+          files: ["$test", "!${config-path}/internal/devtools/**"]
+          list-mode: lax
+          allow: [github.com/allocrouter/allocrouter/internal/devtools/controlplane]
+          deny:
+            - {pkg: github.com/allocrouter/allocrouter/internal/devtools, desc: "of the development tools, other tests use only the control plane"}
         kubernetes:
           files:
             - $all
@@ -109,7 +121,6 @@ linters:
             - "!${config-path}/policy/kube/**"
             - "!${config-path}/examples/**"
             - "!${config-path}/internal/devtools/**"
-            - "!${config-path}/internal/*test/**" # test support
             - "!$test"
           deny:
             - {pkg: k8s.io, desc: users opt into Kubernetes}

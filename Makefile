@@ -39,9 +39,9 @@ current: generate ## Fail if generated code or go.mod is out of date
 
 compat: compat-api compat-proto compat-names ## Fail if a program written against the release could break
 
-# apidiff exits with 0 whatever it finds.
+# apidiff exits with 0 whatever it finds, and lists each internal package that it skips on standard error.
 compat-api: $(RELEASE_DIR).api
-	$(APIDIFF) -m -incompatible $< $(MODULE) > .tools/incompatible.txt
+	$(APIDIFF) -m -incompatible $< $(MODULE) > .tools/incompatible.txt 2> .tools/apidiff.log || { cat .tools/apidiff.log; exit 1; }
 	@if grep . .tools/incompatible.txt; then echo "the Go API is not compatible with $(RELEASE)" >&2; exit 1; fi
 
 compat-proto: $(RELEASE_DIR).tar
