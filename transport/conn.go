@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -31,11 +32,6 @@ const (
 	retired = 1 << 40
 )
 
-var (
-	errDraining = errors.New("its health check says that it is shutting down")
-	errSilent   = errors.New("the connection went silent and failed a health check")
-)
-
 // conn is a gRPC channel that lives as long as its one network connection.
 type conn struct {
 	channel *grpc.ClientConn
@@ -44,8 +40,12 @@ type conn struct {
 	// draining is set on a connection whose server was shutting down when it opened.
 	draining bool
 
-	calls  atomic.Int64
+	load  load
+	calls atomic.Int64
+	// silent is set once the peer is found dead.
 	silent atomic.Bool
+	// hung is set once the peer, though alive, is found to answer no calls.
+	hung atomic.Bool
 	// askedAt is when we began to wait for the peer to speak.
 	askedAt moment
 	// unused ends once the connection is retired and its last call is over.
@@ -74,7 +74,8 @@ func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
 		options = append(options, grpc.WithAuthority(target.TLS.ServerName))
 	}
 	// These come last so that nothing undoes them: a retry by gRPC could allocate twice.
-	options = append(append(options, extra...),
+	options = append(options, extra...)
+	options = append(options,
 		grpc.WithTransportCredentials(socket), grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithIdleTimeout(0))
 	channel, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(target.Address, "%", "%25"), options...)
 	if err != nil {
@@ -98,8 +99,8 @@ func (c *conn) open(ctx context.Context) *Error {
 		c.channel.WaitForStateChange(ctx, connectivity.Connecting)
 		return nil
 	}
-	failure := c.socket.seen().diagnose(c.socket.target, sent, err)
-	c.socket.cut()
+	failure := c.socket.snapshot().diagnose(c.socket.target, sent, err)
+	c.socket.close()
 	c.close()
 	return failure
 }
@@ -126,39 +127,47 @@ func (c *conn) checkHealth(ctx context.Context) (sent bool, err error) {
 // status code cannot tell; gRPC fills in the peer only once a stream is open.
 func (c *conn) invoke(ctx context.Context, method string, req, reply any, opts []grpc.CallOption) (sent bool, err error) {
 	var remote peer.Peer
-	opts = append(append(make([]grpc.CallOption, 0, len(opts)+2), opts...), grpc.Peer(&remote), grpc.WaitForReady(false))
+	opts = slices.Concat(opts, []grpc.CallOption{grpc.Peer(&remote), grpc.WaitForReady(false)})
 	err = c.channel.Invoke(ctx, method, req, reply, opts...)
-	return err == nil || remote.Addr != nil && !c.spent(err), err
+	if err == nil {
+		return true, nil
+	}
+	return remote.Addr != nil && !c.triedToRedial(err), err
 }
 
-// spent reports whether gRPC tried to redial for this call, which it does only
-// for one that the server is known not to have processed. The text alone is no
-// proof: the peer may be a proxy that passes on its own troubles.
-func (c *conn) spent(err error) bool {
+// triedToRedial reports whether gRPC tried to redial for this call, which it does
+// only for one that the server is known not to have processed. The text alone is
+// no proof: the peer may be a proxy that passes on its own troubles.
+func (c *conn) triedToRedial(err error) bool {
 	cause, ours := strings.CutPrefix(status.Convert(err).Message(), `connection error: desc = "transport: `)
 	// A dialer that is not the socket's fails in its own words.
-	return ours && (strings.HasPrefix(cause, "Error while dialing") || strings.Contains(cause, errSpent.Error())) && !c.ready()
+	dialFailed := strings.HasPrefix(cause, "Error while dialing") || strings.Contains(cause, errNoRedial.Error())
+	return ours && dialFailed && !c.ready()
 }
 
 func (c *conn) ready() bool { return c.channel.GetState() == connectivity.Ready }
 
+// acquire counts a call in, unless the connection is retired.
 func (c *conn) acquire() bool {
 	for {
 		calls := c.calls.Load()
 		if calls&retired != 0 {
 			return false
 		}
-		if c.calls.CompareAndSwap(calls, calls+1) {
-			if calls == 0 && c.askedAt.get() <= c.socket.heardAt.get() {
-				c.askedAt.mark()
-			}
-			return true
+		swapped := c.calls.CompareAndSwap(calls, calls+1)
+		if !swapped {
+			continue
 		}
+		if calls == 0 && c.askedAt.get() <= c.socket.heardAt.get() {
+			c.askedAt.mark()
+		}
+		return true
 	}
 }
 
 func (c *conn) release() {
-	if c.calls.Add(-1) == retired {
+	left := c.calls.Add(-1)
+	if left == retired {
 		c.markUnused()
 	}
 }
@@ -167,14 +176,16 @@ func (c *conn) busy() bool { return c.calls.Load()&^retired > 0 }
 
 // retire lets the calls in flight finish and takes no more.
 func (c *conn) retire() {
-	if c.calls.Or(retired) == 0 {
+	before := c.calls.Or(retired)
+	if before == 0 {
 		c.markUnused()
 	}
 }
 
 func (c *conn) close() {
 	// The goodbye to a peer that does not read would hold Close for seconds.
-	defer time.AfterFunc(100*time.Millisecond, c.socket.cut).Stop()
+	force := time.AfterFunc(100*time.Millisecond, c.socket.close)
+	defer force.Stop()
 	_ = c.channel.Close()
 	c.markUnused()
 }

@@ -167,8 +167,8 @@ func isNotGRPC(err error) bool {
 		strings.Contains(text, "missing HTTP content-type")
 }
 
-// isOurOwnDoing reports whether err only says that we gave up and closed the socket.
-func isOurOwnDoing(err error) bool {
+// isLocalClose reports whether err only says that we gave up and closed the socket.
+func isLocalClose(err error) bool {
 	_, isDNS := errors.AsType[*net.DNSError](err)
 	return !isDNS && (errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled))
 }

@@ -8,41 +8,40 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// failureShelfLife is how long a failed dial answers for the next one, so that
+// failureTTL is how long a failed dial answers for the next one, so that
 // a crowd of callers does not become a crowd of handshakes.
-const failureShelfLife = 25 * time.Millisecond
-
-// runLength is how many overlapping calls in a row take one connection, and so
-// share its writes. Calls that do not overlap take the connections in turn.
-const runLength = 16
+const failureTTL = 25 * time.Millisecond
 
 // ErrClosed is the cause of a call to an endpoint or a pool that was closed.
 var ErrClosed = errors.New("the endpoint was closed")
 
 // Endpoint is a few connections to one address, kept open in the background.
-// It is safe for concurrent use.
+// Calls stay on one of them while it keeps up. It is safe for concurrent use.
 type Endpoint struct {
 	pool    *Pool
 	changed func(error)
-	nudged  chan struct{}
+	wakeups chan struct{} // for the dial loop
+	picker  picker
 
 	// A call reads these without the lock.
 	live atomic.Pointer[[]*conn]
 	down atomic.Bool
-	turn atomic.Uint64
 
-	mu       sync.Mutex
-	target   Target
-	closed   bool
-	kept     bool          // the keeper is running
-	dialling *conn         // the connection being opened
-	dialled  chan struct{} // closed when the next dial ends; nil unless a caller waits for that
-	waiting  int
-	failure  *Error
-	failedAt time.Time
+	mu          sync.Mutex
+	target      Target
+	closed      bool
+	loopRunning bool
+	dialling    *conn         // the connection being opened
+	dialled     chan struct{} // closed when the next dial ends; nil unless a caller waits for that
+	waiters     int
+	failure     *Error
+	failedAt    time.Time
 }
 
 // State is a snapshot of an Endpoint.
@@ -65,7 +64,7 @@ func (e *Endpoint) State() State {
 		state.Err = e.failure
 	}
 	if len(live) > 0 {
-		if cert := live[len(live)-1].socket.seen().serverCert; cert != nil {
+		if cert := live[len(live)-1].socket.snapshot().serverCert; cert != nil {
 			state.ServerExpiry = cert.NotAfter
 		}
 	}
@@ -81,7 +80,7 @@ func (e *Endpoint) Warm() {
 	if e.pool.open.Len() < e.pool.capacity {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		e.keepLocked()
+		e.startDialLoopLocked()
 	}
 }
 
@@ -90,8 +89,9 @@ func (e *Endpoint) Update(target Target) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.target != target {
-		e.target, e.failedAt = target, time.Time{}
-		e.nudge()
+		e.target = target
+		e.failedAt = time.Time{}
+		e.wake()
 	}
 }
 
@@ -101,32 +101,38 @@ func (e *Endpoint) Close() {
 	defer e.mu.Unlock()
 	e.closed = true
 	e.pool.open.Remove(e)
-	e.nudge()
+	e.wake()
 }
 
 // Call makes one unary call, and never sends it twice. If no connection is
-// open, it waits for one for at most patience; 0 waits for the dial to end.
+// open, it waits for one for at most connectTimeout; 0 waits for the dial to end.
 // The error is an [*Error].
-func (e *Endpoint) Call(ctx context.Context, patience time.Duration, method string, req, reply any, opts ...grpc.CallOption) error {
-	for spare := e.pool.connections; ; spare-- {
-		c, failure := e.acquire(ctx, patience)
+func (e *Endpoint) Call(ctx context.Context, connectTimeout time.Duration, method string, req, reply any, opts ...grpc.CallOption) error {
+	for retries := e.pool.connections; ; retries-- {
+		c, failure := e.acquire(ctx, connectTimeout)
 		if failure != nil {
 			return failure
 		}
+		began := time.Now()
 		sent, err := c.invoke(ctx, method, req, reply, opts)
+		e.picker.done(c, began, classifyResult(sent, err))
 		if err == nil {
 			c.release()
 			return nil
 		}
-		ended := c.silent.Load() || !c.ready()
+
+		silent := c.silent.Load()
+		ended := silent || !c.ready()
 		c.release()
 		if ended {
 			e.drop(c)
 		}
-		switch address := c.socket.target.Address; {
-		case c.silent.Load(): // even if unsent: the caller has waited enough
-			return &Error{Stage: StageCall, Address: address, Sent: sent, Err: errSilent, Fix: fixSilence}
-		case !sent && ended && spare > 0 && ctx.Err() == nil:
+		address := c.socket.target.Address
+		canRetry := !sent && ended && retries > 0 && ctx.Err() == nil
+		switch {
+		case silent: // even if unsent: the caller has waited enough
+			return silenceError(address, sent)
+		case canRetry:
 			continue
 		case !sent && !ended:
 			return &Error{Stage: StageCall, Address: address, Err: err, Fix: unsentFix(err)}
@@ -136,85 +142,104 @@ func (e *Endpoint) Call(ctx context.Context, patience time.Duration, method stri
 	}
 }
 
-func (e *Endpoint) acquire(ctx context.Context, patience time.Duration) (*conn, *Error) {
+func classifyResult(sent bool, err error) result {
+	switch {
+	case err == nil:
+		return answered
+	case !sent:
+		return abandoned
+	case wire.Meaning(status.Convert(err)) != wire.OutcomeUnknown:
+		return answered
+	case status.Code(err) == codes.DeadlineExceeded, status.Code(err) == codes.Canceled:
+		return abandoned
+	default:
+		return failed
+	}
+}
+
+func (e *Endpoint) acquire(ctx context.Context, connectTimeout time.Duration) (*conn, *Error) {
 	if c := e.pick(); c != nil {
 		e.pool.open.Get(e)
 		return c, nil
 	}
-	var impatient <-chan time.Time
-	if patience > 0 {
-		timer := time.NewTimer(patience)
-		defer timer.Stop()
-		impatient = timer.C
+	var timeout <-chan struct{}
+	if connectTimeout > 0 {
+		timer, cancel := withRunningTimeout(context.Background(), connectTimeout)
+		defer cancel()
+		timeout = timer.Done()
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.awaitLocked(ctx, impatient)
+	return e.awaitLocked(ctx, timeout)
 }
 
+// pick acquires a connection, or returns nil if none is open.
 func (e *Endpoint) pick() *conn {
-	live := *e.live.Load()
-	if len(live) == 0 {
-		return nil
-	}
-	at := func(turn uint64) *conn { return live[turn/runLength%uint64(len(live))] }
-	turn := e.turn.Add(1)
-	if !at(turn - 1).busy() {
-		turn = e.turn.Add((runLength - turn%runLength) % runLength)
-	}
-	for i := range uint64(len(live)) {
-		if c := at(turn + i*runLength); c.acquire() {
+	// A connection leaves the list before it is retired, so a second look does not find it.
+	for {
+		live := *e.live.Load()
+		if len(live) == 0 {
+			return nil
+		}
+		if c := e.picker.pick(live); c != nil {
 			return c
 		}
 	}
-	return nil
 }
 
-// awaitLocked has the keeper dial now, and waits for the result without the lock.
-func (e *Endpoint) awaitLocked(ctx context.Context, impatient <-chan time.Time) (*conn, *Error) {
-	// A waiter keeps the keeper going, even if the pool evicts the endpoint meanwhile.
-	e.waiting++
+// awaitLocked has the dial loop dial now, and waits for the result without the lock.
+func (e *Endpoint) awaitLocked(ctx context.Context, timeout <-chan struct{}) (*conn, *Error) {
+	// A waiter keeps the dial loop going, even if the pool evicts the endpoint meanwhile.
+	e.waiters++
 	defer func() {
-		if e.waiting--; !e.pool.open.Contains(e) {
-			e.nudge()
+		e.waiters--
+		if !e.pool.open.Contains(e) {
+			e.wake()
 		}
 	}()
-	for began := time.Now(); ; {
+	began := time.Now()
+	for {
 		if c := e.pick(); c != nil {
 			return c, nil
 		}
-		if e.failure != nil && began.Sub(e.failedAt) < failureShelfLife {
+		if e.failure != nil && began.Sub(e.failedAt) < failureTTL {
 			return nil, e.failure
 		}
-		if !e.keepLocked() {
+		running := e.startDialLoopLocked()
+		if !running {
 			return nil, &Error{Stage: StageConnect, Address: e.target.Address, Err: ErrClosed}
 		}
-		if e.dialled == nil {
-			e.dialled = make(chan struct{})
-		}
-		dialled, gaveUp := e.dialled, false
-		e.nudge()
-		e.mu.Unlock()
-		select {
-		case <-dialled:
-		case <-impatient:
-			gaveUp = true
-		case <-ctx.Done():
-		}
-		e.mu.Lock()
+		timedOut := e.awaitDialLocked(ctx, timeout)
 		switch {
 		case ctx.Err() != nil && e.failure != nil:
 			return nil, e.failure
 		case ctx.Err() != nil:
 			return nil, &Error{Stage: StageConnect, Address: e.target.Address, Err: status.FromContextError(ctx.Err()).Err()}
-		case gaveUp && len(*e.live.Load()) == 0:
+		case timedOut && len(*e.live.Load()) == 0:
 			// Later callers need not wait. The dial goes on, and may yet clear this.
 			var seen progress
 			if e.dialling != nil {
-				seen = e.dialling.socket.seen()
+				seen = e.dialling.socket.snapshot()
 			}
 			e.setFailureLocked(seen.timedOut(e.target.Address))
 			return nil, e.failure
 		}
 	}
+}
+
+func (e *Endpoint) awaitDialLocked(ctx context.Context, timeout <-chan struct{}) (timedOut bool) {
+	if e.dialled == nil {
+		e.dialled = make(chan struct{})
+	}
+	dialled := e.dialled
+	e.wake()
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	select {
+	case <-timeout:
+		return true
+	case <-dialled:
+	case <-ctx.Done():
+	}
+	return false
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -47,6 +48,19 @@ func (e *Error) Error() string {
 }
 
 func (e *Error) Unwrap() error { return e.Err }
+
+var (
+	errDraining = errors.New("its health check says that it is shutting down")
+	errSilent   = errors.New("the connection went silent and failed a health check")
+)
+
+func drainingError(address string) *Error {
+	return &Error{Stage: StageCall, Address: address, Err: errDraining, Fix: "wait for its replacement to start"}
+}
+
+func silenceError(address string, sent bool) *Error {
+	return &Error{Stage: StageCall, Address: address, Sent: sent, Err: errSilent, Fix: fixSilence}
+}
 
 func printable(r rune) rune {
 	if r < ' ' || r == 0x7f {

@@ -3,7 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -23,15 +23,16 @@ const (
 // watch follows one connection until it is no longer needed, then closes it.
 func (e *Endpoint) watch(c *conn) {
 	defer c.close()
-	for checked := now(); c.unused.Err() == nil; {
+	for checked := uptime(); c.unused.Err() == nil; {
+		e.replaceIfHung(c)
 		wait := maxSilence
 		// A caller that gave up unanswered counts too, or short deadlines would hide a dead peer.
 		if asked, heard := c.askedAt.get(), c.socket.heardAt.get(); c.busy() || asked > max(heard, checked) {
-			wait -= now() - max(asked, heard, checked)
+			wait -= uptime() - max(asked, heard, checked)
 		}
-		if wait <= 0 || now()-checked >= checkInterval {
+		if wait <= 0 || uptime()-checked >= checkInterval {
 			e.check(c)
-			checked = now()
+			checked = uptime()
 			continue
 		}
 		ctx, cancel := context.WithTimeout(c.unused, wait)
@@ -45,8 +46,22 @@ func (e *Endpoint) watch(c *conn) {
 	}
 }
 
+// replaceIfHung has c replaced if its peer has stopped answering calls. The calls
+// in flight on it go on waiting.
+func (e *Endpoint) replaceIfHung(c *conn) {
+	live := *e.live.Load()
+	if c.hung.Load() || !slices.Contains(live, c) {
+		return
+	}
+	hung := e.picker.giveUpOn(c, live)
+	if hung {
+		c.hung.Store(true)
+		e.wake()
+	}
+}
+
 func (e *Endpoint) check(c *conn) {
-	began := now()
+	began := uptime()
 	ctx, cancel := context.WithTimeout(c.unused, checkTimeout)
 	sent, err := c.checkHealth(ctx)
 	cancel()
@@ -54,8 +69,8 @@ func (e *Endpoint) check(c *conn) {
 	switch {
 	case status.Code(err) == codes.DeadlineExceeded && quiet() && (sent || !e.reachable(c) && quiet()):
 		c.silent.Store(true)
-		e.dropAllWith(c, &Error{Stage: StageCall, Address: c.socket.target.Address, Err: errSilent, Fix: fixSilence})
-		c.socket.cut()
+		e.dropAllWith(c, silenceError(c.socket.target.Address, false))
+		c.socket.close()
 	case errors.Is(err, errDraining) && !c.draining:
 		e.drop(c)
 	}
@@ -71,14 +86,3 @@ func (e *Endpoint) reachable(c *conn) bool {
 	// A handshake is answer enough: a far peer may have no time for more.
 	return !failed || cert != nil || failure.Stage != StageConnect
 }
-
-var epoch = time.Now()
-
-// now is a monotonic time that fits in an atomic.
-func now() time.Duration { return time.Since(epoch) }
-
-// moment is a value of now that goroutines share.
-type moment struct{ nanoseconds atomic.Int64 }
-
-func (m *moment) mark()              { m.nanoseconds.Store(int64(now())) }
-func (m *moment) get() time.Duration { return time.Duration(m.nanoseconds.Load()) }

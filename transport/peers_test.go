@@ -1,6 +1,7 @@
 package transport_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -147,9 +148,9 @@ func newPool(t *testing.T, config transport.Config) *transport.Pool {
 	return pool
 }
 
-func allocate(ctx context.Context, e *transport.Endpoint, patience time.Duration, opts ...grpc.CallOption) (string, error) {
+func allocate(ctx context.Context, e *transport.Endpoint, connectTimeout time.Duration, opts ...grpc.CallOption) (string, error) {
 	var reply allocationpb.AllocationResponse
-	err := e.Call(ctx, patience, allocationpb.AllocateMethod, &allocationpb.AllocationRequest{Namespace: "default"}, &reply, opts...)
+	err := e.Call(ctx, connectTimeout, allocationpb.AllocateMethod, &allocationpb.AllocationRequest{Namespace: "default"}, &reply, opts...)
 	return reply.GetGameServerName(), err
 }
 
@@ -179,5 +180,12 @@ func want[T comparable](t *testing.T, what string, got, wanted T) {
 	t.Helper()
 	if got != wanted {
 		t.Errorf("%s: got %v, want %v", what, got, wanted)
+	}
+}
+
+func wantAtMost[T cmp.Ordered](t *testing.T, what string, got, limit T) {
+	t.Helper()
+	if got > limit {
+		t.Errorf("%s: got %v, want at most %v", what, got, limit)
 	}
 }

@@ -32,24 +32,23 @@ func Check(ctx context.Context, target Target, opts ...grpc.DialOption) (*x509.C
 	if failure != nil {
 		return nil, failure
 	}
-	if failure = c.open(ctx); failure != nil {
-		return c.socket.seen().serverCert, failure
+	failure = c.open(ctx)
+	serverCert := c.socket.snapshot().serverCert
+	if failure != nil {
+		return serverCert, failure
 	}
 	defer c.close()
 	if c.draining {
-		return c.socket.seen().serverCert, drainingError(target.Address)
+		return serverCert, drainingError(target.Address)
 	}
-	return c.socket.seen().serverCert, nil
-}
-
-func drainingError(address string) *Error {
-	return &Error{Stage: StageCall, Address: address, Err: errDraining, Fix: "wait for its replacement to start"}
+	return serverCert, nil
 }
 
 // Config sizes a Pool. The zero value gives the defaults.
 type Config struct {
-	// Connections is how many are kept to each endpoint, so that calls spread
-	// over the replicas behind a load balancer. The default is 4.
+	// Connections is how many are kept to each endpoint, so that several replicas
+	// behind a load balancer are within reach. Calls stay on one of them, and use
+	// the others when it is busy, slow or hung. The default is 4.
 	Connections int
 	// Endpoints is how many endpoints keep connections. Past it, the one used
 	// least recently loses them. The default is 128.
@@ -80,7 +79,7 @@ func NewPool(config Config) *Pool {
 		dialOptions: config.DialOptions,
 	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
-	p.open, _ = lru.NewWithEvict(p.capacity, func(e *Endpoint, _ struct{}) { e.nudge() }) // fails only for a size below 1
+	p.open, _ = lru.NewWithEvict(p.capacity, func(e *Endpoint, _ struct{}) { e.wake() }) // fails only for a size below 1
 	return p
 }
 
@@ -88,7 +87,7 @@ func NewPool(config Config) *Pool {
 // If changed is not nil, it is called with the cause when connecting starts to
 // fail and with nil when it works again. It must not call the endpoint.
 func (p *Pool) Endpoint(target Target, changed func(error)) *Endpoint {
-	e := &Endpoint{pool: p, target: target, changed: changed, nudged: make(chan struct{}, 1)}
+	e := &Endpoint{pool: p, target: target, changed: changed, wakeups: make(chan struct{}, 1)}
 	e.live.Store(new([]*conn))
 	return e
 }

@@ -12,7 +12,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
@@ -137,6 +136,8 @@ func TestRenewalByAge(t *testing.T) {
 	var opened openings
 	inWorld(t, opened.config(), func(w world) {
 		w.warm()
+		w.cluster.SetDelay(10 * time.Second)
+		wantServed(w.T, w.endpoint) // until its first answer, a cluster this slow cannot be told from a hung one
 		warmed := time.Now()
 		w.underLoad(6*time.Minute, 10*time.Second)
 		want(w.T, "connections renewed", opened.since(warmed), 4)
@@ -413,78 +414,5 @@ func TestSilenceIsFound(t *testing.T) {
 			calls.Wait()
 			want(w.T, "calls sent", sent.Load(), 250)
 		}, allocatortest.WithSharedPort())
-	})
-}
-
-// replicas returns an endpoint whose connections a layer-4 balancer deals out
-// in turn. Each replica's health check fails once its flag is set.
-func replicas(t *testing.T, names ...string) (*transport.Endpoint, map[string]*atomic.Bool) {
-	var listeners []*memnet.Listener
-	network := memnet.New()
-	stopping := map[string]*atomic.Bool{}
-	for _, name := range names {
-		flag, listener := new(atomic.Bool), network.Listen(1<<16)
-		named(name).over(nil, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-			reply := &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_SERVING}
-			if flag.Load() {
-				reply.Status = grpc_health_v1.HealthCheckResponse_NOT_SERVING
-			}
-			return stream.SendMsg(reply)
-		}))(t, listener)
-		listeners, stopping[name] = append(listeners, listener), flag
-	}
-	var turn atomic.Int32
-	balancer := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-		return listeners[int(turn.Add(1))%len(listeners)].DialContext(ctx)
-	})
-	e := newPool(t, transport.Config{DialOptions: []grpc.DialOption{balancer}}).Endpoint(transport.Target{Address: "lb.test:443", Plaintext: true}, nil)
-	e.Warm()
-	return e, stopping
-}
-
-func TestCallsSpreadOverReplicasAndLeaveThoseThatStop(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		e, stopping := replicas(t, "a", "b", "c")
-		shares := func() [3]int {
-			pass(7 * time.Second)
-			count := map[string]int{}
-			for range 100 {
-				count[wantServed(t, e)]++
-			}
-			return [3]int{count["a"], count["b"], count["c"]}
-		}
-		want(t, "shares", shares(), [3]int{25, 50, 25})
-		stopping["b"].Store(true)
-		want(t, "share of the one that stops", shares()[1], 0)
-		want(t, "down", e.Down(), false)
-
-		stopping["a"].Store(true)
-		stopping["c"].Store(true)
-		shares() // they still serve, as a last resort
-		want(t, "down when all stop", e.Down(), true)
-		stopping["a"].Store(false)
-		want(t, "shares when one is back", shares(), [3]int{100, 0, 0})
-		want(t, "down when one is back", e.Down(), false)
-	})
-}
-
-func TestOverlappingCallsSpreadEvenly(t *testing.T) {
-	var mu sync.Mutex
-	calls := map[*grpc.ClientConn]int{}
-	count := grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		if method != grpc_health_v1.Health_Check_FullMethodName {
-			mu.Lock()
-			calls[cc]++
-			mu.Unlock()
-		}
-		return invoke(ctx, method, req, reply, cc, opts...)
-	})
-	inWorld(t, transport.Config{DialOptions: []grpc.DialOption{count}}, func(w world) {
-		w.warm()
-		w.underLoad(12800*time.Millisecond, 500*time.Millisecond) // 128 calls, five at a time
-		want(w.T, "connections used", len(calls), 4)
-		for _, n := range calls {
-			want(w.T, "calls on one connection", n, 32)
-		}
 	})
 }

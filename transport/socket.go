@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// errSpent stops gRPC from redialling behind the pool's back.
-var errSpent = errors.New("allocrouter: this connection has ended")
+// errNoRedial stops gRPC from redialling behind the pool's back.
+var errNoRedial = errors.New("allocrouter: this connection has ended")
 
 // socket opens the one network connection of a gRPC channel, as that channel's
 // dialer and credentials, and so keeps the typed cause of whatever goes wrong.
@@ -36,27 +36,28 @@ func newSocket(target Target) *socket {
 	return &socket{TransportCredentials: insecure.NewCredentials(), target: target}
 }
 
-func (s *socket) note(change func(*progress)) {
+func (s *socket) record(change func(*progress)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.progress)
 }
 
-func (s *socket) noteError(err error) {
-	s.note(func(p *progress) {
-		if p.err == nil && !isOurOwnDoing(err) {
+func (s *socket) recordError(err error) {
+	s.record(func(p *progress) {
+		if p.err == nil && !isLocalClose(err) {
 			p.err = err
 		}
 	})
 }
 
-func (s *socket) seen() (seen progress) {
-	s.note(func(p *progress) { seen = *p })
-	return seen
+func (s *socket) snapshot() progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.progress
 }
 
-// cut closes the network connection, which ends its calls at once.
-func (s *socket) cut() {
+// close closes the network connection, which ends its calls at once.
+func (s *socket) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.raw != nil {
@@ -71,12 +72,12 @@ func (s *socket) proxied() bool {
 }
 
 func (s *socket) dial(ctx context.Context, address string) (net.Conn, error) {
-	if s.seen().accepted {
-		return nil, errSpent
+	if s.snapshot().accepted {
+		return nil, errNoRedial
 	}
 	raw, err := s.dialAnyAddress(ctx, address)
 	if err != nil {
-		s.noteError(err)
+		s.recordError(err)
 	}
 	return raw, err
 }
@@ -88,12 +89,12 @@ func (s *socket) dialAnyAddress(ctx context.Context, address string) (net.Conn, 
 	if err != nil {
 		return nil, err
 	}
-	s.note(func(p *progress) { p.resolving = true })
+	s.record(func(p *progress) { p.resolving = true })
 	ips, err := net.DefaultResolver.LookupHost(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	s.note(func(p *progress) { p.resolving = false })
+	s.record(func(p *progress) { p.resolving = false })
 	rand.Shuffle(len(ips), func(i, j int) { ips[i], ips[j] = ips[j], ips[i] })
 	for i, ip := range ips {
 		var dialer net.Dialer
@@ -121,21 +122,28 @@ func (s *socket) Info() credentials.ProtocolInfo {
 func (s *socket) Clone() credentials.TransportCredentials { return s }
 
 func (s *socket) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	if s.seen().accepted { // the dialer was not ours
-		return nil, nil, errSpent
+	if s.snapshot().accepted { // the dialer was not ours
+		return nil, nil, errNoRedial
 	}
-	s.note(func(p *progress) { p.accepted, p.handshook, s.raw = true, s.target.Plaintext, raw })
+	s.mu.Lock()
+	s.raw = raw
+	s.progress.accepted = true
+	s.progress.handshook = s.target.Plaintext
+	s.mu.Unlock()
 	if s.target.Plaintext {
 		return s.TransportCredentials.ClientHandshake(ctx, authority, &watchedConn{Conn: raw, socket: s})
 	}
 	secure := tls.Client(raw, s.tlsConfig())
 	if err := secure.HandshakeContext(ctx); err != nil {
-		s.noteError(err)
+		s.recordError(err)
 		return nil, nil, err
 	}
 	info := credentials.TLSInfo{State: secure.ConnectionState()}
 	info.SecurityLevel = credentials.PrivacyAndIntegrity
-	s.note(func(p *progress) { p.handshook, p.serverCert = true, info.State.PeerCertificates[0] })
+	s.record(func(p *progress) {
+		p.handshook = true
+		p.serverCert = info.State.PeerCertificates[0]
+	})
 	return &watchedConn{Conn: secure, socket: s}, info, nil
 }
 
@@ -155,7 +163,7 @@ func (s *socket) tlsConfig() *tls.Config {
 		default:
 			ours = &tls.Certificate{}
 		}
-		s.note(func(p *progress) { p.presented = ours })
+		s.record(func(p *progress) { p.presented = ours })
 		return ours, err
 	}
 	return config
@@ -172,13 +180,13 @@ type watchedConn struct {
 func (c *watchedConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if err != nil {
-		c.socket.noteError(err)
+		c.socket.recordError(err)
 		return n, err
 	}
 	c.socket.heardAt.mark()
 	if !c.heard.Load() {
 		c.heard.Store(true)
-		c.socket.note(func(p *progress) { p.heard = true })
+		c.socket.record(func(p *progress) { p.heard = true })
 	}
 	return n, nil
 }

@@ -197,8 +197,8 @@ func TestTimeoutsNameTheirStage(t *testing.T) {
 			t.Parallel()
 			target := test.target(t)
 			e := newPool(t, transport.Config{}).Endpoint(target, nil)
-			for _, patience := range []time.Duration{1500 * time.Millisecond, 0} {
-				_, err := allocate(t.Context(), e, patience)
+			for _, connectTimeout := range []time.Duration{1500 * time.Millisecond, 0} {
+				_, err := allocate(t.Context(), e, connectTimeout)
 				wantFailure(t, err, stage, false, test.text)
 			}
 		})

@@ -10,75 +10,87 @@ import (
 // dialSpacing keeps a peer that hangs up at once from being dialled in a tight loop.
 const dialSpacing = 20 * time.Millisecond
 
-// keepLocked makes sure that the keeper runs, unless the endpoint is closed.
-func (e *Endpoint) keepLocked() bool {
-	if e.closed || e.pool.ctx.Err() != nil {
+// startDialLoopLocked makes sure that the dial loop runs, unless the endpoint is closed.
+func (e *Endpoint) startDialLoopLocked() (running bool) {
+	if e.closedLocked() {
 		return false
 	}
 	e.pool.open.Add(e, struct{}{})
-	e.kept = e.kept || e.pool.start(e.keep)
-	return e.kept
+	if !e.loopRunning {
+		e.loopRunning = e.pool.start(e.dialLoop)
+	}
+	return e.loopRunning
 }
 
-// nudge has the keeper look at the endpoint again.
-func (e *Endpoint) nudge() {
+func (e *Endpoint) closedLocked() bool { return e.closed || e.pool.ctx.Err() != nil }
+
+// wake has the dial loop look at the endpoint again.
+func (e *Endpoint) wake() {
 	select {
-	case e.nudged <- struct{}{}:
+	case e.wakeups <- struct{}{}:
 	default:
 	}
 }
 
-// keep is the one goroutine that dials for an endpoint: to fill it, to renew
+// dialLoop is the one goroutine that dials for an endpoint: to fill it, to renew
 // its connections, and to probe it while it is down.
-func (e *Endpoint) keep() {
+func (e *Endpoint) dialLoop() {
 	// The delay stays short however long the outage, so traffic returns promptly.
-	probes := backoff.NewExponentialBackOff(
+	retry := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	var notBefore time.Time
 	for {
-		wait, keep := e.nextDial(notBefore)
-		switch {
-		case !keep:
+		wait, wanted := e.nextDial(notBefore)
+		if !wanted {
 			return
-		case wait > 0:
+		}
+		if wait > 0 {
 			select {
 			case <-time.After(wait):
-			case <-e.nudged:
+			case <-e.wakeups:
 			case <-e.pool.ctx.Done():
 			}
-		case e.dial():
-			probes.Reset()
+			continue
+		}
+		opened := e.dial()
+		if opened {
+			retry.Reset()
 			notBefore = time.Now().Add(dialSpacing)
-		default:
-			notBefore = time.Now().Add(probes.NextBackOff())
+		} else {
+			notBefore = time.Now().Add(retry.NextBackOff())
 		}
 	}
 }
 
 // nextDial says how long until a dial is due, or winds the endpoint down if it
 // is no longer wanted.
-func (e *Endpoint) nextDial(notBefore time.Time) (wait time.Duration, keep bool) {
+func (e *Endpoint) nextDial(notBefore time.Time) (wait time.Duration, wanted bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	live := *e.live.Load()
+	evicted := e.waiters == 0 && !e.pool.open.Contains(e)
 	switch {
-	case e.closed || e.pool.ctx.Err() != nil || e.waiting == 0 && !e.pool.open.Contains(e):
+	case evicted || e.closedLocked():
 		e.retireLocked(func(*conn) bool { return true })
-		e.kept, e.failure = false, nil
+		e.loopRunning = false
+		e.failure = nil
 		e.down.Store(false) // nothing would probe it any more
-		e.wakeWaitersLocked()
+		e.notifyWaitersLocked()
 		return 0, false
 	case e.dialled != nil:
 		return 0, true
 	case len(live) < e.pool.connections || slices.ContainsFunc(live, e.outdated):
 		return time.Until(notBefore), true
 	default:
-		return time.Until(slices.MinFunc(live, func(a, b *conn) int { return a.expires.Compare(b.expires) }).expires), true
+		first := slices.MinFunc(live, func(a, b *conn) int { return a.expires.Compare(b.expires) })
+		return time.Until(first.expires), true
 	}
 }
 
+// outdated reports whether c is to be closed as soon as another can take its place.
 func (e *Endpoint) outdated(c *conn) bool {
-	return c.draining || c.socket.target != e.target || !time.Now().Before(c.expires)
+	expired := !time.Now().Before(c.expires)
+	return expired || c.draining || c.hung.Load() || c.socket.target != e.target
 }
 
 // dial opens one connection and reports whether it is fit to serve.
@@ -105,7 +117,7 @@ func (e *Endpoint) dial() bool {
 		e.failedAt = time.Now()
 		e.setFailureLocked(failure)
 	}
-	e.wakeWaitersLocked()
+	e.notifyWaitersLocked()
 	return failure == nil
 }
 
@@ -127,7 +139,9 @@ func (e *Endpoint) adoptLocked(c *conn) (failure *Error) {
 	}
 	grown := append(slices.Clone(live), c)
 	e.live.Store(&grown)
-	e.retireLocked(func(old *conn) bool { return replaced >= 0 && old == live[replaced] })
+	if replaced >= 0 {
+		e.retireLocked(func(old *conn) bool { return old == live[replaced] })
+	}
 	return failure
 }
 
@@ -150,7 +164,7 @@ func (e *Endpoint) drop(c *conn) {
 	if e.pool.ctx.Err() == nil {
 		e.setFailureLocked(e.failure) // c may have been all that kept a failing endpoint up
 	}
-	e.nudge()
+	e.wake()
 }
 
 // dropAllWith marks the endpoint down because c is dead. Its siblings took the
@@ -161,25 +175,29 @@ func (e *Endpoint) dropAllWith(c *conn, cause *Error) {
 	if slices.Contains(*e.live.Load(), c) {
 		e.retireLocked(func(*conn) bool { return true })
 		e.setFailureLocked(cause)
-		e.nudge()
+		e.wake()
 	}
 }
 
 func (e *Endpoint) setFailureLocked(failure *Error) {
 	live := *e.live.Load()
-	wasDown := e.down.Swap(failure != nil && (len(live) == 0 || live[0].draining))
+	unusable := len(live) == 0 || live[0].draining
+	isDown := failure != nil && unusable
+	wasDown := e.down.Swap(isDown)
 	wasFailing := e.failure != nil
 	e.failure = failure
+	if e.changed == nil || e.closed {
+		return
+	}
 	switch {
-	case e.changed == nil || e.closed:
 	case failure == nil && wasFailing:
 		e.changed(nil)
-	case failure != nil && (!wasFailing || wasDown != e.down.Load()):
+	case failure != nil && (!wasFailing || wasDown != isDown):
 		e.changed(failure)
 	}
 }
 
-func (e *Endpoint) wakeWaitersLocked() {
+func (e *Endpoint) notifyWaitersLocked() {
 	if e.dialled != nil {
 		close(e.dialled)
 		e.dialled = nil
