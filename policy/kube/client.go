@@ -8,8 +8,10 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
@@ -23,9 +25,9 @@ const (
 	probeTimeout  = 4 * time.Second
 )
 
-// link is one Watch's way to the API server, and owns its goroutines.
-type link struct {
-	client dynamic.Interface
+// client is one Watch's connection to the API server, and owns its goroutines.
+type client struct {
+	api dynamic.Interface
 	// changed holds a signal once any feed has news.
 	changed chan struct{}
 
@@ -33,12 +35,17 @@ type link struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 	dialer *connrotation.Dialer
-
-	mu      sync.Mutex
-	contact context.Context // ends, with the reason, when the API server stops answering
+	period atomic.Pointer[period]
 }
 
-func connect(ctx context.Context, config *rest.Config) (*link, error) {
+// period is a time during which the API server answers, or does not.
+type period struct {
+	ctx    context.Context
+	end    context.CancelFunc
+	outage error // nil while it answers
+}
+
+func connect(ctx context.Context, config *rest.Config) (*client, error) {
 	config = rest.CopyConfig(config)
 	if config.Dial == nil {
 		config.Dial = new(net.Dialer).DialContext
@@ -60,68 +67,60 @@ func connect(ctx context.Context, config *rest.Config) (*link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kube: %w", err)
 	}
-	client, err := dynamic.NewForConfigAndClient(config, httpClient)
+	api, err := dynamic.NewForConfigAndClient(config, httpClient)
 	if err != nil {
 		return nil, fmt.Errorf("kube: %w", err)
 	}
-	l := &link{client: client, changed: make(chan struct{}, 1), dialer: dialer}
+	c := &client{api: api, changed: make(chan struct{}, 1), dialer: dialer}
 	// Trouble is reported in updates. The zero logger keeps it, and Secrets' bodies, out of klog.
-	l.ctx, l.cancel = context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
-	lose := l.renewContact()
-	l.tasks.Go(func() {
-		for l.pause(time.After(probeInterval)) {
-			if err := probe(l.ctx, httpClient, server.JoinPath("livez").String()); err != nil {
-				lost := lose
-				lose = l.renewContact()
-				lost(err)
-				dialer.CloseAll()
-			}
+	c.ctx, c.cancel = context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
+	c.beginPeriod(nil)
+	c.tasks.Go(func() { c.probeLoop(httpClient, server.JoinPath("livez").String()) })
+	return c, nil
+}
+
+func (c *client) close() {
+	c.cancel()
+	c.tasks.Wait()
+	c.dialer.CloseAll()
+}
+
+func (c *client) probeLoop(httpClient *http.Client, url string) {
+	_ = wait.PollUntilContextCancel(c.ctx, probeInterval, false, func(ctx context.Context) (done bool, _ error) {
+		err := probe(ctx, httpClient, url)
+		wasAnswering := c.period.Load().outage == nil
+		if wasAnswering != (err == nil) {
+			c.beginPeriod(err)
 		}
+		if err != nil {
+			c.dialer.CloseAll()
+		}
+		return false, nil
 	})
-	return l, nil
 }
 
-func (l *link) close() {
-	l.cancel()
-	l.tasks.Wait()
-	l.dialer.CloseAll()
+func (c *client) beginPeriod(outage error) {
+	ctx, end := context.WithCancel(c.ctx)
+	previous := c.period.Swap(&period{ctx: ctx, end: end, outage: outage})
+	if previous != nil {
+		previous.end()
+	}
 }
 
-func (l *link) renewContact() (lose context.CancelCauseFunc) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.contact, lose = context.WithCancelCause(l.ctx)
-	return lose
-}
-
-func (l *link) currentContact() context.Context {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.contact
-}
-
-func (l *link) notify() {
+func (c *client) notify() {
 	select {
-	case l.changed <- struct{}{}:
+	case c.changed <- struct{}{}:
 	default:
 	}
 }
 
-// next waits for news, and reports whether the link is still open.
-func (l *link) next() bool {
+// next waits for news, and reports whether the client is still open.
+func (c *client) next() bool {
 	select {
-	case <-l.changed:
-	case <-l.ctx.Done():
+	case <-c.changed:
+	case <-c.ctx.Done():
 	}
-	return l.ctx.Err() == nil
-}
-
-func (l *link) pause(until <-chan time.Time) bool {
-	select {
-	case <-until:
-	case <-l.ctx.Done():
-	}
-	return l.ctx.Err() == nil
+	return c.ctx.Err() == nil
 }
 
 var errSilent = fmt.Errorf("no answer for %v", probeTimeout)
@@ -137,7 +136,8 @@ func probe(ctx context.Context, client *http.Client, url string) error {
 	response, err := client.Do(request)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errSilent
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return response.Body.Close()

@@ -3,6 +3,7 @@ package kube_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -12,6 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 	"github.com/allocrouter/allocrouter/internal/render"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -37,6 +41,10 @@ func TestUnderOurRBAC(t *testing.T) {
 		t.Fatalf("got %+v", got)
 	}
 	wantError(t, got.Problems[0], `grant list and watch on secrets named "not-granted" in namespace "default"`)
+	forbidden, ok := errors.AsType[*certs.SecretError](got.Problems[0])
+	if !ok || forbidden.Namespace != "default" || forbidden.Name != "not-granted" || !apierrors.IsForbidden(forbidden) {
+		t.Errorf("the problem does not say which Secret is forbidden: %#v", got.Problems[0])
+	}
 
 	granted = mint("default", "allocator-client")
 	c.Apply(t, render.Secret(granted))
@@ -44,7 +52,8 @@ func TestUnderOurRBAC(t *testing.T) {
 	policies.until(t, "the deletion", exactly(eu))
 	secrets.until(t, "the renewal", exactSecrets(granted))
 
-	if asked := secretsAskedFor(t, c, "system:serviceaccount:allocrouter:allocrouter"); !slices.Equal(asked, []string{"allocator-client", "not-granted"}) {
+	asked := secretsAskedFor(t, c, "system:serviceaccount:allocrouter:allocrouter")
+	if !slices.Equal(asked, []string{"allocator-client", "not-granted"}) {
 		t.Errorf("the audit log has requests for the Secrets %q", asked)
 	}
 	wantStartError(t, account, nil, "grant list and watch on gameserverallocationpolicies", "ClusterRole")
@@ -62,7 +71,8 @@ func secretsAskedFor(t *testing.T, c *controlplane.Cluster, user string) []strin
 			User      struct{ Username string }
 			ObjectRef struct{ Name string }
 		}
-		if must(t, json.Unmarshal(line, &event)); event.User.Username == user {
+		must(t, json.Unmarshal(line, &event))
+		if event.User.Username == user {
 			names[event.ObjectRef.Name] = true
 		}
 	}
@@ -84,10 +94,12 @@ func TestEveryKustomizationIsAccepted(t *testing.T) {
 
 	combined := t.TempDir()
 	must(t, os.CopyFS(filepath.Join(combined, "deploy"), os.DirFS(deploy)))
-	must(t, os.WriteFile(filepath.Join(combined, "kustomization.yaml"), []byte("resources: [deploy/aws]\ncomponents: [deploy/kubernetes/component]"), 0o600))
+	const kustomization = "resources: [deploy/aws]\ncomponents: [deploy/kubernetes/component]"
+	must(t, os.WriteFile(filepath.Join(combined, "kustomization.yaml"), []byte(kustomization), 0o600))
 	for folder, balanced := range map[string]bool{deploy + "/kubernetes": false, combined: true} {
 		out := c.Kubectl(t, "kustomize", folder)
-		if !strings.Contains(out, "name: KUBERNETES\n") || strings.Contains(out, "name: POLICIES") || strings.Contains(out, "type: LoadBalancer") != balanced {
+		switched := strings.Contains(out, "name: KUBERNETES\n") && !strings.Contains(out, "name: POLICIES")
+		if !switched || strings.Contains(out, "type: LoadBalancer") != balanced {
 			t.Errorf("%s does not switch the server to --kubernetes, and change nothing else:\n%s", folder, out)
 		}
 	}

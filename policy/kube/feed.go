@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
@@ -15,11 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-const (
-	retryInterval = 500 * time.Millisecond
-	// A refusal lasts until someone acts, and each one lands in the audit log.
-	refusedInterval = 3 * time.Second
-)
+// retries spaces out requests that an API server which answers has turned down.
+// A refusal lasts until someone acts, and each one lands in the audit log.
+var retries = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt, Cap: 20 * time.Second}
+
+// healthyWatch is how long a watch must have lasted for its end to count as routine.
+const healthyWatch = 5 * time.Second
 
 type name = types.NamespacedName
 
@@ -33,7 +35,7 @@ func compareNames(a, b name) int {
 type feed[T any] struct {
 	stop context.CancelFunc
 
-	link    *link
+	client  *client
 	query   query
 	convert func(object *unstructured.Unstructured, previous T) T
 
@@ -42,22 +44,44 @@ type feed[T any] struct {
 	err   error      // why items is not being kept current
 }
 
-func startFeed[T any](l *link, q query, convert func(*unstructured.Unstructured, T) T) *feed[T] {
-	ctx, stop := context.WithCancel(l.ctx)
-	f := &feed[T]{stop: stop, link: l, query: q, convert: convert}
-	l.tasks.Go(func() {
+func startFeed[T any](c *client, q query, convert func(*unstructured.Unstructured, T) T) *feed[T] {
+	ctx, stop := context.WithCancel(c.ctx)
+	f := &feed[T]{stop: stop, client: c, query: q, convert: convert}
+	c.tasks.Go(func() {
 		for ctx.Err() == nil {
-			retry := time.After(wait.Jitter(retryInterval, 1))
-			if err := f.follow(ctx); err != nil && ctx.Err() == nil {
-				f.fail(err)
-				if refused(err) {
-					retry = time.After(refusedInterval)
-				}
-			}
-			l.pause(retry)
+			f.runDuring(ctx, c.period.Load())
 		}
 	})
 	return f
+}
+
+// runDuring keeps the feed current until p ends. In an outage it sends nothing,
+// and leaves it to the client's probe to find the API server again.
+func (f *feed[T]) runDuring(ctx context.Context, p *period) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	release := context.AfterFunc(p.ctx, cancel)
+	defer release()
+	if p.outage != nil {
+		f.fail(p.outage)
+		<-ctx.Done()
+		return
+	}
+	backoff := retries
+	for ctx.Err() == nil {
+		began := time.Now()
+		err := f.follow(ctx)
+		if err != nil && p.ctx.Err() == nil {
+			f.fail(err)
+		}
+		if time.Since(began) > healthyWatch {
+			backoff = retries
+		}
+		select {
+		case <-time.After(backoff.Step()):
+		case <-ctx.Done():
+		}
+	}
 }
 
 // state returns nil and nil until the first attempt has ended.
@@ -69,21 +93,16 @@ func (f *feed[T]) state() (map[name]T, error) {
 
 // follow lists the objects and applies their changes, until the watch ends.
 func (f *feed[T]) follow(ctx context.Context) error {
-	contact := f.link.currentContact()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(contact, cancel)()
-
-	objects := f.link.client.Resource(f.query.resource).Namespace(f.query.namespace)
+	objects := f.client.api.Resource(f.query.resource).Namespace(f.query.namespace)
 	options := metav1.ListOptions{FieldSelector: f.query.selector()}
 	list, err := objects.List(ctx, options)
 	if err != nil {
-		return cmp.Or(context.Cause(contact), err)
+		return err
 	}
 	options.ResourceVersion = list.GetResourceVersion()
 	changes, err := objects.Watch(ctx, options)
 	if err != nil {
-		return cmp.Or(context.Cause(contact), err)
+		return err
 	}
 	defer changes.Stop()
 
@@ -95,25 +114,28 @@ func (f *feed[T]) follow(ctx context.Context) error {
 		}
 		f.apply(event.Type, object)
 	}
-	return context.Cause(contact)
+	return nil
 }
 
 func (f *feed[T]) replace(objects []unstructured.Unstructured) {
-	defer f.link.notify()
+	defer f.client.notify()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	items := make(map[name]T, len(objects))
 	for _, object := range objects {
-		items[nameOf(&object)] = f.convert(&object, f.items[nameOf(&object)])
+		key := nameOf(&object)
+		items[key] = f.convert(&object, f.items[key])
 	}
-	f.items, f.err = items, nil
+	f.items = items
+	f.err = nil
 }
 
 func (f *feed[T]) apply(change watch.EventType, object *unstructured.Unstructured) {
-	defer f.link.notify()
+	defer f.client.notify()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	switch key := nameOf(object); change {
+	key := nameOf(object)
+	switch change {
 	case watch.Added, watch.Modified:
 		f.items[key] = f.convert(object, f.items[key])
 	case watch.Deleted:
@@ -127,7 +149,7 @@ func (f *feed[T]) fail(err error) {
 	defer f.mu.Unlock()
 	if f.err == nil || apierrors.ReasonForError(err) != apierrors.ReasonForError(f.err) {
 		f.err = f.query.explain(err)
-		f.link.notify()
+		f.client.notify()
 	}
 }
 

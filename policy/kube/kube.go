@@ -1,6 +1,6 @@
 // Package kube watches GameServerAllocationPolicy resources in Kubernetes, and
-// the Secrets that they name. It is the only library package that imports
-// client-go.
+// the Secrets that they name. It is a package of its own so that only programs
+// which import it compile client-go.
 package kube
 
 import (
@@ -36,7 +36,8 @@ func Sources(config *rest.Config, namespaces ...string) (policy.Source, mtls.Sou
 	if len(namespaces) == 0 {
 		namespaces = []string{""}
 	}
-	c := cluster{config: rest.CopyConfig(config), namespaces: slices.Compact(slices.Sorted(slices.Values(namespaces)))}
+	sorted := slices.Sorted(slices.Values(namespaces))
+	c := cluster{config: rest.CopyConfig(config), namespaces: slices.Compact(sorted)}
 	return policySource{c}, secretSource{c}, nil
 }
 

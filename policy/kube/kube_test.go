@@ -131,6 +131,7 @@ func TestEachSourceStartsAloneAndWhole(t *testing.T) {
 	full := remote(a, "eu", "client")
 	full.Labels, full.ClusterName, full.ServerCA = map[string]string{"region": "eu"}, "europe", mint("", "ca").CA
 	full.TLS = policy.TLS{ServerName: "allocator", ChainOnly: true}
+	full.Steering = policy.Steering{RampUp: 5 * time.Minute, MaxShare: 0.05, MaxLatency: 2 * time.Second}
 	want := []policy.Policy{full, remote(a, "us", "absent"), remote(b, "asia", "client")}
 	inA, inB := mint(a, "client"), mint(b, "client")
 	c.Apply(t, render.Policy(want[2]), render.Policy(want[1]), render.Policy(want[0]),
@@ -270,7 +271,8 @@ func TestSilentAPIServerIsStaleAndCaughtUpWith(t *testing.T) {
 	c.Kubectl(t, "delete", "-n", ns, "gameserverallocationpolicy", "eu")
 	got := policies.next(t)
 	t.Logf("stale after %v", time.Since(began))
-	if wantError(t, got.Stale, "no answer"); !reflect.DeepEqual(got.Policies, []policy.Policy{eu}) {
+	wantError(t, got.Stale, "no answer")
+	if !reflect.DeepEqual(got.Policies, []policy.Policy{eu}) {
 		t.Errorf("policies while silent: %+v", got)
 	}
 

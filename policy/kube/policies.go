@@ -19,14 +19,14 @@ import (
 type policySource struct{ cluster }
 
 func (s policySource) Watch(ctx context.Context, update func(policy.Update)) error {
-	l, err := connect(ctx, s.config)
+	c, err := connect(ctx, s.config)
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	feeds := watchPolicies(l, s.namespaces)
+	defer c.close()
+	feeds := watchPolicies(c, s.namespaces)
 	var last *policy.Update
-	for l.next() {
+	for c.next() {
 		current, err := feeds.current()
 		if err != nil {
 			return err
@@ -43,11 +43,11 @@ func (s policySource) Watch(ctx context.Context, update func(policy.Update)) err
 }
 
 // policyFeeds has a feed for each namespace, in order.
-type policyFeeds []*feed[judgedPolicy]
+type policyFeeds []*feed[policyState]
 
-func watchPolicies(l *link, namespaces []string) (feeds policyFeeds) {
+func watchPolicies(c *client, namespaces []string) (feeds policyFeeds) {
 	for _, namespace := range namespaces {
-		feeds = append(feeds, startFeed(l, query{resource: policyResource, namespace: namespace}, judge))
+		feeds = append(feeds, startFeed(c, query{resource: policyResource, namespace: namespace}, toPolicyState))
 	}
 	return feeds
 }
@@ -73,20 +73,21 @@ func (feeds policyFeeds) current() (*policy.Update, error) {
 	return &update, nil
 }
 
-type judgedPolicy struct {
+type policyState struct {
 	lastGood *policy.Policy
 	problem  error
 }
 
-func judge(object *unstructured.Unstructured, previous judgedPolicy) judgedPolicy {
+func toPolicyState(object *unstructured.Unstructured, previous policyState) policyState {
 	p, err := toPolicy(object)
 	if err == nil {
-		return judgedPolicy{lastGood: &p}
+		return policyState{lastGood: &p}
 	}
 	if previous.lastGood != nil {
 		err = fmt.Errorf("%w (its last good version stays in force)", err)
 	}
-	return judgedPolicy{previous.lastGood, fmt.Errorf("policy %q in namespace %q: %w", object.GetName(), object.GetNamespace(), err)}
+	problem := fmt.Errorf("policy %q in namespace %q: %w", object.GetName(), object.GetNamespace(), err)
+	return policyState{lastGood: previous.lastGood, problem: problem}
 }
 
 // toPolicy passes over fields that it does not know: they come from a newer Agones.
@@ -108,23 +109,34 @@ func toPolicy(object *unstructured.Unstructured) (policy.Policy, error) {
 		return policy.Policy{}, fmt.Errorf("spec: %w", err)
 	}
 	// The converter wraps round, and older API servers let the number through.
-	if priority, _, _ := unstructured.NestedInt64(object.Object, "spec", "priority"); priority != int64(resource.Spec.Priority) {
+	priority, _, _ := unstructured.NestedInt64(object.Object, "spec", "priority")
+	if priority != int64(resource.Spec.Priority) {
 		return policy.Policy{}, errors.New("spec.priority: does not fit in 32 bits")
 	}
 	var settings annotation.Settings
 	annotations := object.GetAnnotations()
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if err := settings.Set(key, annotations[key]); err != nil && annotation.Ours(key) {
+		if !annotation.Ours(key) {
+			continue
+		}
+		if err := settings.Set(key, annotations[key]); err != nil {
 			return policy.Policy{}, fmt.Errorf("metadata.annotations.%s: %w", key, err)
 		}
 	}
 	connection := resource.Spec.ConnectionInfo
 	p := policy.Policy{
-		Name: object.GetName(), Namespace: object.GetNamespace(), Labels: object.GetLabels(),
-		Priority: resource.Spec.Priority, Weight: resource.Spec.Weight,
-		ClusterName: connection.ClusterName, Endpoints: connection.Endpoints, TargetNamespace: connection.Namespace,
-		SecretName: connection.SecretName, ServerCA: manifest.Text(connection.ServerCA),
-		TLS: policy.TLS(settings.TLS), Steering: policy.Steering(settings.Steering),
+		Name:            object.GetName(),
+		Namespace:       object.GetNamespace(),
+		Labels:          object.GetLabels(),
+		Priority:        resource.Spec.Priority,
+		Weight:          resource.Spec.Weight,
+		ClusterName:     connection.ClusterName,
+		Endpoints:       connection.Endpoints,
+		TargetNamespace: connection.Namespace,
+		SecretName:      connection.SecretName,
+		ServerCA:        manifest.Text(connection.ServerCA),
+		TLS:             policy.TLS(settings.TLS),
+		Steering:        policy.Steering(settings.Steering),
 	}
 	return p, p.Validate()
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/manifest"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
@@ -19,27 +20,30 @@ import (
 type secretSource struct{ cluster }
 
 func (s secretSource) Watch(ctx context.Context, update func(mtls.Update)) error {
-	l, err := connect(ctx, s.config)
+	c, err := connect(ctx, s.config)
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	policies, secrets := watchPolicies(l, s.namespaces), secretFeeds{}
+	defer c.close()
+	policies := watchPolicies(c, s.namespaces)
+	secrets := secretFeeds{}
 	var last *mtls.Update
-	for l.next() {
+	for c.next() {
 		naming, err := policies.current()
 		if err != nil {
 			return err
-		} else if naming == nil {
+		}
+		if naming == nil {
 			continue
 		}
-		secrets.follow(l, secretsNamedBy(naming.Policies))
+		secrets.follow(c, secretsNamedBy(naming.Policies))
 		current, settled := secrets.current()
 		if last == nil && !settled {
 			continue
 		}
 		// Without news of the policies, there may be Secrets that we have not heard of.
-		if current.Stale = cmp.Or(naming.Stale, current.Stale); !reflect.DeepEqual(&current, last) {
+		current.Stale = cmp.Or(naming.Stale, current.Stale)
+		if !reflect.DeepEqual(&current, last) {
 			last = &current
 			update(current)
 		}
@@ -65,10 +69,10 @@ func secretsNamedBy(policies []policy.Policy) sets.Set[name] {
 type secretFeeds map[name]*feed[mtls.Secret]
 
 // follow starts and stops feeds to match the named Secrets.
-func (feeds secretFeeds) follow(l *link, named sets.Set[name]) {
+func (feeds secretFeeds) follow(c *client, named sets.Set[name]) {
 	for key := range named {
 		if feeds[key] == nil {
-			feeds[key] = startFeed(l, query{secretResource, key.Namespace, key.Name}, toSecret)
+			feeds[key] = startFeed(c, query{secretResource, key.Namespace, key.Name}, toSecret)
 		}
 	}
 	for key, f := range feeds {
@@ -89,8 +93,10 @@ func (feeds secretFeeds) current() (update mtls.Update, settled bool) {
 		if held {
 			update.Secrets = append(update.Secrets, secret)
 		}
-		if refused(err) {
-			update.Problems = append(update.Problems, err)
+		// Without this, a policy would say that its Secret was not found.
+		neverRead := err != nil && items == nil
+		if neverRead || refused(err) {
+			update.Problems = append(update.Problems, &certs.SecretError{Namespace: key.Namespace, Name: key.Name, Err: err})
 		}
 		if held || !refused(err) {
 			update.Stale = cmp.Or(update.Stale, err)
