@@ -50,7 +50,8 @@ func TestClientConfigPresentsItsCertificateThoughTheIssuerIsNotListed(t *testing
 	if presented() != 1 || config.ClientSessionCache != nil {
 		t.Error("a handshake could go by without the present certificate")
 	}
-	if config.GetClientCertificate = nil; presented() != 0 {
+	config.GetClientCertificate = nil
+	if presented() != 0 {
 		t.Error("crypto/tls now sends it unasked, so GetClientCertificate can go")
 	}
 }

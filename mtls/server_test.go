@@ -79,7 +79,8 @@ func TestServerTrustFollowsItsFolder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, ca := newServerFiles(t), pki.MustIssue(nil, pki.Spec{Name: "ca"})
 		s := f.open()
-		alice, bob := pki.MustIssue(ca, pki.Spec{Usage: pki.Client, Name: "alice"}), pki.MustIssue(ca, pki.Spec{Usage: pki.Client, Hosts: []string{"bob.test"}})
+		alice := pki.MustIssue(ca, pki.Spec{Usage: pki.Client, Name: "alice"})
+		bob := pki.MustIssue(ca, pki.Spec{Usage: pki.Client, Hosts: []string{"bob.test"}})
 		f.identifies(s, alice, "")
 		f.put(f.ClientCADir, "alice.pem", alice.CertPEM)
 		f.identifies(s, alice, "alice.pem/alice")
@@ -104,7 +105,8 @@ func TestServerDenyFiles(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ca := pki.MustIssue(nil, pki.Spec{Name: "ca"})
 		team := pki.MustIssue(ca, pki.Spec{Name: "team"})
-		alice, bob := pki.MustIssue(team, pki.Spec{Usage: pki.Client, Name: "alice"}), pki.MustIssue(team, pki.Spec{Usage: pki.Client, Name: "bob"})
+		alice := pki.MustIssue(team, pki.Spec{Usage: pki.Client, Name: "alice"})
+		bob := pki.MustIssue(team, pki.Spec{Usage: pki.Client, Name: "bob"})
 		for name, data := range map[string][]byte{
 			"names.deny":       []byte("\ufeff# left\r\n\r\n  alice\t# in May\r\n"),
 			"dashes.deny":      []byte("# ----- gone -----\nalice"),

@@ -17,14 +17,19 @@ import (
 	"github.com/allocrouter/allocrouter/mtls"
 )
 
-// secretFiles writes the files, by path, under dir.
-func secretFiles(t *testing.T, dir string, files map[string]string) string {
-	t.Helper()
+// writeFiles writes the files, by path, under dir.
+func writeFiles(dir string, files map[string]string) (err error) {
 	for name, text := range files {
 		path := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
-			t.Fatal(err)
-		}
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600))
+	}
+	return err
+}
+
+func secretFiles(t *testing.T, dir string, files map[string]string) string {
+	t.Helper()
+	if err := writeFiles(dir, files); err != nil {
+		t.Fatal(err)
 	}
 	return dir
 }
@@ -49,7 +54,8 @@ const secretHeader = "apiVersion: v1\nkind: Secret\nmetadata: {name: client, nam
 func TestManifestsReadDataAndStringData(t *testing.T) {
 	id := pki.MustIssue(nil, pki.Spec{Usage: pki.Client, Name: "router"})
 	encoded := base64.StdEncoding.EncodeToString
-	text := secretHeader + fmt.Sprintf("stringData: {tls.key: %q}\ndata: {tls.crt: %s, tls.key: b2xk, tls.csr: b2xk, ca.crt: ''}\n", id.KeyPEM, encoded(id.CertPEM)) +
+	text := secretHeader + fmt.Sprintf("stringData: {tls.key: %q}\n", id.KeyPEM) +
+		fmt.Sprintf("data: {tls.crt: %s, tls.key: b2xk, tls.csr: b2xk, ca.crt: ''}\n", encoded(id.CertPEM)) +
 		"---\n{apiVersion: vault.example.com/v1, kind: Secret, spec: {}}\n---\n{kind: GameServerAllocationPolicy}\n"
 	got, err := firstSecrets(mtls.Manifests(secretFiles(t, t.TempDir(), map[string]string{"s.yaml": text})))
 	want := mtls.Update{Secrets: []mtls.Secret{{Namespace: "mm", Name: "client", Certificate: id.CertPEM, Key: id.KeyPEM}}}
@@ -61,13 +67,14 @@ func TestManifestsReadDataAndStringData(t *testing.T) {
 func TestManifestsFaultsNeverShowTheKey(t *testing.T) {
 	key := string(pki.MustIssue(nil, pki.Spec{Usage: pki.Client, Name: "router"}).KeyPEM)
 	lines := strings.Split(key, "\n")
+	kindless := strings.Replace(secretHeader, "Secret", "", 1)
 	for want, text := range map[string]string{
 		`s.yaml:4: Secret "client": data.tls.key: is not PEM, nor base64`:       secretHeader + "data: {tls.key: " + lines[1] + "!}",
 		`s.yaml:4: Secret "client": data.ca.cert: unknown key: did you mean "c`: secretHeader + "data: {ca.cert: b2xk}",
 		`s.yaml:4: Secret "client": stringdata: unknown field: did you mean`:    secretHeader + fmt.Sprintf("stringdata: {tls.key: %q}", key),
 		`s.yaml:4: Secret "client": data: must be a mapping`:                    secretHeader + fmt.Sprintf("data: %q", key),
 		`s.yaml:2: Secret "client": kind: is not known`:                         strings.Replace(secretHeader, "Secret", "secret", 1),
-		`s.yaml:2: Secret "client": kind: is required`:                          strings.Replace(secretHeader, "Secret", "", 1) + "data: {tls.key: b2xk}",
+		`s.yaml:2: Secret "client": kind: is required`:                          kindless + "data: {tls.key: b2xk}",
 		"(not shown): unknown field":                                            secretHeader + lines[1] + ": x",
 		"not valid YAML":                                                        secretHeader + "stringData:\n  tls.key: |\n" + key,
 		"s.yaml:1: not valid JSON":                                              `{"kind": "Secret", "stringData": {"tls.key": "` + key,
@@ -94,7 +101,9 @@ func TestFolderLayouts(t *testing.T) {
 			t.Errorf("got %q, %v; want %q", listSecrets(got), err, want)
 		}
 	}
-	for _, source := range []mtls.Source{mtls.Dir(dir + "/mm"), mtls.Dir(dir + "/tls.crt"), mtls.Dirs(dir + "/absent"), mtls.Dirs(t.TempDir())} {
+	for _, source := range []mtls.Source{
+		mtls.Dir(dir + "/mm"), mtls.Dir(dir + "/tls.crt"), mtls.Dirs(dir + "/absent"), mtls.Dirs(t.TempDir()),
+	} {
 		if _, err := firstSecrets(source); err == nil {
 			t.Errorf("%v started", source)
 		}

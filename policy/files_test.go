@@ -66,6 +66,8 @@ func annotated(annotations string) string {
 	return edit(euYAML, "spec:", "  annotations: {"+annotations+"}\nspec:")
 }
 
+func labelled(labels string) string { return edit(euYAML, "spec:", "  labels: {"+labels+"}\nspec:") }
+
 func asUTF16(order binary.AppendByteOrder, text string) string {
 	var data []byte
 	for _, unit := range utf16.Encode([]rune(text)) {
@@ -107,6 +109,7 @@ func wantError(t *testing.T, err error, part string) {
 
 func TestFormsOfOnePolicy(t *testing.T) {
 	const other = `{"apiVersion": "allocation.agones.dev/v1", "kind": "GameServerAllocation", "spec": {}}`
+	header := before(euYAML, "metadata")
 	exported := edit(euYAML, "spec:", "  uid: 1f\n  creationTimestamp: null\n  managedFields: [{manager: kubectl}]\nstatus: {}\nspec:")
 	for name, text := range map[string]string{
 		"YAML":                    euYAML,
@@ -120,7 +123,7 @@ func TestFormsOfOnePolicy(t *testing.T) {
 		"free text":               annotated("title: \"Finale\u00a0!\""),
 		"other kinds":             documents("", other+"\n", "# nothing\n", "\uFEFF"+euYAML, ""),
 		"kubectl get":             "apiVersion: v1\nitems:\n" + item(exported) + "kind: List\nmetadata: {resourceVersion: ''}\n",
-		"typed list":              "apiVersion: multicluster.agones.dev/v1\nkind: GameServerAllocationPolicyList\nitems:\n" + item(strings.TrimPrefix(euYAML, before(euYAML, "metadata"))),
+		"typed list":              edit(header, "Policy", "PolicyList") + "items:\n" + item(strings.TrimPrefix(euYAML, header)),
 		"JSON values":             other + euJSON + "\n" + other,
 		"JSON array":              "[" + other + "," + euJSON + "]",
 		"quoted number":           edit(euYAML, "100", `"100"`),
@@ -162,12 +165,13 @@ func TestServerCA(t *testing.T) {
 }
 
 func TestOneBadPolicyIsAProblem(t *testing.T) {
+	const plaintextAndTLS = "allocrouter/plaintext: true, allocrouter/chain-only: true"
 	for want, text := range map[string]string{
 		`8: policy "eu": spec.wieght: unknown field: did you mean "weight"?`:                   edit(euYAML, "weight", "wieght"),
 		`6: policy "eu": spec.weight: is required`:                                             edit(euYAML, "  weight: 100\n", ""),
 		`7: policy "eu": spec.priority: is required`:                                           edit(euYAML, "priority: 1", "priority:"),
 		`7: policy "eu": spec.priority: must be 0 or more`:                                     edit(euYAML, "priority: 1", "priority: -1"),
-		`7: policy "eu": spec.priority: does not fit in 32 bits`:                               edit(euYAML, "priority: 1", "priority: 4294967297"),
+		`7: policy "eu": spec.priority: does not fit in 32 bits`:                               edit(euYAML, "ty: 1", "ty: 4294967297"),
 		`7: policy "eu": spec.priority: must be a whole number`:                                edit(euYAML, "priority: 1", "priority: 010"),
 		`8: policy "eu": spec.weight: must be a whole number`:                                  edit(euYAML, "100", "0.5"),
 		`8: policy "eu": spec.weight: duplicate key, first on line 7`:                          edit(euYAML, "priority", "weight"),
@@ -178,7 +182,7 @@ func TestOneBadPolicyIsAProblem(t *testing.T) {
 		`14: policy "eu": spec.connectionInfo.serverCa: not PEM`:                               euYAML + "    serverCa: c2VydmVyQ0E=\n",
 		`14: policy "eu": spec.connectionInfo.serverCa: is not PEM, nor base64`:                euYAML + "    serverCa: <paste here>\n",
 		`14: policy "eu": spec.connectionInfo.serverCA: unknown field: did you`:                euYAML + "    serverCA: x\n",
-		`6: policy "eu": metadata.labels.region: must be ASCII letters`:                        edit(euYAML, "spec:", "  labels: {region: 'eu '}\nspec:"),
+		`6: policy "eu": metadata.labels.region: must be ASCII letters`:                        labelled("region: 'eu '"),
 		`4: policy "eu\x00": metadata.name: must be ASCII letters`:                             named(`"eu\0"`),
 		`13: policy "eu": spec.connectionInfo.secretName: must be ASCII letters`:               edit(euYAML, "client", "'client '"),
 		`3: policy: metadata.name: is required`:                                                edit(euYAML, "  name: eu\n", ""),
@@ -189,7 +193,7 @@ func TestOneBadPolicyIsAProblem(t *testing.T) {
 		`6: policy "eu": metadata.annotations.allocrouter/plaintext: must be "true" or`:        annotated("allocrouter/plaintext: yes"),
 		`6: policy "eu": metadata.annotations.allocrouter/retries: unknown annotation`:         annotated("allocrouter/retries: 3"),
 		`6: policy "eu": metadata.annotations.allocrouter.io/chain-only: unknown annotation`:   annotated("allocrouter.io/chain-only: true"),
-		`6: policy "eu": metadata.annotations: allocrouter/plaintext cannot be combined`:       annotated("allocrouter/plaintext: true, allocrouter/chain-only: true"),
+		`6: policy "eu": metadata.annotations: allocrouter/plaintext cannot be combined`:       annotated(plaintextAndTLS),
 		`5: policy "eu": spec.wait: unknown field`:                                             edit(euJSON, "weight", "wait") + "\n",
 	} {
 		dir := t.TempDir()
@@ -270,7 +274,8 @@ func TestStaticKeepsItsOwnCopy(t *testing.T) {
 	source := policy.Static(policies...)
 	policies[0].Name = "changed"
 	var got policy.Update
-	if must(t, source.Watch(t.Context(), func(u policy.Update) { got = u })); summary(got) != "eu=100" {
+	must(t, source.Watch(t.Context(), func(u policy.Update) { got = u }))
+	if summary(got) != "eu=100" {
 		t.Errorf("got %+v", got)
 	}
 }

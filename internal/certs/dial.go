@@ -37,7 +37,8 @@ func (c ClientConfig) TLS() (*tls.Config, error) {
 	}
 	if c.ChainOnly {
 		if config.RootCAs == nil {
-			return nil, errors.New("checking the chain alone needs a CA in serverCa or ca.crt: against the system's roots it would accept any public site")
+			return nil, errors.New("checking the chain alone needs a CA in serverCa or ca.crt: " +
+				"against the system's roots it would accept any public site")
 		}
 		config.InsecureSkipVerify = true // VerifyConnection does all of it but the name
 		config.VerifyConnection = func(state tls.ConnectionState) error {

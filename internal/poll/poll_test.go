@@ -65,7 +65,8 @@ func TestWatchersTickTogether(t *testing.T) {
 		late := follow(t, dir)
 		write(t, dir, "a", "new")
 		<-early
-		if synctest.Wait(); len(late) != 1 {
+		synctest.Wait()
+		if len(late) != 1 {
 			t.Error("the watcher that started later lags")
 		}
 	})

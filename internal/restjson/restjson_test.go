@@ -28,11 +28,13 @@ var understood = map[string]string{
 	"":         `{}`,
 	"\t\n":     `{}`,
 	"\ufeff{}": `{}`,
-	`{"selectors":[{"match_labels":{"a_b":"c"}}]}`:                   `{"gameServerSelectors":[{"matchLabels":{"a_b":"c"}}]}`,
-	`{"game_server_selectors":[{"GameServerState":"Allocated"}]}`:    `{"gameServerSelectors":[{"gameServerState":"ALLOCATED"}]}`,
-	`{"scheduling":"distributed"}`:                                   `{"scheduling":"Distributed"}`,
-	`{"required":{"players":null},"preferred":[{}]}`:                 `{"requiredGameServerSelector":{},"preferredGameServerSelectors":[{}]}`,
-	`{"required":{"matchExpressions":[{"operator":"not_in"}]}}`:      `{"requiredGameServerSelector":{"matchExpressions":[{"operator":"NotIn"}]}}`,
+	`{"selectors":[{"match_labels":{"a_b":"c"}}]}`:                `{"gameServerSelectors":[{"matchLabels":{"a_b":"c"}}]}`,
+	`{"game_server_selectors":[{"GameServerState":"Allocated"}]}`: `{"gameServerSelectors":[{"gameServerState":"ALLOCATED"}]}`,
+	`{"scheduling":"distributed"}`:                                `{"scheduling":"Distributed"}`,
+	`{"required":{"players":null},"preferred":[{}]}`:              `{"requiredGameServerSelector":{},"preferredGameServerSelectors":[{}]}`,
+
+	`{"required":{"matchExpressions":[{"operator":"not_in"}]}}`: `{"requiredGameServerSelector":{"matchExpressions":[{"operator":"NotIn"}]}}`,
+
 	`{"gameServerSelectors":null,"selectors":[{}],"namespace":null}`: `{"gameServerSelectors":[{}]}`,
 
 	// Zero values that a serializer wrote out.

@@ -26,10 +26,13 @@ type Flags struct {
 
 // Register adds the flags to set.
 func (f *Flags) Register(set *pflag.FlagSet) {
-	set.StringSliceVar(&f.Policies, "policies", nil, "`files` or folders of policy manifests, which may hold their Secrets too (repeat, or separate with commas)")
-	set.StringVar(&f.SecretsDir, "secrets-dir", "", "`folder` with tls.crt, tls.key and ca.crt for all clusters, or with one such folder for each Secret")
+	set.StringSliceVar(&f.Policies, "policies", nil,
+		"`files` or folders of policy manifests, which may hold their Secrets too (repeat, or separate with commas)")
+	set.StringVar(&f.SecretsDir, "secrets-dir", "",
+		"`folder` with tls.crt, tls.key and ca.crt for all clusters, or with one such folder for each Secret")
 	set.BoolVar(&f.Kubernetes, "kubernetes", false, "watch policies and their Secrets in Kubernetes")
-	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` for --kubernetes (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
+	set.StringVar(&f.Kubeconfig, "kubeconfig", "",
+		"kubeconfig `file` for --kubernetes (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
 	set.StringSliceVar(&f.Namespaces, "kubernetes-namespaces", nil, "`namespaces` that --kubernetes watches (default: all)")
 }
 
@@ -56,7 +59,8 @@ func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) 
 		err = errors.New("--kubeconfig needs --kubernetes")
 	default:
 		paths := trimmed(f.Policies)
-		policies, secrets = policy.Files(paths...), mtls.Manifests(paths...)
+		policies = policy.Files(paths...)
+		secrets = mtls.Manifests(paths...)
 	}
 	if err == nil && f.SecretsDir != "" {
 		secrets = joined{secrets, mtls.Dirs(f.SecretsDir)}
@@ -68,11 +72,13 @@ func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) 
 func (f *Flags) openKubernetes() (policy.Source, mtls.Source, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.Kubeconfig
-	rules.MigrationRules, rules.WarnIfAllMissing = nil, false // write no file and no klog line
+	rules.MigrationRules = nil     // write no file
+	rules.WarnIfAllMissing = false // and no klog line
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, nil, errors.New("--kubernetes found no cluster: give --kubeconfig, or run in a pod that mounts its service account token")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
 	return kube.Sources(config, trimmed(f.Namespaces)...)

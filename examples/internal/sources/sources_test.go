@@ -33,7 +33,8 @@ func TestWhichFlagsGoTogether(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("KUBECONFIG", "absent")
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	const kubeconfig = "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'https://cluster.invalid'}}]}"
+	const kubeconfig = "{current-context: c, contexts: [{name: c, context: {cluster: c}}], " +
+		"clusters: [{name: c, cluster: {server: 'https://cluster.invalid'}}]}"
 	if err := os.WriteFile("config", []byte(kubeconfig), 0o600); err != nil {
 		t.Fatal(err)
 	}
