@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/allocrouter/allocrouter/examples/internal/version"
 )
 
 type exitCode int
@@ -57,9 +58,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		root.Version = build.Main.Version
-	}
+	root.Version = version.String()
 	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
 	complete(root, "output", string(formatText), string(formatJSON))
 	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), certsCommand(out), fakeCommand(out))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/examples/allocctl/internal/cli"
+	"github.com/allocrouter/allocrouter/examples/internal/version"
 	"github.com/allocrouter/allocrouter/internal/render"
 )
 
@@ -102,6 +103,10 @@ func TestBadCommandLines(t *testing.T) {
 			t.Errorf("allocctl %s wrote to standard output: %s", line, out)
 		}
 	}
+}
+
+func TestVersion(t *testing.T) {
+	ctl(t, "--version", 0, "allocctl version "+version.String())
 }
 
 func TestCompletion(t *testing.T) {
