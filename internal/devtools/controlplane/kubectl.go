@@ -50,3 +50,12 @@ func (c *Cluster) Namespace(t testing.TB, prefix string) string {
 	c.Kubectl(t, "create", "namespace", name)
 	return name
 }
+
+// ServiceAccountToken returns a token of a service account in the namespace
+// allocrouter, where our manifests have theirs. It makes both if need be.
+func (c *Cluster) ServiceAccountToken(t testing.TB, name string) string {
+	t.Helper()
+	c.Apply(t, []byte("apiVersion: v1\nkind: Namespace\nmetadata: {name: allocrouter}\n---\n"),
+		fmt.Appendf(nil, "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: %s, namespace: allocrouter}\n", name))
+	return c.Kubectl(t, "create", "token", "--namespace=allocrouter", name)
+}

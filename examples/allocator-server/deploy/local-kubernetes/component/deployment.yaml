@@ -1,0 +1,13 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: allocrouter
+  namespace: allocrouter
+spec:
+  template:
+    spec:
+      automountServiceAccountToken: true
+      containers:
+        - name: allocator-server
+          env:
+            - {name: LOCAL_KUBERNETES, value: "true"}
