@@ -22,7 +22,8 @@ func (b *bench) measureChoosing(context.Context) error {
 		for i := range policies {
 			policies[i] = policy.Policy{Name: fmt.Sprint("cluster-", i), Namespace: "default", Weight: int64(1 + i%100)}
 		}
-		table, seed := order.NewTable(policies), uint64(0)
+		table := order.NewTable(policies)
+		var seed uint64
 		choose := func() {
 			seed++
 			draw := table.Draw(order.Query{Namespace: "default"}, seed)

@@ -33,7 +33,8 @@ func (m *manifests) add(cluster *allocatortest.Cluster, priority int32, sets ...
 	for _, set := range sets {
 		p.Labels[set] = "true"
 	}
-	m.Policies, m.Secrets = append(m.Policies, p), append(m.Secrets, cluster.Secret())
+	m.Policies = append(m.Policies, p)
+	m.Secrets = append(m.Secrets, cluster.Secret())
 }
 
 // clusters are ten fakes that answer at once, in a process of their own so that
@@ -51,8 +52,10 @@ func startClusters() (*clusters, error) {
 		return nil, err
 	}
 	c := &clusters{child: exec.Command(self)}
-	c.child.Env, c.child.Stderr = append(os.Environ(), childVariable+"=1"), os.Stderr
-	if c.childInput, err = c.child.StdinPipe(); err != nil {
+	c.child.Env = append(os.Environ(), childVariable+"=1")
+	c.child.Stderr = os.Stderr
+	c.childInput, err = c.child.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	output, err := c.child.StdoutPipe()
@@ -65,10 +68,12 @@ func startClusters() (*clusters, error) {
 	if err := gob.NewDecoder(output).Decode(&c.manifests); err != nil {
 		return nil, fmt.Errorf("starting the fake clusters: %w", err)
 	}
-	if c.preferred, err = allocatortest.Start("preferred", allocatortest.WithEndlessServers()); err != nil {
+	c.preferred, err = allocatortest.Start("preferred", allocatortest.WithEndlessServers())
+	if err != nil {
 		return nil, err
 	}
-	if c.fallback, err = allocatortest.Start("fallback", allocatortest.WithEndlessServers()); err != nil {
+	c.fallback, err = allocatortest.Start("fallback", allocatortest.WithEndlessServers())
+	if err != nil {
 		return nil, err
 	}
 	c.add(c.preferred, 1, failoverPair)
@@ -97,7 +102,9 @@ func serveClustersIfChild() {
 		m.add(cluster, 1, tenClusters)
 	}
 	first := m.Policies[0]
-	first.Name, first.Priority, first.Labels = oneCluster, 0, nil
+	first.Name = oneCluster
+	first.Priority = 0
+	first.Labels = nil
 	m.Policies = append(m.Policies, first)
 	if err := gob.NewEncoder(os.Stdout).Encode(m); err != nil {
 		log.Fatal(err)

@@ -1,5 +1,6 @@
 // Command bench measures a direct call, the library, the server, HAProxy if it
-// is installed, and any other running router, side by side. See docs/performance.md.
+// is installed, and any other running router, side by side. As
+// "bench time-to-server" it measures a running Agones. See docs/performance.md.
 package main
 
 import (
@@ -24,6 +25,11 @@ type settings struct {
 
 func main() {
 	serveClustersIfChild()
+	if len(os.Args) > 1 && os.Args[1] == "time-to-server" {
+		measurement := parseTimeToServer(os.Args[2:])
+		rig.Main("bench", func(ctx context.Context) error { return measurement.run(ctx, os.Stdout) })
+		return
+	}
 	var s settings
 	flag.IntVar(&s.callers, "callers", 64, "calls in flight")
 	flag.IntVar(&s.runs, "runs", 15, "runs of each route, of which the median counts")
@@ -33,7 +39,7 @@ func main() {
 	flag.StringVar(&s.only, "only", "", "measure only the `route` of this name, to profile it")
 	flag.StringVar(&s.other.address, "other", "", "`host:port` of another router, on this machine")
 	flag.StringVar(&s.other.secretDir, "other-secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
-	flag.StringVar(&s.other.manifests, "other-manifests", "bench.yaml", "`file` to write the policies and Secrets to that it must be given")
+	flag.StringVar(&s.other.manifests, "other-manifests", "bench.yaml", "`file` to write its policies and Secrets to")
 	flag.IntVar(&s.other.pid, "other-pid", 0, "its process, to measure CPU and memory")
 	flag.Parse()
 	rig.Main("bench", func(ctx context.Context) error { return run(ctx, s, os.Stdout) })
@@ -56,11 +62,13 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 		return errors.New("-callers, -runs and -duration must be above zero")
 	}
 	b := &bench{settings: s, out: out}
-	if b.rig, err = rig.New(); err != nil {
+	b.rig, err = rig.New()
+	if err != nil {
 		return err
 	}
 	defer b.rig.Close()
-	if b.clusters, err = startClusters(); err != nil {
+	b.clusters, err = startClusters()
+	if err != nil {
 		return err
 	}
 	defer b.clusters.close()

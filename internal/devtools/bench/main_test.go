@@ -21,10 +21,14 @@ func TestEveryRouteIsMeasured(t *testing.T) {
 		t.Skip("needs haproxy on the PATH; Debian has it under that name")
 	}
 	var out strings.Builder
-	if err := run(t.Context(), settings{callers: 4, runs: 1, duration: 100 * time.Millisecond, keyed: true, failover: true}, &out); err != nil {
+	short := settings{callers: 4, runs: 1, duration: 100 * time.Millisecond, keyed: true, failover: true}
+	if err := run(t.Context(), short, &out); err != nil {
 		t.Fatal(err)
 	}
-	for _, row := range []string{`direct +[1-9]`, `library +[1-9]`, `server +[1-9].* MiB`, `10 clusters +[1-9]`, `HAProxy +[1-9]`, `10000 policies: .* 0 allocations`, `goes silent +server +\d`} {
+	for _, row := range []string{
+		`direct +[1-9]`, `library +[1-9]`, `server +[1-9].* MiB`, `10 clusters +[1-9]`, `HAProxy +[1-9]`,
+		`10000 policies: .* 0 allocations`, `goes silent +server +\d`,
+	} {
 		if !regexp.MustCompile(row).MatchString(out.String()) {
 			t.Errorf("nothing matches %s in:\n%s", row, &out)
 		}

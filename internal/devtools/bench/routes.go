@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -50,8 +49,10 @@ func (b *bench) dial(ctx context.Context, r route, address string, as mtls.Secre
 	}
 	b.cleanups = append(b.cleanups, func() { conn.Close() })
 	r.client = allocationpb.NewAllocationServiceClient(conn)
-	for tick := time.Tick(100 * time.Millisecond); ; {
-		if _, err = r.client.Allocate(ctx, request(r.set)); err == nil {
+	tick := time.Tick(100 * time.Millisecond)
+	for {
+		_, err := r.client.Allocate(ctx, request(r.set))
+		if err == nil {
 			b.routes = append(b.routes, &r)
 			return nil
 		}
@@ -68,7 +69,8 @@ func (b *bench) addDirect(ctx context.Context) error {
 }
 
 func (b *bench) addLibrary(ctx context.Context) error {
-	router, err := allocator.New(ctx, policy.Static(b.clusters.Policies...), mtls.Static(b.clusters.Secrets...), allocator.WithLogger(slog.New(slog.DiscardHandler)))
+	quiet := allocator.WithLogger(slog.New(slog.DiscardHandler))
+	router, err := allocator.New(ctx, policy.Static(b.clusters.Policies...), mtls.Static(b.clusters.Secrets...), quiet)
 	if err != nil {
 		return err
 	}
@@ -115,8 +117,12 @@ func (b *bench) addHAProxy(ctx context.Context) error {
 	back := b.clusters.Secrets[0]
 	cert, certErr := os.ReadFile(b.rig.Path("tls/tls.crt"))
 	key, keyErr := os.ReadFile(b.rig.Path("tls/tls.key"))
-	if err := errors.Join(certErr, keyErr, b.rig.Write("front.pem", cert, key), b.rig.Write("back.pem", back.Certificate, back.Key), b.rig.Write("back-ca.pem", back.CA),
-		b.rig.Write("haproxy.cfg", fmt.Appendf(nil, haproxyConfig, b.clusters.Policies[0].Endpoints[0]))); err != nil {
+	err = errors.Join(certErr, keyErr,
+		b.rig.Write("front.pem", cert, key),
+		b.rig.Write("back.pem", back.Certificate, back.Key),
+		b.rig.Write("back-ca.pem", back.CA),
+		b.rig.Write("haproxy.cfg", fmt.Appendf(nil, haproxyConfig, b.clusters.Policies[0].Endpoints[0])))
+	if err != nil {
 		return err
 	}
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -130,11 +136,16 @@ func (b *bench) addHAProxy(ctx context.Context) error {
 	}
 	defer socket.Close()
 	command := exec.Command(binary, "-f", "haproxy.cfg")
-	command.Dir, command.Stderr, command.ExtraFiles = b.rig.Path("."), os.Stderr, []*os.File{socket}
+	command.Dir = b.rig.Path(".")
+	command.Stderr = os.Stderr
+	command.ExtraFiles = []*os.File{socket}
 	if err := command.Start(); err != nil {
 		return err
 	}
-	b.cleanups = append(b.cleanups, func() { _, _ = command.Process.Kill(), command.Wait() })
+	b.cleanups = append(b.cleanups, func() {
+		_ = command.Process.Kill()
+		_ = command.Wait()
+	})
 	return b.dial(ctx, route{name: "HAProxy", pid: command.Process.Pid}, listener.Addr().String(), b.rig.Client())
 }
 
@@ -148,18 +159,15 @@ func (b *bench) addOther(ctx context.Context) error {
 	if other.address == "" {
 		return nil
 	}
-	var errs []error
-	read := func(path string) []byte {
-		content, err := os.ReadFile(path)
-		errs = append(errs, err)
-		return content
-	}
-	in := func(name string) []byte { return read(filepath.Join(other.secretDir, name)) }
-	secret := mtls.Secret{Certificate: in("tls.crt"), Key: in("tls.key"), CA: in("ca.crt")}
-	if err := errors.Join(errs...); err != nil {
+	secret, err := readSecret(other.secretDir)
+	if err != nil {
 		return fmt.Errorf("-other-secret: %w", err)
 	}
-	if err := os.WriteFile(other.manifests, read(b.rig.Path(rig.Manifests)), 0o600); err != nil {
+	content, err := os.ReadFile(b.rig.Path(rig.Manifests))
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(other.manifests, content, 0o600); err != nil {
 		return fmt.Errorf("-other-manifests: %w", err)
 	}
 	fmt.Fprintf(b.out, "Give the other router %s within two minutes, as with kubectl apply -f.\n", other.manifests)

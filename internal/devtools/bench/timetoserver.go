@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os/exec"
+	"slices"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+)
+
+// callTimeout only ends a call that is stuck.
+const callTimeout = 30 * time.Second
+
+// timeToServer measures how long callers wait for a running Agones.
+type timeToServer struct {
+	agones   agones
+	reset    string
+	rate     float64
+	requests int
+	burst    int
+	runs     int
+}
+
+// waits is what the runs of one route have measured.
+type waits struct {
+	calls  []time.Duration // of the successful calls at the steady rate
+	bursts []time.Duration
+	failed []error
+}
+
+func parseTimeToServer(args []string) timeToServer {
+	var m timeToServer
+	flags := flag.NewFlagSet("bench time-to-server", flag.ExitOnError)
+	flags.StringVar(&m.agones.endpoint, "endpoint", "", "`host:port` of Agones' allocator, or of its load balancer")
+	flags.StringVar(&m.agones.secretDir, "secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
+	flags.StringVar(&m.agones.namespace, "namespace", "default", "namespace of the fleet")
+	flags.StringVar(&m.agones.fleet, "fleet", "", "`name` of the fleet whose servers are taken")
+	flags.StringVar(&m.reset, "reset", "", "shell `command` that refills the fleet, run before each route's turn")
+	flags.Float64Var(&m.rate, "rate", 40, "requests a second, at random moments")
+	flags.IntVar(&m.requests, "requests", 600, "requests at that rate in one run")
+	flags.IntVar(&m.burst, "burst", 500, "requests sent at once in one run; 0 leaves the burst out")
+	flags.IntVar(&m.runs, "runs", 3, "runs of each route")
+	_ = flags.Parse(args) // exits on an error
+	return m
+}
+
+func (m timeToServer) validate() error {
+	if m.agones.endpoint == "" || m.agones.secretDir == "" || m.agones.fleet == "" {
+		return errors.New("-endpoint, -secret and -fleet are needed")
+	}
+	if m.rate <= 0 || m.requests < 1 || m.runs < 1 {
+		return errors.New("-rate, -requests and -runs must be above zero")
+	}
+	if m.burst < 0 {
+		return errors.New("-burst must not be negative")
+	}
+	return nil
+}
+
+// run takes the routes in turn within each run, so that drift falls on all alike.
+func (m timeToServer) run(ctx context.Context, out io.Writer) error {
+	if err := m.validate(); err != nil {
+		return err
+	}
+	results := make([]waits, len(agonesRoutes))
+	for run := range m.runs {
+		arrivals := m.arrivals(run)
+		for i, route := range agonesRoutes {
+			if err := m.measure(ctx, route, arrivals, &results[i]); err != nil {
+				return fmt.Errorf("%s: %w", route.name, err)
+			}
+		}
+	}
+	return m.print(out, results)
+}
+
+// arrivals returns when each request is due, as a Poisson process.
+func (m timeToServer) arrivals(run int) []time.Duration {
+	random := rand.New(rand.NewPCG(uint64(run), 0))
+	arrivals := make([]time.Duration, m.requests)
+	var due time.Duration
+	for i := range arrivals {
+		due += time.Duration(random.ExpFloat64() / m.rate * float64(time.Second))
+		arrivals[i] = due
+	}
+	return arrivals
+}
+
+func (m timeToServer) measure(ctx context.Context, route agonesRoute, arrivals []time.Duration, result *waits) error {
+	if m.reset != "" {
+		output, err := exec.CommandContext(ctx, "sh", "-c", m.reset).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("-reset: %w: %s", err, output)
+		}
+	}
+	var clients []allocationpb.AllocationServiceClient
+	for range route.clients {
+		client, closer, err := route.connect(m.agones, ctx)
+		if err != nil {
+			return err
+		}
+		defer closer.Close()
+		// The first call pays for the handshake, and is not timed.
+		if err := m.agones.allocate(ctx, client); err != nil {
+			return fmt.Errorf("the first call: %w", err)
+		}
+		clients = append(clients, client)
+	}
+
+	calls, failed := m.send(ctx, clients, arrivals)
+	result.calls = append(result.calls, calls...)
+	result.failed = append(result.failed, failed...)
+
+	calls, failed = m.send(ctx, clients, make([]time.Duration, m.burst))
+	result.failed = append(result.failed, failed...)
+	if len(calls) > 0 {
+		result.bursts = append(result.bursts, slices.Max(calls))
+	}
+	return ctx.Err()
+}
+
+// send deals the requests to the clients. A request is timed from when it was due,
+// and does not wait for those before it, so a slow answer hides no other.
+func (m timeToServer) send(ctx context.Context, clients []allocationpb.AllocationServiceClient, arrivals []time.Duration) (
+	took []time.Duration, failed []error,
+) {
+	var mu sync.Mutex
+	var calls sync.WaitGroup
+	start := time.Now()
+	for i, arrival := range arrivals {
+		if ctx.Err() != nil {
+			break
+		}
+		due := start.Add(arrival)
+		time.Sleep(time.Until(due))
+		calls.Go(func() {
+			err := m.agones.allocate(ctx, clients[i%len(clients)])
+			waited := time.Since(due)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				failed = append(failed, err)
+				return
+			}
+			took = append(took, waited)
+		})
+	}
+	calls.Wait()
+	return took, failed
+}
+
+func (m timeToServer) print(out io.Writer, results []waits) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintf(table, "%g requests/s\tmedian\tp99\tp99 of direct\tburst of %d\tfailed\t\n", m.rate, m.burst)
+	directP99 := percentile(results[0].calls, 99)
+	for i, result := range results {
+		p99 := percentile(result.calls, 99)
+		burst := orDash(len(result.bursts) > 0, formatDuration(percentile(result.bursts, 50)))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f\t%s\t%d\t\n", agonesRoutes[i].name,
+			formatDuration(percentile(result.calls, 50)), formatDuration(p99), p99.Seconds()/directP99.Seconds(), burst, len(result.failed))
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	for i, result := range results {
+		if len(result.failed) > 0 {
+			fmt.Fprintf(out, "Failed calls are not timed. The first of %q: %v\n", agonesRoutes[i].name, result.failed[0])
+		}
+	}
+	return nil
+}
