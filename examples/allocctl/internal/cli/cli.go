@@ -33,11 +33,12 @@ type exitError struct{ code exitCode }
 
 func (e exitError) Error() string { return fmt.Sprint("exit code ", e.code) }
 
-const about = `Check, explain and use Agones allocation policies, and make their certificates.
+const about = `Check, explain and use Agones allocation policies, make their certificates, and
+reap orphaned game servers.
 
 Exit codes:
   0    success
-  1    check found a fault
+  1    check found a fault, or orphans failed in a context
   2    a bad flag, or a file that cannot be read or written
   3    no capacity: no cluster has a matching server
   4    unavailable: nothing was allocated
@@ -61,7 +62,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.Version = version.String()
 	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
 	complete(root, "output", string(formatText), string(formatJSON))
-	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), certsCommand(out), fakeCommand(out))
+	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), orphansCommand(out), certsCommand(out), fakeCommand(out))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})

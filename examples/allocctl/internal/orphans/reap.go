@@ -1,0 +1,111 @@
+package orphans
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ReapOptions limit what Reap deletes.
+type ReapOptions struct {
+	// MinAge is how long ago a server must have been allocated last. A router
+	// that is given a server with an old mark needs that time to clear it.
+	MinAge time.Duration
+	// DryRun has the API server check each deletion without making it.
+	DryRun bool
+}
+
+// Action is what Reap did with a marked server.
+type Action string
+
+// The actions.
+const (
+	Deleted     Action = "deleted"
+	WouldDelete Action = "would delete"
+	Kept        Action = "kept"
+	// Gone means that someone else deleted the server first.
+	Gone   Action = "gone"
+	Failed Action = "failed"
+)
+
+// Result is a marked server and what became of it.
+type Result struct {
+	Server
+	Action Action `json:"action"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Reap deletes the marked servers, each only if it is unchanged since it was
+// seen marked. With an error, it also returns what it did.
+func (c *Cluster) Reap(ctx context.Context, options ReapOptions) ([]Result, error) {
+	// Ages count up to the listing. A server must not come of age while earlier ones are deleted.
+	listedAt := time.Now()
+	marked, listErr := c.Marked(ctx)
+
+	var results []Result
+	var deleteErr error
+	for _, server := range marked {
+		if reason := reasonToKeep(server, listedAt, options.MinAge); reason != "" {
+			results = append(results, Result{Server: server, Action: Kept, Reason: reason})
+			continue
+		}
+		result, err := c.deleteUnchanged(ctx, server, options.DryRun)
+		results = append(results, result)
+		if err == nil {
+			continue
+		}
+		deleteErr = explain(err, "delete", server.Namespace)
+		if !isAnswer(err) { // each further server would wait for the timeout too
+			break
+		}
+	}
+	return results, errors.Join(listErr, deleteErr)
+}
+
+func reasonToKeep(server Server, now time.Time, minAge time.Duration) string {
+	switch {
+	case server.State == "Reserved":
+		return "it is Reserved, so players may be on their way"
+	case minAge == 0:
+		return ""
+	case server.LastAllocated.IsZero():
+		return "its age is unknown: it has no time in " + lastAllocatedAnnotation
+	case now.Sub(server.LastAllocated) < minAge:
+		return fmt.Sprintf("it is younger than %v", minAge)
+	default:
+		return ""
+	}
+}
+
+// deleteUnchanged leaves the check to the API server, which makes it in one step with the deletion.
+func (c *Cluster) deleteUnchanged(ctx context.Context, server Server, dryRun bool) (Result, error) {
+	options := metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &server.uid, ResourceVersion: &server.resourceVersion},
+	}
+	done := Deleted
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+		done = WouldDelete
+	}
+	err := c.client.Namespace(server.Namespace).Delete(ctx, server.Name, options)
+	switch {
+	case err == nil:
+		return Result{Server: server, Action: done}, nil
+	case apierrors.IsConflict(err):
+		return Result{Server: server, Action: Kept, Reason: "it changed after it was seen marked"}, nil
+	case apierrors.IsNotFound(err):
+		return Result{Server: server, Action: Gone}, nil
+	default:
+		return Result{Server: server, Action: Failed, Reason: err.Error()}, err
+	}
+}
+
+// isAnswer reports whether the error came from the API server.
+func isAnswer(err error) bool {
+	_, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok
+}

@@ -1,0 +1,61 @@
+package orphans
+
+import (
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// The labels that routers write. Their names never change.
+	markSelector = "allocrouter/orphan=true"
+	attemptLabel = "allocrouter/attempt"
+	trailPrefix  = "allocrouter/trail."
+
+	// A server is marked through an allocation, and every allocation renews this.
+	lastAllocatedAnnotation = "agones.dev/last-allocated"
+)
+
+var gameServers = schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}
+
+// Server is one version of a game server.
+type Server struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	State     string `json:"state"`
+	Attempt   string `json:"attempt,omitempty"`
+	// LastAllocated is zero if the server does not say.
+	LastAllocated time.Time `json:"lastAllocated,omitzero"`
+
+	uid             types.UID
+	resourceVersion string
+}
+
+func newServer(object *unstructured.Unstructured) Server {
+	state, _, _ := unstructured.NestedString(object.Object, "status", "state")
+	lastAllocated, _ := time.Parse(time.RFC3339, object.GetAnnotations()[lastAllocatedAnnotation])
+	return Server{
+		Namespace:       object.GetNamespace(),
+		Name:            object.GetName(),
+		State:           state,
+		Attempt:         object.GetLabels()[attemptLabel],
+		LastAllocated:   lastAllocated,
+		uid:             object.GetUID(),
+		resourceVersion: object.GetResourceVersion(),
+	}
+}
+
+// attemptIDs returns the latest attempt on a server, and the earlier ones that left a trail.
+func attemptIDs(labels map[string]string) []string {
+	var ids []string
+	for name, id := range labels {
+		isAttempt := name == attemptLabel || strings.HasPrefix(name, trailPrefix)
+		if isAttempt && id != "" {
+			ids = append(ids, id)
+		}
+	}
+	return distinct(ids)
+}
