@@ -58,7 +58,8 @@ func TestGettingStarted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	bin, home := t.TempDir(), t.TempDir()
+	bin := t.TempDir()
+	home := t.TempDir()
 	if out, err := exec.Command("go", "build", "-o", bin, ".", "../allocator-server").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
@@ -83,13 +84,15 @@ func (s step) run(t *testing.T, home string, env []string) {
 	log := filepath.Join(t.TempDir(), "output")
 	start := func() *exec.Cmd {
 		cmd := exec.Command("sh", "-c", `exec >"$0" 2>&1; exec `+line, log)
-		cmd.Dir, cmd.Env = home, env
+		cmd.Dir = home
+		cmd.Env = env
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)
 		}
 		return cmd
 	}
-	if cmd := start(); background {
+	cmd := start()
+	if background {
 		t.Cleanup(func() {
 			_ = cmd.Process.Signal(syscall.SIGTERM)
 			if err := cmd.Wait(); err != nil {

@@ -27,11 +27,12 @@ func (d Dir) ClientCA() ([]File, error) {
 	}
 	var files []File
 	for _, entry := range entries {
-		file := File{Path: d.path(allowed, entry.Name())}
-		if entry.Name()[0] == '.' || !certs.IsCAFile(entry.Name()) && !file.Denies() {
+		if !isReadByAllocator(entry.Name()) {
 			continue
 		}
-		if file.Data, err = os.ReadFile(file.Path); err != nil {
+		file := File{Path: d.path(allowed, entry.Name())}
+		file.Data, err = os.ReadFile(file.Path)
+		if err != nil {
 			return nil, err
 		}
 		files = append(files, file)
@@ -39,13 +40,18 @@ func (d Dir) ClientCA() ([]File, error) {
 	return files, nil
 }
 
+func isReadByAllocator(name string) bool {
+	hidden := name[0] == '.'
+	return !hidden && (certs.IsCAFile(name) || certs.IsDenyFile(name))
+}
+
 // Revoke deletes a client's entry from client-ca, and returns its path.
 func (d Dir) Revoke(name string) (string, error) {
 	listed, err := d.listed(name)
-	if err == nil {
-		err = d.shutsOut(name, listed)
-	}
 	if err != nil {
+		return "", err
+	}
+	if err := d.checkNotTrustedElsewhere(name, listed); err != nil {
 		return "", err
 	}
 	return d.entry(name), os.Remove(d.entry(name))
@@ -61,10 +67,11 @@ func (d Dir) RevokeOld(name string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	if listed = slices.DeleteFunc(listed, present.TLS.Leaf.Equal); len(listed) == 0 {
+	older := slices.DeleteFunc(listed, present.TLS.Leaf.Equal)
+	if len(older) == 0 {
 		return File{}, fmt.Errorf("%s has no older certificate", d.entry(name))
 	}
-	return File{Path: d.entry(name), Data: present.CertPEM}, d.shutsOut(name, listed)
+	return File{Path: d.entry(name), Data: present.CertPEM}, d.checkNotTrustedElsewhere(name, older)
 }
 
 func (d Dir) listed(name string) ([]*x509.Certificate, error) {
@@ -79,19 +86,32 @@ func (d Dir) listed(name string) ([]*x509.Certificate, error) {
 	return listed.Certificates, err
 }
 
-// shutsOut fails if another file would still let in one of the client's certificates.
-func (d Dir) shutsOut(name string, revoked []*x509.Certificate) error {
+// checkNotTrustedElsewhere fails if another file would still let in one of the client's certificates.
+func (d Dir) checkNotTrustedElsewhere(name string, revoked []*x509.Certificate) error {
 	files, err := d.ClientCA()
+	if err != nil {
+		return err
+	}
 	for _, file := range files {
 		if file.Path == d.entry(name) || file.Denies() {
 			continue
 		}
 		anchors, _ := certs.ParseBundle(file.Data)
-		for _, anchor := range anchors.Certificates {
-			if slices.ContainsFunc(revoked, func(c *x509.Certificate) bool { return c.Equal(anchor) || c.CheckSignatureFrom(anchor) == nil }) {
-				return fmt.Errorf("%s trusts %q too, so deleting the client's own file would not shut it out: delete that one first or, in place of revoking, write the name in a *.deny file there", file.Path, name)
+		if trustsAny(anchors.Certificates, revoked) {
+			return fmt.Errorf("%s trusts %q too, so deleting the client's own file would not shut it out: "+
+				"delete that one first or, in place of revoking, write the name in a *.deny file there", file.Path, name)
+		}
+	}
+	return nil
+}
+
+func trustsAny(anchors, leaves []*x509.Certificate) bool {
+	for _, anchor := range anchors {
+		for _, leaf := range leaves {
+			if leaf.Equal(anchor) || leaf.CheckSignatureFrom(anchor) == nil {
+				return true
 			}
 		}
 	}
-	return err
+	return false
 }

@@ -80,8 +80,7 @@ func (d Dir) IssueServer(hosts []string, notAfter time.Time) ([]File, error) {
 
 func (d Dir) server(authority *pki.Identity, hosts []string, notAfter time.Time) ([]File, error) {
 	for _, host := range hosts {
-		ip, err := netip.ParseAddr(host)
-		if ip.Zone() != "" || err != nil && validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(host, "*."))) != nil {
+		if !isHost(host) {
 			return nil, fmt.Errorf("host %q is not a DNS name or an IP address: give it with no scheme and no port", host)
 		}
 	}
@@ -90,6 +89,15 @@ func (d Dir) server(authority *pki.Identity, hosts []string, notAfter time.Time)
 		return nil, err
 	}
 	return d.pair(server, leaf), nil
+}
+
+// isHost accepts an IP address with no zone, or a DNS name that may start with a wildcard.
+func isHost(host string) bool {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.Zone() == ""
+	}
+	name := strings.ToLower(strings.TrimPrefix(host, "*."))
+	return validation.IsDNS1123Subdomain(name) == nil
 }
 
 // IssueClient returns a client's certificate, and its entry in client-ca. The
@@ -147,7 +155,8 @@ func CheckName(what, name string) error {
 
 func issue(authority *pki.Identity, spec pki.Spec) (*pki.Identity, error) {
 	if ca := authority.TLS.Leaf; spec.NotAfter.After(ca.NotAfter) {
-		return nil, fmt.Errorf("the certificate would outlive %q, which ends on %s: ask for fewer --days", ca.Subject, ca.NotAfter.Format(time.DateOnly))
+		return nil, fmt.Errorf("the certificate would outlive %q, which ends on %s: ask for fewer --days",
+			ca.Subject, ca.NotAfter.Format(time.DateOnly))
 	}
 	return pki.Issue(authority, spec)
 }

@@ -20,8 +20,9 @@ type File struct {
 // and the error is fs.ErrExist.
 func Write(replace bool, files ...File) error {
 	for _, file := range files {
-		switch info, err := os.Lstat(file.Path); {
-		case err != nil:
+		info, err := os.Lstat(file.Path)
+		switch {
+		case err != nil: // it is new, or writing it will say what is wrong
 		case !replace:
 			return fmt.Errorf("%s: %w", file.Path, fs.ErrExist)
 		case !info.Mode().IsRegular():
@@ -46,7 +47,8 @@ func (f File) write() error {
 		return err
 	}
 	defer os.Remove(draft.Name())
-	if _, err = draft.Write(f.Data); err == nil && !f.Private {
+	_, err = draft.Write(f.Data)
+	if err == nil && !f.Private {
 		err = draft.Chmod(0o644)
 	}
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {

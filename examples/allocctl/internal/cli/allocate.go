@@ -48,9 +48,11 @@ summary. The servers are real, and stay Allocated until they shut down.`,
 	f.routing.register(cmd)
 	f.selection.register(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&f.idempotencyKey, "idempotency-key", "", "get the same server when repeated with this `key`; with --count, -1, -2 and so on are appended")
+	flags.StringVar(&f.idempotencyKey, "idempotency-key", "",
+		"get the same server when repeated with this `key`; with --count, -1, -2 and so on are appended")
 	flags.BoolVar(&f.atMostOnce, "at-most-once", false, "fail after a lost reply, rather than risk a second server")
-	flags.BoolVar(&f.multiCluster, "multi-cluster", false, "with --endpoint: have that allocator route by its policies, even if it has a cluster of its own")
+	flags.BoolVar(&f.multiCluster, "multi-cluster", false,
+		"with --endpoint: have that allocator route by its policies, even if it has a cluster of its own")
 	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "the longest that one allocation may take")
 	flags.DurationVar(&f.orphanWait, "orphan-wait", 5*time.Second, "how long to go on looking for the server of a lost reply before exiting")
 	flags.IntVar(&f.count, "count", 1, "how many servers to allocate")
@@ -88,7 +90,8 @@ func (f *allocateFlags) run(cmd *cobra.Command, out *output) error {
 		return err
 	}
 	if f.multiCluster {
-		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: req.GetMultiClusterSetting().GetPolicySelector()}
+		selector := req.GetMultiClusterSetting().GetPolicySelector()
+		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: selector}
 	}
 	preference, err := f.preference()
 	if err != nil {
@@ -100,7 +103,7 @@ func (f *allocateFlags) run(cmd *cobra.Command, out *output) error {
 		return err
 	}
 	batched := cmd.Flag("count").Changed // so that a script's JSON has one shape, whatever the count
-	one := func(number int) *allocation {
+	allocateOne := func(number int) *allocation {
 		// An interrupt lets the call finish: cutting it short could leak its server.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.timeout)
 		defer cancel()
@@ -110,12 +113,12 @@ func (f *allocateFlags) run(cmd *cobra.Command, out *output) error {
 		return a
 	}
 	if !batched {
-		a := one(1)
+		a := allocateOne(1)
 		a.Orphans = c.close(ctx)
 		out.show(a)
 		return exitError{a.Result.exitCode()}
 	}
-	s := runBatch(ctx, f.count, f.concurrency, one, out)
+	s := runBatch(ctx, f.count, f.concurrency, allocateOne, out)
 	s.Orphans = c.close(ctx)
 	out.show(s)
 	return exitError{s.exitCode()}

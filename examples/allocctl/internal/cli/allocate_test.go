@@ -33,7 +33,8 @@ func directly(c *allocatortest.Cluster) string {
 }
 
 func TestAllocateThroughPolicies(t *testing.T) {
-	eu, us := allocatortest.New(t, "eu", allocatortest.WithServers(5)), allocatortest.New(t, "us", allocatortest.WithServers(5))
+	eu := allocatortest.New(t, "eu", allocatortest.WithServers(5))
+	us := allocatortest.New(t, "us", allocatortest.WithServers(5))
 	enter(t, eu, us)
 	const allocate = "allocate --policies p.yaml "
 	for range 2 {
@@ -85,7 +86,8 @@ func TestAllocateAtOneEndpoint(t *testing.T) {
 	} {
 		answer.Store(reply)
 		calls := eu.Calls()
-		if ctl(t, directly(eu), code, reply.Message()); eu.Calls() != calls+1 {
+		ctl(t, directly(eu), code, reply.Message())
+		if eu.Calls() != calls+1 {
 			t.Errorf("%v: the request was sent %d times", reply, eu.Calls()-calls)
 		}
 	}
@@ -94,7 +96,9 @@ func TestAllocateAtOneEndpoint(t *testing.T) {
 }
 
 func TestAServersTextStaysText(t *testing.T) {
-	eu := allocatortest.New(t, "eu", before(func(context.Context) error { return status.Error(codes.InvalidArgument, "a\x1b[2J\nb\u009b\u202e") }))
+	eu := allocatortest.New(t, "eu", before(func(context.Context) error {
+		return status.Error(codes.InvalidArgument, "a\x1b[2J\nb\u009b\u202e")
+	}))
 	enter(t, eu)
 	ctl(t, directly(eu), 6, `a\x1b[2J\nb\u009b\u202e`)
 	ctl(t, directly(eu)+" -o json", 6, `a\u001b[2J\nb\u009b\u202e`)

@@ -26,9 +26,9 @@ const (
 )
 
 var endings = map[ending]struct {
-	sentinel error
-	code     exitCode
-	words    string
+	sentinel    error
+	code        exitCode
+	description string
 }{
 	endAllocated:   {nil, exitOK, "allocated"},
 	endNoCapacity:  {allocator.ErrNoCapacity, exitNoCapacity, "no capacity: no server matches (a wrong fleet or namespace looks the same)"},
@@ -82,23 +82,31 @@ func (a *allocation) text(out *output) {
 			try.Fault.text(out)
 		}
 	}
-	if a.Server == nil {
-		if len(a.Attempts) == 0 {
-			out.line("%s", a.Error)
-		} else {
-			out.line("%s", endings[a.Result].words)
-		}
-	} else {
-		rows := [][]string{{"server", a.Server.GameServerName}, {"cluster", cmp.Or(a.Cluster, a.Server.Source)}, {"node", a.Server.NodeName}}
-		for _, port := range a.Server.Ports {
-			rows = append(rows, []string{"address", fmt.Sprintf("%s (%s)", net.JoinHostPort(a.Server.Address, fmt.Sprint(port.GetPort())), port.GetName())})
-		}
-		if len(a.Server.Ports) == 0 {
-			rows = append(rows, []string{"address", a.Server.Address})
-		}
-		out.table(rows)
+	switch {
+	case a.Server != nil:
+		out.table(a.serverRows())
+	case len(a.Attempts) == 0:
+		out.line("%s", a.Error)
+	default:
+		out.line("%s", endings[a.Result].description)
 	}
 	showOrphans(out, a.Orphans)
+}
+
+func (a *allocation) serverRows() [][]string {
+	rows := [][]string{
+		{"server", a.Server.GameServerName},
+		{"cluster", cmp.Or(a.Cluster, a.Server.Source)},
+		{"node", a.Server.NodeName},
+	}
+	for _, port := range a.Server.Ports {
+		address := net.JoinHostPort(a.Server.Address, fmt.Sprint(port.GetPort()))
+		rows = append(rows, []string{"address", fmt.Sprintf("%s (%s)", address, port.GetName())})
+	}
+	if len(a.Server.Ports) == 0 {
+		rows = append(rows, []string{"address", a.Server.Address})
+	}
+	return rows
 }
 
 func showOrphans(out *output, orphans []orphan) {

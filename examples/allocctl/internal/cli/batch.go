@@ -42,21 +42,18 @@ type servedBy struct {
 }
 
 // runBatch starts no further call once ctx ends.
-func runBatch(ctx context.Context, count, concurrency int, one func(number int) *allocation, out *output) *summary {
-	s := &summary{Requested: count, Results: map[ending]int{}, Clusters: map[string]int{}, Errors: map[ending]string{}, Servers: []servedBy{}}
-	began, finished := time.Now(), make(chan *allocation)
-	var started atomic.Int64
-	var workers sync.WaitGroup
-	for range min(concurrency, count) {
-		workers.Go(func() {
-			for number := int(started.Add(1)); number <= count && ctx.Err() == nil; number = int(started.Add(1)) {
-				finished <- one(number)
-			}
-		})
+func runBatch(ctx context.Context, count, concurrency int, allocate func(number int) *allocation, out *output) *summary {
+	s := &summary{
+		Requested: count,
+		Results:   map[ending]int{},
+		Clusters:  map[string]int{},
+		Errors:    map[ending]string{},
+		Servers:   []servedBy{},
 	}
-	go func() { workers.Wait(); close(finished) }()
-
-	for progress := time.Tick(progressEvery); ; {
+	began := time.Now()
+	finished := startWorkers(ctx, count, concurrency, allocate)
+	progress := time.Tick(progressEvery)
+	for {
 		select {
 		case <-progress:
 			out.note("%d of %d done, %d failed", s.done, count, s.done-len(s.Servers))
@@ -68,6 +65,29 @@ func runBatch(ctx context.Context, count, concurrency int, one func(number int) 
 			s.add(a)
 		}
 	}
+}
+
+// startWorkers returns the allocations as they finish, and closes the channel after the last.
+func startWorkers(ctx context.Context, count, concurrency int, allocate func(number int) *allocation) <-chan *allocation {
+	finished := make(chan *allocation)
+	var started atomic.Int64
+	var workers sync.WaitGroup
+	for range min(concurrency, count) {
+		workers.Go(func() {
+			for ctx.Err() == nil {
+				number := int(started.Add(1))
+				if number > count {
+					return
+				}
+				finished <- allocate(number)
+			}
+		})
+	}
+	go func() {
+		workers.Wait()
+		close(finished)
+	}()
+	return finished
 }
 
 func (s *summary) add(a *allocation) {

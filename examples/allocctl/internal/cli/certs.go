@@ -49,7 +49,7 @@ Only their owner can read the keys. Nothing is replaced without --force.`,
 const hostUsage = "a DNS `name` or IP address that clients dial (repeat, or separate with commas)"
 
 func (f *certsFlags) initCommand() *cobra.Command {
-	cmd := f.issuing(&cobra.Command{
+	cmd := f.withIssueStep(&cobra.Command{
 		Use:     "init --host NAME",
 		Short:   "Make a server CA, a client CA and the server's certificate",
 		Example: "  allocctl certs init --host allocator.example.com --host 203.0.113.7",
@@ -65,7 +65,7 @@ func (f *certsFlags) initCommand() *cobra.Command {
 }
 
 func (f *certsFlags) serverCommand() *cobra.Command {
-	cmd := f.issuing(&cobra.Command{
+	cmd := f.withIssueStep(&cobra.Command{
 		Use:     "server",
 		Short:   "Renew the server's certificate, or change its names",
 		Example: "  allocctl certs server --force\n  allocctl certs server --force --host allocator.example.com --host 203.0.113.8",
@@ -79,7 +79,7 @@ func (f *certsFlags) serverCommand() *cobra.Command {
 }
 
 func (f *certsFlags) clientCommand() *cobra.Command {
-	cmd := f.issuing(&cobra.Command{
+	cmd := f.withIssueStep(&cobra.Command{
 		Use:     "client NAME",
 		Short:   "Make or renew one client's certificate, and add it to client-ca",
 		Example: "  allocctl certs client matchmaker\n  allocctl certs client matchmaker --force --days 90",
@@ -91,7 +91,11 @@ func (f *certsFlags) clientCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *certsFlags) issuing(cmd *cobra.Command, issue func(args []string, notAfter time.Time) ([]certdir.File, error)) *cobra.Command {
+// issueFunc returns the files of new certificates.
+type issueFunc func(args []string, notAfter time.Time) ([]certdir.File, error)
+
+// withIssueStep makes cmd write what issue returns, and gives it --days.
+func (f *certsFlags) withIssueStep(cmd *cobra.Command, issue issueFunc) *cobra.Command {
 	cmd.Flags().IntVar(&f.days, "days", 365, "how long the certificate is valid")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if f.days < 1 || f.days > 3650 {
@@ -123,10 +127,11 @@ func (f *certsFlags) revokeCommand() *cobra.Command {
 				return f.write(cmd, entry)
 			}
 			deleted, err := f.dir.Revoke(args[0])
-			if err == nil {
-				f.out.show(changes{Deleted: []string{deleted}})
+			if err != nil {
+				return err
 			}
-			return err
+			f.out.show(changes{Deleted: []string{deleted}})
+			return nil
 		},
 	}
 	cmd.Flags().BoolVar(&onlyOld, "old", false, "keep its newest certificate, to finish a renewal")
@@ -153,7 +158,8 @@ func (f *certsFlags) write(cmd *cobra.Command, files ...certdir.File) error {
 }
 
 func writeFiles(cmd *cobra.Command, force bool, files ...certdir.File) error {
-	switch err := certdir.Write(force, files...); {
+	err := certdir.Write(force, files...)
+	switch {
 	case !errors.Is(err, fs.ErrExist):
 		return err
 	case cmd.Flag("force") == nil:

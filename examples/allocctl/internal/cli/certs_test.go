@@ -27,18 +27,23 @@ func TestCertificatesAndManifestsFit(t *testing.T) {
 	ctl(t, "certs client mm", 0)
 	ctl(t, "certs server --force", 0)
 	server := identity(t, "certs/server")
-	good, crossed := serveGRPC(t, server, identity(t, "certs/ca/client")), serveGRPC(t, server, identity(t, "certs/ca/server"))
+	good := serveGRPC(t, server, identity(t, "certs/ca/client"))
+	crossed := serveGRPC(t, server, identity(t, "certs/ca/server"))
 	ctl(t, "certs policy eu --client mm --out eu.yaml --server-name eu.test --endpoint "+good, 0)
 	ctl(t, "check --strict --policies eu.yaml", 0)
 	ctl(t, "check --secrets-dir certs/clients/mm --endpoint "+crossed, 1, "our certificate rejected")
 
 	ctl(t, "certs secrets --agones --out agones.yaml", 0)
-	for _, want := range []string{"name: allocator-tls", "name: allocator-client-ca", base64.StdEncoding.EncodeToString(read(t, "certs/clients/mm/tls.crt"))} {
+	client := base64.StdEncoding.EncodeToString(read(t, "certs/clients/mm/tls.crt"))
+	for _, want := range []string{"name: allocator-tls", "name: allocator-client-ca", client} {
 		if !bytes.Contains(read(t, "agones.yaml"), []byte(want)) {
 			t.Errorf("agones.yaml lacks %q", want)
 		}
 	}
-	for _, path := range []string{"eu.yaml", "agones.yaml", "certs/ca/server/tls.key", "certs/ca/client/tls.key", "certs/server/tls.key", "certs/clients/mm/tls.key"} {
+	for _, path := range []string{
+		"eu.yaml", "agones.yaml",
+		"certs/ca/server/tls.key", "certs/ca/client/tls.key", "certs/server/tls.key", "certs/clients/mm/tls.key",
+	} {
 		if info, err := os.Stat(path); err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
 			t.Errorf("%s is not private: %v, %v", path, info, err)
 		}
@@ -77,7 +82,8 @@ func TestCertsRefusalsChangeNothing(t *testing.T) {
 		policy + "--label a=!":               "--label",
 		policy + "--weight -1":               "weight",
 	} {
-		if ctl(t, line, 2, want); contents() != was {
+		ctl(t, line, 2, want)
+		if contents() != was {
 			t.Fatalf("allocctl %s changed a file", line)
 		}
 	}
@@ -118,7 +124,8 @@ func TestDenialsAreNotLostOnTheWayToKubernetes(t *testing.T) {
 	ctl(t, "certs init --host eu.test", 0)
 	write(t, "certs/client-ca/gone.deny", []byte("mm"))
 	ctl(t, "certs secrets --agones --out s.yaml", 2, "Agones knows no deny files")
-	if ctl(t, "certs secrets --out s.yaml", 0); !bytes.Contains(read(t, "s.yaml"), []byte("gone.deny: bW0=")) {
+	ctl(t, "certs secrets --out s.yaml", 0)
+	if !bytes.Contains(read(t, "s.yaml"), []byte("gone.deny: bW0=")) {
 		t.Error("the Secret lacks the deny file")
 	}
 }

@@ -37,28 +37,50 @@ func (d *destination) register(cmd *cobra.Command) {
 	flags.BoolVar(&d.tls.Plaintext, "plaintext", false, "with --endpoint: use no TLS")
 }
 
-// open presents one endpoint as a policy, so that it is dialled as a router would dial it.
+func (d *destination) hasPEMFiles() bool    { return d.cert != "" || d.key != "" || d.ca != "" }
+func (d *destination) hasCredentials() bool { return d.hasPEMFiles() || d.sources.SecretsDir != "" }
+
 func (d *destination) open() (policy.Source, mtls.Source, error) {
-	files := d.cert+d.key+d.ca != ""
-	switch {
-	case d.endpoint == "" && !d.sources.Given():
+	if d.endpoint == "" {
+		return d.openPolicies()
+	}
+	if err := d.validateEndpointFlags(); err != nil {
+		return nil, nil, err
+	}
+	return d.openEndpoint()
+}
+
+func (d *destination) openPolicies() (policy.Source, mtls.Source, error) {
+	if !d.sources.Given() {
 		return nil, nil, errors.New("give --policies with a file or folder of manifests, --kubernetes, or --endpoint")
-	case d.endpoint == "" && (files || d.tls != policy.TLS{}):
-		return nil, nil, errors.New("--cert, --key, --cacert, --server-name, --chain-only and --plaintext need --endpoint; a policy has its Secret and annotations")
-	case d.endpoint == "":
-		return d.sources.Open()
+	}
+	if d.hasPEMFiles() || d.tls != (policy.TLS{}) {
+		return nil, nil, errors.New("--cert, --key, --cacert, --server-name, --chain-only and --plaintext need --endpoint; " +
+			"a policy has its Secret and annotations")
+	}
+	return d.sources.Open()
+}
+
+func (d *destination) validateEndpointFlags() error {
+	hasTLSSetting := d.tls.ServerName != "" || d.tls.ChainOnly
+	switch {
 	case d.sources.Given():
-		return nil, nil, errors.New("give --endpoint or policies, not both")
-	case files && d.sources.SecretsDir != "":
-		return nil, nil, errors.New("give --secrets-dir or --cert, --key and --cacert, not both")
+		return errors.New("give --endpoint or policies, not both")
+	case d.hasPEMFiles() && d.sources.SecretsDir != "":
+		return errors.New("give --secrets-dir or --cert, --key and --cacert, not both")
 	case (d.cert == "") != (d.key == ""):
-		return nil, nil, errors.New("--cert and --key go together")
-	case d.tls.Plaintext && (files || d.sources.SecretsDir != "" || d.tls != policy.TLS{Plaintext: true}):
-		return nil, nil, errors.New("--plaintext cannot be combined with a certificate or a TLS setting")
+		return errors.New("--cert and --key go together")
+	case d.tls.Plaintext && (d.hasCredentials() || hasTLSSetting):
+		return errors.New("--plaintext cannot be combined with a certificate or a TLS setting")
 	}
 	if _, err := hostport.Normalize(d.endpoint); err != nil {
-		return nil, nil, fmt.Errorf("--endpoint: %w", err)
+		return fmt.Errorf("--endpoint: %w", err)
 	}
+	return nil
+}
+
+// openEndpoint presents one endpoint as a policy, so that it is dialled as a router would dial it.
+func (d *destination) openEndpoint() (policy.Source, mtls.Source, error) {
 	p := policy.Policy{Namespace: defaultNamespace, Weight: 1, Endpoints: []string{d.endpoint}, TLS: d.tls}
 	if d.sources.SecretsDir != "" {
 		return policy.Static(p), mtls.Dir(d.sources.SecretsDir), nil
@@ -66,7 +88,11 @@ func (d *destination) open() (policy.Source, mtls.Source, error) {
 	p.TLS.NoClientCertificate = d.cert == ""
 	p.SecretName = flagSecret
 	secret := mtls.Secret{Name: p.SecretName}
-	err := errors.Join(readPEM("--cert", d.cert, &secret.Certificate), readPEM("--key", d.key, &secret.Key), readPEM("--cacert", d.ca, &secret.CA))
+	err := errors.Join(
+		readPEM("--cert", d.cert, &secret.Certificate),
+		readPEM("--key", d.key, &secret.Key),
+		readPEM("--cacert", d.ca, &secret.CA),
+	)
 	return policy.Static(p), mtls.Static(secret), err
 }
 
@@ -78,7 +104,8 @@ func readPEM(flag, path string, into *[]byte) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", flag, err)
 	}
-	if *into = manifest.Text(data); len(*into) == 0 {
+	*into = manifest.Text(data)
+	if len(*into) == 0 {
 		return fmt.Errorf("%s: %s is empty", flag, path)
 	}
 	return nil

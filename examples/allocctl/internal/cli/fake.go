@@ -65,7 +65,8 @@ func (f *fakeFlags) run(cmd *cobra.Command, out *output) error {
 		}
 		defer cluster.Close()
 		p := cluster.Policy(int32(i+1), 100)
-		p.Labels, p.ServerCA = map[string]string{"region": name}, nil // the Secret has the CA
+		p.Labels = map[string]string{"region": name}
+		p.ServerCA = nil // the Secret has the CA
 		manifests = slices.Concat(manifests, render.Policy(p), render.Secret(cluster.Secret()))
 		serving.Clusters = append(serving.Clusters, fakeCluster{name, p.Endpoints[0], f.servers})
 	}

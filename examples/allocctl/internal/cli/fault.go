@@ -35,22 +35,34 @@ var asFlags = strings.NewReplacer(
 
 // faultOf takes an error of a connection, of a call, or of the credentials.
 func faultOf(err error, direct bool) *fault {
-	f := &fault{Stage: stageCredentials}
+	var f *fault
 	if failure, ok := errors.AsType[*transport.Error](err); ok {
-		f = &fault{Stage: failure.Stage, Cause: failure.Err.Error(), Fix: failure.Fix}
-		if answer, ok := status.FromError(failure.Err); ok {
-			f.Cause = answer.Code().String() + ": " + answer.Message()
-		}
+		f = transportFault(failure)
 	} else {
-		f.Cause, f.Fix, _ = strings.Cut(err.Error(), " (fix: ")
-		if f.Fix = strings.TrimSuffix(f.Fix, ")"); errors.Is(err, certs.ErrKeyMismatch) {
-			f.Fix = cmp.Or(f.Fix, "use the key that was made with this certificate, or issue a new pair")
-		}
+		f = credentialsFault(err)
 	}
 	if direct && f.Stage != transport.StageCall {
-		f.Cause, f.Fix = asFlags.Replace(f.Cause), asFlags.Replace(f.Fix)
+		f.Cause = asFlags.Replace(f.Cause)
+		f.Fix = asFlags.Replace(f.Fix)
 	}
 	return f
+}
+
+func transportFault(failure *transport.Error) *fault {
+	f := &fault{Stage: failure.Stage, Cause: failure.Err.Error(), Fix: failure.Fix}
+	if answer, ok := status.FromError(failure.Err); ok {
+		f.Cause = answer.Code().String() + ": " + answer.Message()
+	}
+	return f
+}
+
+func credentialsFault(err error) *fault {
+	cause, fix, _ := strings.Cut(err.Error(), " (fix: ")
+	fix = strings.TrimSuffix(fix, ")")
+	if errors.Is(err, certs.ErrKeyMismatch) {
+		fix = cmp.Or(fix, "use the key that was made with this certificate, or issue a new pair")
+	}
+	return &fault{Stage: stageCredentials, Cause: cause, Fix: fix}
 }
 
 func (f *fault) text(out *output) {

@@ -24,20 +24,26 @@ import (
 func (f *certsFlags) policyCommand() *cobra.Command {
 	var p policy.Policy
 	var client string
-	cmd := f.rendering(&cobra.Command{
+	cmd := f.withRenderStep(&cobra.Command{
 		Use:     "policy NAME --client NAME --endpoint HOST:PORT --out FILE",
 		Short:   "Write the policy and the Secret with which a client reaches this allocator",
 		Example: "  allocctl certs policy eu --client matchmaker --endpoint eu.example.com --label region=eu --out policies/eu.yaml",
 		Args:    oneName,
 	}, func(args []string) ([]byte, error) {
-		p.Name, p.ClusterName, p.SecretName = args[0], args[0], args[0]+"-client"
+		p.Name = args[0]
+		p.ClusterName = p.Name
+		p.SecretName = p.Name + "-client"
 		p.TargetNamespace = cmp.Or(p.TargetNamespace, p.Namespace)
-		if err := f.vet(p); err != nil {
+		if err := f.validatePolicy(p); err != nil {
 			return nil, err
 		}
 		secret, err := f.dir.Client(client)
-		secret.Namespace, secret.Name = p.Namespace, p.SecretName
-		return slices.Concat(render.Policy(p), render.Secret(secret)), err
+		if err != nil {
+			return nil, err
+		}
+		secret.Namespace = p.Namespace
+		secret.Name = p.SecretName
+		return slices.Concat(render.Policy(p), render.Secret(secret)), nil
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&client, "client", "", "the `name` of the client whose certificate goes in the Secret")
@@ -53,12 +59,16 @@ func (f *certsFlags) policyCommand() *cobra.Command {
 	return cmd
 }
 
-// vet finds now what Kubernetes or the first handshake would refuse later.
-func (f *certsFlags) vet(p policy.Policy) error {
-	if err := cmp.Or(
-		certdir.CheckName("policy", p.Name), certdir.CheckName("--namespace", p.Namespace), certdir.CheckName("--target-namespace", p.TargetNamespace),
-		error(metavalidation.ValidateLabels(p.Labels, field.NewPath("--label")).ToAggregate()), p.Validate(),
-	); err != nil {
+// validatePolicy finds now what Kubernetes or the first handshake would refuse later.
+func (f *certsFlags) validatePolicy(p policy.Policy) error {
+	err := cmp.Or(
+		certdir.CheckName("policy", p.Name),
+		certdir.CheckName("--namespace", p.Namespace),
+		certdir.CheckName("--target-namespace", p.TargetNamespace),
+		error(metavalidation.ValidateLabels(p.Labels, field.NewPath("--label")).ToAggregate()),
+		p.Validate(),
+	)
+	if err != nil {
 		return err
 	}
 	if len(p.Endpoints) == 0 {
@@ -71,8 +81,10 @@ func (f *certsFlags) vet(p policy.Policy) error {
 	for _, endpoint := range p.Endpoints {
 		address, _ := hostport.Normalize(endpoint) // Validate has passed it
 		host, _, _ := net.SplitHostPort(address)
-		if host = cmp.Or(p.TLS.ServerName, host); server.TLS.Leaf.VerifyHostname(host) != nil {
-			return fmt.Errorf(`the server's certificate is valid for %s, not for %s: give one of those as --server-name, or reissue it with "allocctl certs server --force --host"`,
+		host = cmp.Or(p.TLS.ServerName, host)
+		if server.TLS.Leaf.VerifyHostname(host) != nil {
+			return fmt.Errorf(`the server's certificate is valid for %s, not for %s: give one of those as --server-name, `+
+				`or reissue it with "allocctl certs server --force --host"`,
 				strings.Join(certs.Names(server.TLS.Leaf), ", "), host)
 		}
 	}
@@ -82,17 +94,19 @@ func (f *certsFlags) vet(p policy.Policy) error {
 func (f *certsFlags) secretsCommand() *cobra.Command {
 	var agones bool
 	var namespace string
-	cmd := f.rendering(&cobra.Command{
+	cmd := f.withRenderStep(&cobra.Command{
 		Use:     "secrets --out FILE",
 		Short:   "Write the two Secrets that the allocator mounts: its certificate, and client-ca",
 		Example: "  allocctl certs secrets --out server.yaml\n  allocctl certs secrets --agones --out agones.yaml",
 		Args:    cobra.NoArgs,
 	}, func([]string) ([]byte, error) {
-		prefix, usual := "allocrouter", "allocrouter"
+		prefix := "allocrouter"
+		usualNamespace := "allocrouter"
 		if agones {
-			prefix, usual = "allocator", "agones-system"
+			prefix = "allocator"
+			usualNamespace = "agones-system"
 		}
-		namespace = cmp.Or(namespace, usual)
+		namespace = cmp.Or(namespace, usualNamespace)
 		if err := certdir.CheckName("--namespace", namespace); err != nil {
 			return nil, err
 		}
@@ -101,6 +115,9 @@ func (f *certsFlags) secretsCommand() *cobra.Command {
 			return nil, err
 		}
 		files, err := f.dir.ClientCA()
+		if err != nil {
+			return nil, err
+		}
 		allowed := map[string][]byte{}
 		for _, file := range files {
 			if agones && file.Denies() {
@@ -111,15 +128,16 @@ func (f *certsFlags) secretsCommand() *cobra.Command {
 		return slices.Concat(
 			render.Secret(mtls.Secret{Namespace: namespace, Name: prefix + "-tls", Certificate: server.CertPEM, Key: server.KeyPEM}),
 			render.Files(namespace, prefix+"-client-ca", allowed),
-		), err
+		), nil
 	})
 	cmd.Flags().BoolVar(&agones, "agones", false, "name them for Agones' own allocator, not for allocator-server")
-	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "the allocator's `namespace` (default: allocrouter, or agones-system with --agones)")
+	cmd.Flags().StringVarP(&namespace, "namespace", "n", "",
+		"the allocator's `namespace` (default: allocrouter, or agones-system with --agones)")
 	return cmd
 }
 
-// rendering writes to a private file, because the manifests hold a key.
-func (f *certsFlags) rendering(cmd *cobra.Command, manifests func(args []string) ([]byte, error)) *cobra.Command {
+// withRenderStep makes cmd write the manifests to --out. The file is private, because they hold a key.
+func (f *certsFlags) withRenderStep(cmd *cobra.Command, manifests func(args []string) ([]byte, error)) *cobra.Command {
 	path := cmd.Flags().String("out", "", "the `file` to write")
 	cmd.Flags().BoolVar(&f.force, "force", false, "replace the file")
 	_ = cmd.MarkFlagRequired("out")

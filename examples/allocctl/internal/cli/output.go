@@ -25,7 +25,8 @@ func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(value string) error {
-	if *f = format(value); *f != formatText && *f != formatJSON {
+	*f = format(value)
+	if *f != formatText && *f != formatJSON {
 		return errors.New("must be text or json")
 	}
 	return nil
@@ -37,8 +38,8 @@ type output struct {
 	stdout, stderr io.Writer
 	format         format
 	// failed is the first error in writing a result. A script must not take half of one for success.
-	failed error
-	noting sync.Mutex
+	failed   error
+	stderrMu sync.Mutex
 }
 
 // result is what a command found. Its fields are its JSON form.
@@ -71,8 +72,8 @@ func (o *output) line(format string, args ...any) {
 
 // note writes a line that is not part of the result.
 func (o *output) note(format string, args ...any) {
-	o.noting.Lock()
-	defer o.noting.Unlock()
+	o.stderrMu.Lock()
+	defer o.stderrMu.Unlock()
 	fmt.Fprintln(o.stderr, printable(fmt.Sprintf(format, args...)))
 }
 

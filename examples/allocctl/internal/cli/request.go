@@ -43,24 +43,30 @@ func (r *routing) request(stdin io.Reader) (*allocationpb.AllocationRequest, err
 	req.Namespace = cmp.Or(r.namespace, req.GetNamespace(), defaultNamespace)
 	if len(r.policySelector) > 0 {
 		labels := merged(req.GetMultiClusterSetting().GetPolicySelector().GetMatchLabels(), r.policySelector)
-		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: &allocationpb.LabelSelector{MatchLabels: labels}}
+		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{
+			Enabled:        true,
+			PolicySelector: &allocationpb.LabelSelector{MatchLabels: labels},
+		}
 	}
 	return req, nil
 }
 
 func (r *routing) readFile(stdin io.Reader) (*allocationpb.AllocationRequest, error) {
-	name, source := "standard input", stdin
-	if r.file == "" {
+	switch r.file {
+	case "":
 		return &allocationpb.AllocationRequest{}, nil
+	case "-":
+		return readRequest("standard input", stdin)
 	}
-	if r.file != "-" {
-		file, err := os.Open(r.file)
-		if err != nil {
-			return nil, fmt.Errorf("--file: %w", err)
-		}
-		defer file.Close()
-		name, source = r.file, file
+	file, err := os.Open(r.file)
+	if err != nil {
+		return nil, fmt.Errorf("--file: %w", err)
 	}
+	defer file.Close()
+	return readRequest(r.file, file)
+}
+
+func readRequest(name string, source io.Reader) (*allocationpb.AllocationRequest, error) {
 	req, err := requestfile.Read(source)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
@@ -122,7 +128,10 @@ func (s *selection) apply(req *allocationpb.AllocationRequest) error {
 	}
 	if len(s.labels)+len(annotations) > 0 {
 		patch := wire.Patch(req)
-		req.Metadata = &allocationpb.MetaPatch{Labels: merged(patch.GetLabels(), s.labels), Annotations: merged(patch.GetAnnotations(), annotations)}
+		req.Metadata = &allocationpb.MetaPatch{
+			Labels:      merged(patch.GetLabels(), s.labels),
+			Annotations: merged(patch.GetAnnotations(), annotations),
+		}
 	}
 	return nil
 }

@@ -24,15 +24,20 @@ type routed struct {
 	orphans []orphan
 }
 
-func newRouted(ctx context.Context, policies policy.Source, secrets mtls.Source, timeout, orphanWait time.Duration, out *output) (_ *routed, err error) {
+func newRouted(
+	ctx context.Context, policies policy.Source, secrets mtls.Source, timeout, orphanWait time.Duration, out *output,
+) (*routed, error) {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	r := &routed{orphanWait: orphanWait}
-	r.router, err = allocator.New(ctx, policies, secrets, allocator.WithTimeouts(0, timeout), allocator.WithOrphanHandler(r.noteOrphan),
+	router, err := allocator.New(ctx, policies, secrets,
+		allocator.WithTimeouts(0, timeout),
+		allocator.WithOrphanHandler(r.noteOrphan),
 		allocator.WithLogger(slog.New(slog.DiscardHandler))) // the attempts say the same
 	if err != nil {
 		return nil, err
 	}
+	r.router = router
 	for _, problem := range r.router.Status().Problems {
 		out.note("warning: %s", problem)
 	}
