@@ -1,18 +1,35 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/allocrouter/allocrouter/internal/certs"
 )
 
-type grant struct{ namespace, client string }
+// permission lets one client, or all those of one file, use a namespace.
+type permission struct{ namespace, client string }
 
-// identify names the client of an embedded Server. state is nil without TLS.
+const anyNamespace = "*"
+
+// authenticate names the client of a request, and returns what to call once it
+// has its answer. state is the TLS of an embedded Server's request, if it has any.
+func (s *Server) authenticate(ctx context.Context, state *tls.ConnectionState) (client string, done func(), err error) {
+	conn := connectionOf(ctx)
+	if conn == nil {
+		client, err = s.identify(state)
+		return client, func() {}, err
+	}
+	client, trusted := conn.BeginCall()
+	if !trusted {
+		return "", nil, s.untrustedError()
+	}
+	return client, conn.EndCall, nil
+}
+
+// identify names the client of an embedded Server.
 func (s *Server) identify(state *tls.ConnectionState) (string, error) {
 	if state == nil {
 		state = &tls.ConnectionState{}
@@ -21,7 +38,7 @@ func (s *Server) identify(state *tls.ConnectionState) (string, error) {
 	case s.config.tls != nil:
 		client, err := s.config.tls.Identify(state.PeerCertificates)
 		if err != nil {
-			return "", s.untrusted()
+			return "", s.untrustedError()
 		}
 		return client, nil
 	case len(state.VerifiedChains) > 0:
@@ -31,23 +48,26 @@ func (s *Server) identify(state *tls.ConnectionState) (string, error) {
 	}
 }
 
-func (s *Server) untrusted() error {
-	return s.refuse(untrusted, "", codes.Unauthenticated, "the client certificate is missing, expired or no longer trusted")
+func (s *Server) authorize(client, namespace string) error {
+	pinned := s.config.pinned
+	switch {
+	case pinned != "" && namespace != pinned:
+		return s.forbiddenError(fmt.Errorf("this server allocates only in namespace %q, not in %.63q", pinned, namespace))
+	case s.config.permissions == nil, s.permits(client, namespace), s.permits(client, anyNamespace):
+		return nil
+	default:
+		return s.forbiddenError(fmt.Errorf("client %.200q may not allocate in namespace %.63q", client, namespace))
+	}
 }
 
-func (s *Server) authorize(client, namespace string) error {
-	if pinned := s.config.pinned; pinned != "" && namespace != pinned {
-		return fmt.Errorf("this server allocates only in namespace %q, not in %.63q", pinned, namespace)
+func (s *Server) permits(client, namespace string) bool {
+	if client == "" {
+		return false
 	}
-	grants, file := s.config.grants, client
-	if grants == nil {
-		return nil
+	if s.config.permissions[permission{namespace, client}] {
+		return true
 	}
-	if s.config.tls != nil {
-		file, _, _ = strings.Cut(client, "/")
-	}
-	if client != "" && (grants[grant{namespace, client}] || grants[grant{namespace, file}] || grants[grant{"*", client}] || grants[grant{"*", file}]) {
-		return nil
-	}
-	return fmt.Errorf("client %.200q may not allocate in namespace %.63q", client, namespace)
+	// Only under WithTLS does a client's name begin with the file that vouches for it.
+	file, _, _ := strings.Cut(client, "/")
+	return s.config.tls != nil && s.config.permissions[permission{namespace, file}]
 }

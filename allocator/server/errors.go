@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -32,8 +34,8 @@ func httpStatusOf(code codes.Code) int {
 	if code == codes.Aborted {
 		return http.StatusConflict
 	}
-	for httpStatus, its := range codeOf {
-		if its == code {
+	for httpStatus, candidate := range codeOf {
+		if candidate == code {
 			return httpStatus
 		}
 	}
@@ -55,23 +57,43 @@ func (s *Server) asAgones(err error) error {
 // refuse counts a request that never reaches the Router, and returns its error.
 func (s *Server) refuse(why refusal, reason wire.Reason, code codes.Code, message string) error {
 	s.metrics.countRefusal(why)
-	if message = strings.ToValidUTF8(message, "?"); reason == "" {
+	message = strings.ToValidUTF8(message, "?")
+	if reason == "" {
 		return status.Error(code, message)
 	}
 	return reason.Status(code, message).Err()
 }
 
-func (s *Server) invalid(err error) error {
-	return s.refuse(invalid, wire.InvalidRequest, codes.InvalidArgument, err.Error())
+func (s *Server) invalidRequestError(err error) error {
+	return s.refuse(refusedInvalid, wire.InvalidRequest, codes.InvalidArgument, err.Error())
 }
 
-// overloaded is not ResourceExhausted, which clients take for "no server".
-func (s *Server) overloaded(err error) error {
-	return s.refuse(overloaded, wire.Overloaded, codes.Unavailable, "the server is overloaded: "+err.Error())
+func (s *Server) untrustedError() error {
+	return s.refuse(refusedUntrusted, "", codes.Unauthenticated, "the client certificate is missing, expired or no longer trusted")
 }
 
-func (s *Server) tooSlow() error {
-	return s.refuse(slow, wire.Unavailable, codes.DeadlineExceeded, "the request's body did not arrive within "+bodyTimeout.String())
+func (s *Server) forbiddenError(err error) error {
+	return s.refuse(refusedForbidden, "", codes.PermissionDenied, err.Error())
+}
+
+// overloadedError is not ResourceExhausted, which clients take for "no server".
+func (s *Server) overloadedError(err error) error {
+	return s.refuse(refusedOverloaded, wire.Overloaded, codes.Unavailable, "the server is overloaded: "+err.Error())
+}
+
+// uploadError is the answer to a request whose body or message could not be read.
+func (s *Server) uploadError(err error) error {
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case tooLarge:
+		return s.invalidRequestError(errTooLarge)
+	case errors.Is(err, uploads.ErrTooSlow), isTimeout(err):
+		return s.refuse(refusedSlow, wire.Unavailable, codes.DeadlineExceeded, "the request's body did not arrive within "+bodyTimeout.String())
+	case errors.Is(err, uploads.ErrTooMany), errors.Is(err, uploads.ErrTooManyBytes), errors.Is(err, errTooManyLargeBodies):
+		return s.overloadedError(err)
+	default:
+		return s.invalidRequestError(fmt.Errorf("reading the request: %w", err))
+	}
 }
 
 func isTimeout(err error) bool {

@@ -15,25 +15,35 @@ import (
 // Register adds Agones' allocation service, and nothing else, to a gRPC server
 // of yours. Its limits on messages and connections are the ones that apply.
 func (s *Server) Register(registrar grpc.ServiceRegistrar) {
-	allocationpb.RegisterAllocationServiceServer(registrar, embedded{s})
+	allocationpb.RegisterAllocationServiceServer(registrar, allocationService{s})
 }
 
-type embedded struct{ *Server }
+// allocationService answers gRPC calls, on Serve's ports and on a server of the user's.
+type allocationService struct{ server *Server }
 
-func (e embedded) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
-	var state *tls.ConnectionState
-	if p, ok := peer.FromContext(ctx); ok {
-		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
-			state = &info.State
-		}
-	}
-	client, err := e.identify(state)
+func (a allocationService) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
+	client, done, err := a.server.authenticate(ctx, tlsStateOf(ctx))
 	if err != nil {
 		return nil, err
 	}
-	reply, pairs, err := e.allocate(ctx, client, func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }, req)
-	if err == nil {
-		_ = grpc.SetHeader(ctx, metadata.Pairs(pairs...)) // fails only when the caller has left
+	defer done()
+	header := func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }
+	reply, replyHeaders, err := a.server.allocate(ctx, client, header, req)
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	_ = grpc.SetHeader(ctx, metadata.Pairs(replyHeaders...)) // fails only when the caller has left
+	return reply, nil
+}
+
+func tlsStateOf(ctx context.Context) *tls.ConnectionState {
+	caller, ok := peer.FromContext(ctx)
+	if !ok {
+		return nil
+	}
+	info, ok := caller.AuthInfo.(credentials.TLSInfo)
+	if !ok {
+		return nil
+	}
+	return &info.State
 }

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -35,12 +34,7 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-func TestMain(m *testing.M) {
-	// Go 1.26's race detector can crash when two threads of a bubble each start a timer
-	// that is already due, as the fake network does whenever TLS closes a connection.
-	runtime.GOMAXPROCS(1)
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // world is a Server on a shared port, in memory and on synctest time. The
 // namespace "default" goes to eu and then us; "other" goes to us.
@@ -51,7 +45,7 @@ type world struct {
 	eu, us     *allocatortest.Cluster
 	router     *allocator.Router
 	trust      *mtls.Server
-	port       port
+	port       *port
 	stop       func()
 	mu         sync.Mutex
 	logged     bytes.Buffer

@@ -4,91 +4,93 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
-	maxRequestBytes = 1 << 20
-	maxHeaderBytes  = 32 << 10
-	maxConnections  = 4096
-	maxStreams      = 1000 // on one connection
+	maxRequestBytes  = 1 << 20
+	maxHeaderBytes   = 32 << 10
+	maxConnections   = 4096
+	maxStreams       = 1000 // on one connection
+	maxClientStreams = 32   // in all; only reflection has them
+	streamWindow     = 64 << 10
 
 	handshakeTimeout = 5 * time.Second
 	bodyTimeout      = 10 * time.Second
 	idleTimeout      = 5 * time.Minute
+	pingInterval     = time.Minute
+	pingTimeout      = 20 * time.Second
 
-	// bytesPerSlot makes large requests count for more, so that slots bound memory.
+	// A request takes more slots the larger it is, so that slots bound memory.
 	bytesPerSlot = 4 << 10
+	// bytesPerEntry is about what a selector, label or list value takes once it is decoded.
+	bytesPerEntry = 128
+
 	// A REST body past smallBody is read by one of maxLargeBodies readers.
 	smallBody      = 16 << 10
 	maxLargeBodies = 8
-	// maxReceiving is how many gRPC messages one connection takes in at once.
-	// Flow control holds the others back.
-	maxReceiving = 8
-	// minArriving is how many may wait to be read, however low the limit on calls.
-	minArriving = 1024
 )
 
-var errFull = errors.New("it is at its limit of calls in flight")
+func uploadLimits(totalSlots int) uploads.Limits {
+	return uploads.Limits{
+		Count:         max(totalSlots/2, 1024),
+		PerConnection: 8,
+		Bytes:         32 << 20,
+		BytesEach:     maxRequestBytes + streamWindow, // what gRPC takes in past the message
+		Timeout:       bodyTimeout,
+	}
+}
 
-// limits counts the calls in flight. Past a limit it refuses at once: a queue
+// slots counts the calls in flight. Past a limit it refuses at once: a queue
 // would hold memory, and allocate for callers who have given up.
-type limits struct {
-	each, total int
-	arriving    atomic.Int32
+type slots struct {
+	namespaceLimit, totalLimit int
 
-	mu          sync.Mutex
-	held        map[string]int // only namespaces with calls in flight, since callers choose the names
-	sum, calls  int
-	largeBodies int
+	mu           sync.Mutex
+	byNamespace  map[string]int // only those with calls in flight, since callers choose the names
+	total, calls int
 }
 
 // cost never exceeds the limit, so any request can be served alone.
-func (l *limits) cost(req *allocationpb.AllocationRequest) int {
-	return min(1+proto.Size(req)/bytesPerSlot, l.each)
+func (s *slots) cost(req *allocationpb.AllocationRequest) int {
+	size := proto.Size(req) + wire.CountEntries(req)*bytesPerEntry
+	return min(1+size/bytesPerSlot, s.namespaceLimit)
 }
 
-func (l *limits) acquire(namespace string, cost int) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	held := l.held[namespace] + cost
+func (s *slots) acquire(namespace string, cost int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	switch {
-	case held > l.each:
-		return fmt.Errorf("namespace %.63q is at its limit of %d calls in flight", namespace, l.each)
-	case l.sum+cost > l.total:
-		return errFull
+	case s.byNamespace[namespace]+cost > s.namespaceLimit:
+		return fmt.Errorf("namespace %.63q is at its limit of %d calls in flight", namespace, s.namespaceLimit)
+	case s.total+cost > s.totalLimit:
+		return errors.New("it is at its limit of calls in flight")
 	}
-	l.held[namespace], l.sum, l.calls = held, l.sum+cost, l.calls+1
+	s.byNamespace[namespace] += cost
+	s.total += cost
+	s.calls++
 	return nil
 }
 
-func (l *limits) release(namespace string, cost int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sum, l.calls = l.sum-cost, l.calls-1
-	if l.held[namespace] -= cost; l.held[namespace] == 0 {
-		delete(l.held, namespace)
+func (s *slots) release(namespace string, cost int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.byNamespace[namespace] -= cost
+	s.total -= cost
+	s.calls--
+	if s.byNamespace[namespace] == 0 {
+		delete(s.byNamespace, namespace)
 	}
 }
 
-func (l *limits) inFlight() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.calls
-}
-
-// addLargeBodies reports whether there was room.
-func (l *limits) addLargeBodies(n int) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.largeBodies+n > maxLargeBodies {
-		return false
-	}
-	l.largeBodies += n
-	return true
+func (s *slots) inFlight() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls
 }

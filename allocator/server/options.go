@@ -26,8 +26,9 @@ func (o option) apply(c *config) { o(c) }
 type config struct {
 	tls                        *mtls.Server
 	plaintext                  bool
+	routeAll                   bool
 	namespace, pinned          string
-	grants                     map[grant]bool // nil lets everyone in
+	permissions                map[permission]bool // nil lets everyone in
 	namespaceLimit, totalLimit int
 	noCapacityStatus           int
 	shutdownDelay              time.Duration
@@ -41,7 +42,7 @@ func newConfig(opts []Option) (config, error) {
 		opt.apply(&c)
 	}
 	c.namespace = cmp.Or(c.pinned, c.namespace)
-	if c.grants != nil {
+	if c.permissions != nil {
 		c.namespace = cmp.Or(c.namespace, "default") // what is checked must be what is routed
 	}
 	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
@@ -52,9 +53,11 @@ func newConfig(opts []Option) (config, error) {
 	}
 	c.logger = cmp.Or(c.logger, slog.Default())
 	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
-	switch _, known := codeOf[c.noCapacityStatus]; {
+	_, known := codeOf[c.noCapacityStatus]
+	switch {
 	case !known:
-		return c, fmt.Errorf("the HTTP status for no capacity is %d, and must be one of %v", c.noCapacityStatus, slices.Sorted(maps.Keys(codeOf)))
+		allowed := slices.Sorted(maps.Keys(codeOf))
+		return c, fmt.Errorf("the HTTP status for no capacity is %d, and must be one of %v", c.noCapacityStatus, allowed)
 	case c.namespaceLimit < 0 || c.shutdownDelay < 0:
 		return c, errors.New("a limit or the shutdown delay is negative")
 	case c.plaintext && c.tls != nil:
@@ -90,20 +93,32 @@ func WithPinnedNamespace(namespace string) Option {
 // [mtls.Server.Identify] returns it, or as the file alone for all that it vouches for.
 func WithGrant(namespace string, clients ...string) Option {
 	return option(func(c *config) {
-		if c.grants == nil {
-			c.grants = map[grant]bool{}
+		if c.permissions == nil {
+			c.permissions = map[permission]bool{}
 		}
 		for _, client := range clients {
-			c.grants[grant{namespace, client}] = true
+			c.permissions[permission{namespace, client}] = true
 		}
 	})
 }
 
+// WithRouteAll routes a request by the policies even if it has multi-cluster
+// off and the Router has a local allocator. Agones' own router forwards requests
+// that way, so a server that it hands them over to needs this.
+//
+// A request that another Router sent still goes to the local allocator alone:
+// that Router has chosen this cluster, and does the failover itself.
+func WithRouteAll() Option { return option(func(c *config) { c.routeAll = true }) }
+
 // WithLimits bounds the calls in flight for one namespace (1,024 by default) and
 // for all together. If only one is given, the total is four times the other. A
-// request counts once more for every 4 KiB of its size.
+// request counts once more for every 4 KiB of its size, where each selector,
+// label and other entry adds 128 bytes.
 func WithLimits(namespace, total int) Option {
-	return option(func(c *config) { c.namespaceLimit, c.totalLimit = namespace, total })
+	return option(func(c *config) {
+		c.namespaceLimit = namespace
+		c.totalLimit = total
+	})
 }
 
 // WithNoCapacityStatus sets the HTTP status of "no server", and with it the
@@ -118,7 +133,7 @@ func WithShutdownDelay(delay time.Duration) Option {
 	return option(func(c *config) { c.shutdownDelay = delay })
 }
 
-// WithLogger sets where rejected certificates and the stop are logged. The default is slog's.
+// WithLogger sets where rejected certificates, readiness and the stop are logged. The default is slog's.
 func WithLogger(logger *slog.Logger) Option {
 	return option(func(c *config) { c.logger = logger })
 }

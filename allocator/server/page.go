@@ -49,7 +49,12 @@ type row struct {
 type expiry struct{ Text, Date, Class string }
 
 func newPage(o overview, now time.Time) page {
-	p := page{overview: o, Now: now.UTC().Format("15:04:05 MST"), Expiry: newExpiry(o.CertificateExpiry, now), States: map[allocator.ClusterState]int{}}
+	p := page{
+		overview: o,
+		Now:      now.UTC().Format("15:04:05 MST"),
+		Expiry:   newExpiry(o.CertificateExpiry, now),
+		States:   map[allocator.ClusterState]int{},
+	}
 	slices.SortStableFunc(o.Clusters, func(a, b allocator.ClusterStatus) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Priority, b.Priority))
 	})
@@ -60,19 +65,25 @@ func newPage(o overview, now time.Time) page {
 			p.Tiers = append(p.Tiers, t)
 		}
 		t.Rows = append(t.Rows, newRow(cluster, now))
-		t.weight, t.allocated = t.weight+float64(cluster.Weight), t.allocated+float64(cluster.Allocated)
+		t.weight += float64(cluster.Weight)
+		t.allocated += float64(cluster.Allocated)
 		p.States[cluster.State]++
 	}
 	for _, t := range p.Tiers {
 		for i, r := range t.Rows {
-			t.Rows[i].Share, t.Rows[i].Target = 100*float64(r.Allocated)/max(t.allocated, 1), 100*float64(r.Weight)/max(t.weight, 1)
+			t.Rows[i].Share = 100 * float64(r.Allocated) / max(t.allocated, 1)
+			t.Rows[i].Target = 100 * float64(r.Weight) / max(t.weight, 1)
 		}
 	}
 	return p
 }
 
 func newRow(cluster allocator.ClusterStatus, now time.Time) row {
-	r := row{ClusterStatus: cluster, Client: newExpiry(cluster.ClientCertificateExpiry, now), ErrorAge: span(now.Sub(cluster.LastErrorAt))}
+	r := row{
+		ClusterStatus: cluster,
+		Client:        newExpiry(cluster.ClientCertificateExpiry, now),
+		ErrorAge:      formatDuration(now.Sub(cluster.LastErrorAt)),
+	}
 	if ms := cluster.Latency.Seconds() * 1000; ms >= 10 {
 		r.Took = fmt.Sprintf("%.0f ms", ms)
 	} else if ms > 0 {
@@ -80,7 +91,9 @@ func newRow(cluster allocator.ClusterStatus, now time.Time) row {
 	}
 	var first time.Time
 	for _, endpoint := range cluster.Endpoints {
-		if at := endpoint.ServerCertificateExpiry; !at.IsZero() && (first.IsZero() || at.Before(first)) {
+		at := endpoint.ServerCertificateExpiry
+		isSooner := first.IsZero() || at.Before(first)
+		if !at.IsZero() && isSooner {
 			first = at
 		}
 	}
@@ -89,19 +102,21 @@ func newRow(cluster allocator.ClusterStatus, now time.Time) row {
 }
 
 func newExpiry(at, now time.Time) expiry {
-	switch left, date := at.Sub(now), at.UTC().Format(time.RFC3339); {
+	left := at.Sub(now)
+	date := at.UTC().Format(time.RFC3339)
+	switch {
 	case at.IsZero():
 		return expiry{Text: "–"}
 	case left <= 0:
 		return expiry{"expired", date, "bad"}
 	case left < expiresSoon:
-		return expiry{span(left), date, "warn"}
+		return expiry{formatDuration(left), date, "warn"}
 	default:
-		return expiry{span(left), date, ""}
+		return expiry{formatDuration(left), date, ""}
 	}
 }
 
-func span(d time.Duration) string {
+func formatDuration(d time.Duration) string {
 	switch {
 	case d >= 48*time.Hour:
 		return fmt.Sprintf("%.0f days", d.Hours()/24)

@@ -2,37 +2,70 @@ package server_test
 
 import (
 	"context"
-	"io"
 	"net"
-
-	"github.com/allocrouter/allocrouter/internal/memnet"
+	"sync"
 )
 
-// port is a listener in memory, with bufconn's buffers and net.Pipe's deadlines.
-// bufconn's own end a TLS connection for good, and net/http lets one pass after every request.
-type port struct{ *memnet.Listener }
-
-func newPort() port { return port{memnet.New().Listen(4 << 20)} }
-
-func (p port) Accept() (net.Conn, error) { return piped(p.Listener.Accept()) }
-
-func (p port) DialContext(ctx context.Context) (net.Conn, error) {
-	return piped(p.Listener.DialContext(ctx))
+// port is a listener in memory, whose connections have buffers and net.Pipe's deadlines.
+//
+// It does not use bufconn, which starts timers that are already due. In a bubble,
+// Go 1.26's race detector crashes when two threads do that at once, and the fake
+// clusters' network keeps only its own timers apart.
+type port struct {
+	dialled chan net.Conn
+	closed  chan struct{}
+	once    sync.Once
 }
 
-func piped(buffered net.Conn, err error) (net.Conn, error) {
-	if err != nil {
-		return nil, err
+func newPort() *port { return &port{dialled: make(chan net.Conn), closed: make(chan struct{})} }
+
+func (p *port) Accept() (net.Conn, error) {
+	select {
+	case conn := <-p.dialled:
+		return conn, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
 	}
-	near, far := net.Pipe()
+}
+
+func (p *port) Close() error {
+	p.once.Do(func() { close(p.closed) })
+	return nil
+}
+
+func (p *port) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "router.test"} }
+
+func (p *port) DialContext(ctx context.Context) (net.Conn, error) {
+	client, clientRelay := net.Pipe()
+	server, serverRelay := net.Pipe()
+	select {
+	case p.dialled <- server:
+		go relay(clientRelay, serverRelay)
+		go relay(serverRelay, clientRelay)
+		return client, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// relay copies through a buffer, so that a write does not wait for the peer to read.
+func relay(from, to net.Conn) {
+	chunks := make(chan string, 1024)
 	go func() {
-		defer far.Close()
-		_, _ = io.Copy(far, buffered)
+		defer to.Close()
+		for chunk := range chunks {
+			_, _ = to.Write([]byte(chunk)) // a peer that has gone takes nothing more
+		}
 	}()
-	go func() {
-		defer buffered.Close()
-		_, _ = io.Copy(buffered, far)
-		_, _ = io.Copy(io.Discard, far) // the peer has gone, but what it sent can still be read
-	}()
-	return near, nil
+	defer close(chunks)
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		chunks <- string(buffer[:n])
+	}
 }

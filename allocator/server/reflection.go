@@ -59,7 +59,9 @@ func underAgonesNames() *descriptorpb.FileDescriptorProto {
 		}
 	}
 	rename(file.GetMessageType())
-	file.Name, file.Package, file.Options = new("allocation.proto"), new("allocation"), nil
+	file.Name = new("allocation.proto")
+	file.Package = new("allocation")
+	file.Options = nil
 	file.Service = []*descriptorpb.ServiceDescriptorProto{{
 		Name: new("AllocationService"),
 		Method: []*descriptorpb.MethodDescriptorProto{{

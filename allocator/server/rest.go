@@ -3,9 +3,7 @@ package server
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -13,9 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/restjson"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -42,45 +39,48 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body)
 }
 
-func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) (_ []byte, err error) {
-	var client string
-	if c, ours := r.Context().Value(connKey{}).(*conn); ours {
-		if client, err = c.enter(); err == nil {
-			defer c.leave()
-		}
-	} else {
-		client, err = s.identify(r.TLS)
-	}
-	switch {
-	case err != nil:
+// answerREST returns the body of a successful answer, or a gRPC status.
+func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	client, done, err := s.authenticate(r.Context(), r.TLS)
+	if err != nil {
 		return nil, err
+	}
+	defer done()
+	switch {
 	case r.URL.Path != restPath:
 		return nil, status.Error(codes.NotFound, "Not Found")
 	case r.Method != http.MethodPost:
 		return nil, status.Error(codes.Unimplemented, "Method Not Allowed")
+	default:
+		return s.postAllocation(w, r, client)
 	}
-	req, err := s.readBody(w, r)
+}
+
+func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client string) ([]byte, error) {
+	req, err := s.readRequest(w, r)
 	if err != nil {
 		return nil, err
 	}
-	// Left in place, the deadline would cancel a call that outlasts it.
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	header, err := restHeaders(r.Header)
 	if err != nil {
-		return nil, s.invalid(err)
+		return nil, s.invalidRequestError(err)
 	}
 	ctx, cancel, err := withTimeout(withVia(r.Context(), r.Header), r.Header)
 	if err != nil {
-		return nil, s.invalid(err)
+		return nil, s.invalidRequestError(err)
 	}
 	defer cancel()
-	reply, pairs, err := s.allocate(ctx, client, header, req)
+	reply, replyHeaders, err := s.allocate(ctx, client, header, req)
 	if err != nil {
 		return nil, err
 	}
-	for pair := range slices.Chunk(pairs, 2) {
+	for pair := range slices.Chunk(replyHeaders, 2) {
 		w.Header().Set(pair[0], pair[1])
 	}
+	return marshalReply(reply)
+}
+
+func marshalReply(reply proto.Message) ([]byte, error) {
 	spaced, err := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(reply)
 	if err != nil {
 		return nil, err
@@ -88,36 +88,6 @@ func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) (_ []byte, e
 	var body bytes.Buffer
 	err = json.Compact(&body, spaced) // protojson varies its spaces from build to build
 	return body.Bytes(), err
-}
-
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request) (*allocationpb.AllocationRequest, error) {
-	errTooLarge := func() error { return s.invalid(errors.New("the request is larger than 1 MiB")) }
-	if r.ContentLength > maxRequestBytes {
-		return nil, errTooLarge()
-	}
-	var body bytes.Buffer
-	limited := http.MaxBytesReader(w, r.Body, maxRequestBytes)
-	n, err := body.ReadFrom(io.LimitReader(limited, smallBody))
-	if n == smallBody && err == nil {
-		if !s.limits.addLargeBodies(1) {
-			return nil, s.overloaded(errors.New("it is reading too many large requests"))
-		}
-		defer s.limits.addLargeBodies(-1)
-		_, err = body.ReadFrom(limited)
-	}
-	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
-	case tooLarge:
-		return nil, errTooLarge()
-	case isTimeout(err):
-		return nil, s.tooSlow()
-	case err != nil:
-		return nil, s.invalid(fmt.Errorf("reading the request: %w", err))
-	}
-	req, err := restjson.Request(body.Bytes())
-	if err != nil {
-		return nil, s.invalid(err)
-	}
-	return req, nil
 }
 
 func writeError(w http.ResponseWriter, answer *status.Status) {

@@ -20,9 +20,11 @@ func restHeaders(h http.Header) (headers, error) {
 	keys := h.Values(wire.KeyHeader)
 	if standard := h.Values("Idempotency-Key"); len(keys) == 0 && len(standard) > 0 {
 		// Its specification puts it in quotes, and most clients do not.
-		if keys = []string{strings.Trim(standard[len(standard)-1], `"`)}; keys[0] == "" {
+		key := strings.Trim(standard[len(standard)-1], `"`)
+		if key == "" {
 			return nil, errors.New("header Idempotency-Key is empty")
 		}
+		keys = []string{key}
 	}
 	var binaryKeys []string
 	for _, encoded := range h.Values(wire.BinaryKeyHeader) {
@@ -47,14 +49,17 @@ func restHeaders(h http.Header) (headers, error) {
 // withVia puts the via header where the Router looks for loops.
 func withVia(ctx context.Context, h http.Header) context.Context {
 	// Anything but printable ASCII would fail the call to the cluster.
-	via := strings.FieldsFunc(strings.Join(h.Values(wire.ViaHeader), ","), func(r rune) bool { return r == ',' || r <= ' ' || r > '~' })
+	isSeparator := func(r rune) bool { return r == ',' || r <= ' ' || r > '~' }
+	via := strings.FieldsFunc(strings.Join(h.Values(wire.ViaHeader), ","), isSeparator)
 	if len(via) == 0 {
 		return ctx
 	}
 	return metadata.NewIncomingContext(ctx, metadata.MD{wire.ViaHeader: via})
 }
 
-var timeoutUnits = map[string]time.Duration{"H": time.Hour, "M": time.Minute, "S": time.Second, "m": time.Millisecond, "u": time.Microsecond, "n": time.Nanosecond}
+var timeoutUnits = map[string]time.Duration{
+	"H": time.Hour, "M": time.Minute, "S": time.Second, "m": time.Millisecond, "u": time.Microsecond, "n": time.Nanosecond,
+}
 
 // withTimeout honours Grpc-Timeout, as Agones' REST gateway does.
 func withTimeout(ctx context.Context, h http.Header) (context.Context, context.CancelFunc, error) {

@@ -1,12 +1,9 @@
 package server
 
 import (
-	"cmp"
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -14,131 +11,186 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/acceptor"
 )
+
+// idleSecondsToStop is how long the stop waits for clients once no call is being routed.
+const idleSecondsToStop = 5
 
 // Listeners are the plain TCP ports to serve on. A nil one is off.
 type Listeners struct {
-	// GRPC and REST may be the same listener. A connection to it then speaks
-	// the protocol of its first request.
+	// GRPC and REST may be the same listener. Each request to it is then served
+	// by its own protocol. gRPC is faster on a listener of its own.
 	GRPC, REST net.Listener
 	// Health answers /live and /ready in plain HTTP, and nothing else.
 	Health net.Listener
+}
+
+func (l Listeners) close() {
+	for _, listener := range []net.Listener{l.GRPC, l.REST, l.Health} {
+		if listener != nil {
+			listener.Close()
+		}
+	}
 }
 
 // Serve serves until ctx ends. It then turns /ready and gRPC health off, waits
 // for the [WithShutdownDelay], finishes the calls in flight and returns nil. It
 // closes the listeners, and is called once. It needs [WithTLS] or [WithoutTLS].
 //
+// /ready and gRPC health stay off while every cluster of the Router is
+// misconfigured. Once on, they stay on until the stop.
+//
 // The gRPC port also has health checks and reflection.
 func (s *Server) Serve(ctx context.Context, on Listeners) error {
-	defer closeAll(on.GRPC, on.REST, on.Health)
-	api := cmp.Or(on.GRPC, on.REST)
-	if api == nil {
+	defer on.close()
+	if on.GRPC == nil && on.REST == nil {
 		return errors.New("server: there is no listener for gRPC or REST")
-	} else if s.config.tls == nil && !s.config.plaintext {
+	}
+	if s.config.tls == nil && !s.config.plaintext {
 		return errors.New("server: Serve needs WithTLS or WithoutTLS")
 	}
 	stopping, stop := context.WithCancel(context.Background())
 	defer stop()
-	checks := health.NewServer()
-	checks.SetServingStatus(allocationpb.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
-	grpcServer, err := s.newGRPCServer(stopping, checks)
+	connections := s.newAcceptor()
+	defer connections.Close()
+	ports, err := s.newPorts(stopping, connections, on)
 	if err != nil {
 		return fmt.Errorf("server: %w", err)
 	}
-	restServer, healthServer := s.newRESTServer(), s.newHTTPServer(http.HandlerFunc(s.serveHealth))
-	d := &door{Server: s, open: map[*conn]*list.Element{}, rejections: rate.NewLimiter(rate.Every(10*time.Second), 10)}
-	grpcQueue, restQueue := newQueue(api), newQueue(api)
+	healthServer := s.newHTTPServer(s.readiness)
 
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return unlessStopped(grpcServer.Serve(grpcQueue)) })
-	group.Go(func() error { return unlessStopped(restServer.Serve(restQueue)) })
-	if on.GRPC == on.REST {
-		group.Go(func() error { return d.accept(stopping, api, grpcQueue, restQueue) })
-	} else {
-		group.Go(func() error { return d.accept(stopping, on.GRPC, grpcQueue, nil) })
-		group.Go(func() error { return d.accept(stopping, on.REST, nil, restQueue) })
+	for _, port := range ports {
+		group.Go(func() error { return unlessStopped(port.serve()) })
 	}
 	if on.Health != nil {
 		group.Go(func() error { return unlessStopped(healthServer.Serve(on.Health)) })
 	}
-	if s.config.tls != nil {
-		group.Go(func() error { d.sweep(stopping); return nil })
-	}
+	s.readiness.await(running)
 
 	<-running.Done()
-	s.draining.Store(true)
-	checks.Shutdown()
+	s.readiness.beginStop()
 	if ctx.Err() != nil {
 		s.config.logger.Info("stopping", "wait", s.config.shutdownDelay.String())
 		time.Sleep(s.config.shutdownDelay)
 	}
 	stop()
-	closeAll(on.GRPC, on.REST)
-	s.finishCalls(grpcServer, restServer)
+	s.finishCalls(ports)
 	healthServer.Close()
-	err = group.Wait()
-	d.admitting.Wait()
-	return err
+	return group.Wait()
 }
 
-// finishCalls waits for as long as calls are being routed, which the Router
-// bounds, but not for a client that will not take its reply or hang up.
-func (s *Server) finishCalls(grpcServer *grpc.Server, restServer *http.Server) {
-	var servers sync.WaitGroup
-	servers.Go(grpcServer.GracefulStop)
-	servers.Go(func() { _ = restServer.Shutdown(context.Background()) })
-	done := make(chan struct{})
-	go func() { servers.Wait(); close(done) }()
-	for quiet := 0; quiet < 5; quiet++ {
-		select {
-		case <-done:
-			return
-		case <-time.After(time.Second):
-			if s.limits.inFlight() > 0 {
-				quiet = 0
-			}
-		}
+func (s *Server) newAcceptor() *acceptor.Acceptor {
+	config := acceptor.Config{
+		MaxConnections:   maxConnections,
+		HandshakeTimeout: handshakeTimeout,
+		Logger:           s.config.logger,
+		Observe:          s.metrics.countConnection,
 	}
-	restServer.Close()
-	grpcServer.Stop()
-	<-done
+	if s.config.tls != nil {
+		config.Trust = s.config.tls
+	}
+	return acceptor.New(config)
+}
+
+// apiPort is the server of one API port. Either way of stopping closes the port.
+type apiPort struct {
+	serve          func() error
+	stopGracefully func()
+	stopNow        func()
+}
+
+func (s *Server) newPorts(stopping context.Context, connections *acceptor.Acceptor, on Listeners) ([]apiPort, error) {
+	if on.GRPC == on.REST {
+		grpcServer, err := s.newGRPCServer(s.readiness.grpcHealth)
+		if err != nil {
+			return nil, err
+		}
+		shared := sharedPort{server: s, grpc: grpcServer, stopping: stopping}
+		return []apiPort{s.newHTTPPort(connections, on.REST, shared)}, nil
+	}
+	var ports []apiPort
+	if on.GRPC != nil {
+		grpcServer, err := s.newGRPCServer(s.readiness.grpcHealth, s.grpcPortOptions(stopping)...)
+		if err != nil {
+			return nil, err
+		}
+		listener := connections.Listen(on.GRPC, "h2")
+		ports = append(ports, apiPort{
+			serve:          func() error { return grpcServer.Serve(listener) },
+			stopGracefully: grpcServer.GracefulStop,
+			stopNow:        grpcServer.Stop,
+		})
+	}
+	if on.REST != nil {
+		ports = append(ports, s.newHTTPPort(connections, on.REST, s))
+	}
+	return ports, nil
+}
+
+func (s *Server) newHTTPPort(connections *acceptor.Acceptor, on net.Listener, handler http.Handler) apiPort {
+	server := s.newHTTPServer(handler)
+	server.ConnContext = func(ctx context.Context, accepted net.Conn) context.Context {
+		return withConnection(ctx, s.newConnection(accepted))
+	}
+	server.HTTP2 = &http.HTTP2Config{
+		MaxConcurrentStreams:          maxStreams,
+		MaxReadFrameSize:              16 << 10,
+		MaxReceiveBufferPerConnection: 256 << 10,
+		SendPingTimeout:               pingInterval,
+		PingTimeout:                   pingTimeout,
+		WriteByteTimeout:              bodyTimeout,
+	}
+	server.Protocols = new(http.Protocols)
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true) // the acceptor has done the TLS
+	listener := connections.Listen(on, "h2", "http/1.1")
+	return apiPort{
+		serve:          func() error { return server.Serve(listener) },
+		stopGracefully: func() { _ = server.Shutdown(context.Background()) },
+		stopNow:        func() { server.Close() },
+	}
 }
 
 func (s *Server) newHTTPServer(handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler: handler, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: slog.NewLogLogger(s.config.logger.Handler(), slog.LevelDebug),
+		Handler:        handler,
+		ReadTimeout:    bodyTimeout,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       slog.NewLogLogger(s.config.logger.Handler(), slog.LevelDebug),
 	}
 }
 
-func (s *Server) newRESTServer() *http.Server {
-	server := s.newHTTPServer(s)
-	server.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) }
-	server.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: bodyTimeout}
-	server.Protocols = new(http.Protocols)
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetUnencryptedHTTP2(true) // the door has done the TLS
-	return server
-}
-
-// serveHealth does not ask after the clusters: all replicas would turn unready
-// together, and callers would get no error that says why.
-func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) {
-	switch path := r.URL.Path; {
-	case path == "/ready" && s.draining.Load():
-		http.Error(w, "stopping", http.StatusServiceUnavailable)
-	case path == "/ready", path == "/live":
-		_, _ = io.WriteString(w, "ok\n")
-	default:
-		http.NotFound(w, r)
+// finishCalls waits for as long as calls are being routed, which the Router
+// bounds, but not for a client that will not take its reply or hang up.
+func (s *Server) finishCalls(ports []apiPort) {
+	var servers sync.WaitGroup
+	for _, port := range ports {
+		servers.Go(port.stopGracefully)
 	}
+	done := make(chan struct{})
+	go func() {
+		servers.Wait()
+		close(done)
+	}()
+	for idleSeconds := 0; idleSeconds < idleSecondsToStop; idleSeconds++ {
+		select {
+		case <-done:
+			return
+		case <-time.After(time.Second):
+			if s.slots.inFlight() > 0 {
+				idleSeconds = 0
+			}
+		}
+	}
+	for _, port := range ports {
+		port.stopNow()
+	}
+	<-done
 }
 
 func unlessStopped(err error) error {
@@ -146,12 +198,4 @@ func unlessStopped(err error) error {
 		return nil
 	}
 	return err
-}
-
-func closeAll(listeners ...net.Listener) {
-	for _, listener := range listeners {
-		if listener != nil {
-			listener.Close()
-		}
-	}
 }

@@ -7,16 +7,18 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"sync/atomic"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
-	"google.golang.org/grpc/codes"
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -24,11 +26,14 @@ import (
 type Server struct {
 	router     *allocator.Router
 	config     config
-	limits     limits
 	metrics    *metrics
+	readiness  *readiness
 	propagator propagation.TextMapPropagator
 	noCapacity error
-	draining   atomic.Bool
+
+	slots                      *slots
+	uploads                    *uploads.Tracker
+	largeBodies, clientStreams *semaphore.Weighted
 }
 
 // New returns a Server for router, which stays the caller's to close.
@@ -38,14 +43,21 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		return nil, fmt.Errorf("server: %w", err)
 	}
 	s := &Server{
-		router: router, config: config, propagator: otel.GetTextMapPropagator(),
-		limits:     limits{each: config.namespaceLimit, total: config.totalLimit, held: map[string]int{}},
-		noCapacity: wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
+		router:        router,
+		config:        config,
+		propagator:    otel.GetTextMapPropagator(),
+		noCapacity:    wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
+		slots:         &slots{namespaceLimit: config.namespaceLimit, totalLimit: config.totalLimit, byNamespace: map[string]int{}},
+		uploads:       uploads.NewTracker(uploadLimits(config.totalLimit)),
+		largeBodies:   semaphore.NewWeighted(maxLargeBodies),
+		clientStreams: semaphore.NewWeighted(maxClientStreams),
 	}
+	s.readiness = newReadiness(router.Status, config.logger)
 	if len(s.propagator.Fields()) == 0 {
 		s.propagator = propagation.TraceContext{}
 	}
-	if s.metrics, err = newMetrics(s); err != nil {
+	s.metrics, err = newMetrics(s)
+	if err != nil {
 		return nil, fmt.Errorf("server: %w", err)
 	}
 	return s, nil
@@ -53,35 +65,51 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 
 // allocate is the way of a request, whichever protocol brought it. It returns
 // the reply and its headers as name, value pairs, or a gRPC status.
-func (s *Server) allocate(ctx context.Context, client string, header headers, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, []string, error) {
+func (s *Server) allocate(
+	ctx context.Context, client string, header headers, req *allocationpb.AllocationRequest,
+) (*allocationpb.AllocationResponse, []string, error) {
+	if err := wire.CheckCounts(req); err != nil { // a gRPC server of the user's has not counted
+		return nil, nil, s.invalidRequestError(err)
+	}
 	options, err := wire.ReadOptions(header)
 	if err != nil {
-		return nil, nil, s.invalid(err)
+		return nil, nil, s.invalidRequestError(err)
 	}
 	if options.Keyed {
-		options.Key = fmt.Sprintf("%d:%s%s", len(client), client, options.Key)
+		options.Key = clientKey(client, options.Key)
 	}
-	options.LocalOnly = !req.GetMultiClusterSetting().GetEnabled() && len(options.Prefer) == 0 && !options.Only
+	options.LocalOnly = s.isLocalOnly(ctx, req, options)
 
-	if req.Namespace == "" {
-		req.Namespace = s.config.namespace
-	}
+	req.Namespace = cmp.Or(req.Namespace, s.config.namespace)
 	if err := s.authorize(client, req.Namespace); err != nil {
-		return nil, nil, s.refuse(forbidden, "", codes.PermissionDenied, err.Error())
+		return nil, nil, err
 	}
-	cost := s.limits.cost(req)
-	if err := s.limits.acquire(req.Namespace, cost); err != nil {
-		return nil, nil, s.overloaded(err)
+	cost := s.slots.cost(req)
+	if err := s.slots.acquire(req.Namespace, cost); err != nil {
+		return nil, nil, s.overloadedError(err)
 	}
-	defer s.limits.release(req.Namespace, cost)
+	defer s.slots.release(req.Namespace, cost)
 
 	var report allocator.Report
-	reply, err := s.router.Allocate(s.propagator.Extract(ctx, header), req,
-		wire.Option{Apply: func(o *wire.Options) { *o = options }}, allocator.ReportTo(&report))
+	ctx = s.propagator.Extract(ctx, header)
+	reply, err := s.router.Allocate(ctx, req, wire.Option{Apply: func(o *wire.Options) { *o = options }}, allocator.ReportTo(&report))
 	if err != nil {
 		return nil, nil, s.asAgones(err)
 	}
 	return reply, wire.ReplyHeaders(report.Cluster, report.Choice), nil
+}
+
+// clientKey gives each client keys of its own. Its hash is stored on game servers, so the form must not change.
+func clientKey(client, key string) string { return fmt.Sprintf("%d:%s%s", len(client), client, key) }
+
+// isLocalOnly reports whether a request is for the local allocator alone, if there is one.
+func (s *Server) isLocalOnly(ctx context.Context, req *allocationpb.AllocationRequest, options wire.Options) bool {
+	asksForRouting := req.GetMultiClusterSetting().GetEnabled() || len(options.Prefer) > 0 || options.Only
+	if asksForRouting {
+		return false
+	}
+	relayed := len(metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)) > 0
+	return relayed || !s.config.routeAll
 }
 
 // headers returns the values of a request header. It is a propagation.TextMapCarrier to extract from.

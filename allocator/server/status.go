@@ -12,6 +12,7 @@ import (
 type overview struct {
 	allocator.Status
 	Ready             bool      `json:"ready"`
+	NotReady          string    `json:"notReady,omitempty"` // why
 	CallsInFlight     int       `json:"callsInFlight"`
 	CertificateExpiry time.Time `json:"certificateExpiry,omitzero"`
 }
@@ -37,7 +38,11 @@ func (s *Server) StatusHandler() http.Handler {
 }
 
 func (s *Server) overview() overview {
-	o := overview{Status: s.router.Status(), Ready: !s.draining.Load(), CallsInFlight: s.limits.inFlight()}
+	o := overview{Status: s.router.Status(), Ready: true, CallsInFlight: s.slots.inFlight()}
+	if err := s.readiness.check(); err != nil {
+		o.Ready = false
+		o.NotReady = err.Error()
+	}
 	if s.config.tls != nil {
 		o.CertificateExpiry = s.config.tls.Expiry()
 		for _, problem := range s.config.tls.Problems() {

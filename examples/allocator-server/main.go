@@ -86,7 +86,6 @@ func run(ctx context.Context, f *flags) error {
 	if admin != nil {
 		defer serveAdmin(admin, api.StatusHandler()).Close()
 	}
-	slog.Info("ready")
 	return api.Serve(ctx, listeners)
 }
 

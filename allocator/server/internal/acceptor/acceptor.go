@@ -1,0 +1,148 @@
+// Package acceptor accepts connections to the server's API ports. It does the
+// TLS handshake, bounds the number of connections, and shuts a client out again
+// when trust in it ends. It knows nothing of the protocols that follow.
+package acceptor
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// Trust is the server's certificate and its trust in clients. An *mtls.Server is one.
+type Trust interface {
+	// TLS returns a new configuration for handshakes.
+	TLS() *tls.Config
+	// Identify names a client, or returns a *tls.CertificateVerificationError.
+	Identify(chain []*x509.Certificate) (client string, err error)
+}
+
+// Result is how a connection's opening ended.
+type Result string
+
+// The results.
+const (
+	Accepted   Result = "accepted"
+	Probe      Result = "probe"    // it ended before a certificate was shown
+	Rejected   Result = "rejected" // its certificate is not trusted
+	TimedOut   Result = "timeout"
+	Overloaded Result = "overloaded"
+)
+
+// Config configures an Acceptor. Only Trust may be left out.
+type Config struct {
+	// Trust is nil for plain text.
+	Trust Trust
+	// MaxConnections is shared by all of the Acceptor's listeners.
+	MaxConnections   int
+	HandshakeTimeout time.Duration
+	Logger           *slog.Logger
+	// Observe is told of each connection once, from many goroutines.
+	Observe func(Result)
+}
+
+// Acceptor keeps the open connections of any number of listeners.
+type Acceptor struct {
+	config   Config
+	logLimit *rate.Limiter
+	lifetime context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+
+	mu sync.Mutex
+	// open maps each connection to its place in handshaking, or to nil once it has none.
+	open        map[*Conn]*list.Element
+	handshaking list.List // of *Conn, oldest first
+}
+
+// New returns an Acceptor, which must be closed.
+func New(config Config) *Acceptor {
+	a := &Acceptor{
+		config:   config,
+		logLimit: rate.NewLimiter(rate.Every(10*time.Second), 10),
+		open:     map[*Conn]*list.Element{},
+	}
+	a.lifetime, a.stop = context.WithCancel(context.Background())
+	if config.Trust != nil {
+		a.running.Go(a.recheckLoop)
+	}
+	return a
+}
+
+// Close closes the listeners and waits for the Acceptor's goroutines. The
+// connections that were handed out stay their servers' to close.
+func (a *Acceptor) Close() {
+	a.stop()
+	a.running.Wait()
+}
+
+// add reports whether there was room for c. It makes room by dropping the oldest
+// unfinished handshake, so that whoever holds sockets open cannot keep clients out.
+func (a *Acceptor) add(c *Conn) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.open) >= a.config.MaxConnections {
+		if a.handshaking.Len() == 0 {
+			return false
+		}
+		oldest := a.handshaking.Remove(a.handshaking.Front()).(*Conn)
+		delete(a.open, oldest)
+		oldest.socket.Close()
+	}
+	a.open[c] = a.handshaking.PushBack(c)
+	return true
+}
+
+func (a *Acceptor) markEstablished(c *Conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if place := a.open[c]; place != nil {
+		a.handshaking.Remove(place)
+		a.open[c] = nil
+	}
+}
+
+func (a *Acceptor) remove(c *Conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if place := a.open[c]; place != nil {
+		a.handshaking.Remove(place)
+	}
+	delete(a.open, c)
+}
+
+func (a *Acceptor) established() []*Conn {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var conns []*Conn
+	for c, place := range a.open {
+		if place == nil {
+			conns = append(conns, c)
+		}
+	}
+	return conns
+}
+
+// warn logs at a limited rate, since anyone can cause a warning.
+func (a *Acceptor) warn(message string, args ...any) {
+	allowed := a.logLimit.Allow()
+	if allowed {
+		a.config.Logger.Warn(message, args...)
+	}
+}
+
+func (a *Acceptor) logRejection(message string, c *Conn, rejection *tls.CertificateVerificationError) {
+	leaf := rejection.UnverifiedCertificates[0]
+	a.warn(message,
+		"subject", fmt.Sprintf("%.300s", leaf.Subject),
+		"issuer", fmt.Sprintf("%.300s", leaf.Issuer),
+		"reason", fmt.Sprintf("%.500s", rejection.Err),
+		"peer", c.socket.RemoteAddr().String())
+}

@@ -1,0 +1,159 @@
+// Package uploads bounds what unfinished requests may hold. An upload is a
+// request whose headers have arrived and whose body has not, or not all of it.
+//
+// Bytes are counted for each connection, since gRPC does not tell how much of
+// one message it holds. Each limit falls on the connections that use the most,
+// so a client that stalls does not keep the others out.
+package uploads
+
+import (
+	"container/list"
+	"errors"
+	"sync"
+	"time"
+)
+
+// The reasons for which an upload is refused or aborted.
+var (
+	ErrTooMany      = errors.New("too many requests are waiting to be read")
+	ErrTooManyBytes = errors.New("unfinished requests hold too much memory")
+	ErrTooSlow      = errors.New("the request's body did not arrive in time")
+)
+
+// Limits are the bounds on all uploads together.
+type Limits struct {
+	// Past Count uploads, a connection that has PerConnection of them gets no more.
+	Count, PerConnection int
+	// Past Bytes, the connection that holds the most loses its newest uploads.
+	Bytes int
+	// BytesEach is the most that one upload can hold. Its reader enforces that.
+	BytesEach int
+	// Timeout is how long an upload may take.
+	Timeout time.Duration
+}
+
+// Tracker holds the uploads of all connections to its limits.
+type Tracker struct {
+	limits Limits
+
+	mu           sync.Mutex
+	count, bytes int
+	active       map[*Connection]struct{} // those with uploads
+}
+
+// NewTracker returns a Tracker with no uploads.
+func NewTracker(limits Limits) *Tracker {
+	return &Tracker{limits: limits, active: map[*Connection]struct{}{}}
+}
+
+// Connection is the uploads of one connection. It needs no closing.
+type Connection struct {
+	tracker *Tracker
+	uploads list.List // of *Upload, oldest first
+	bytes   int
+}
+
+// NewConnection returns a Connection with no uploads.
+func (t *Tracker) NewConnection() *Connection { return &Connection{tracker: t} }
+
+// Upload is one unfinished request.
+type Upload struct {
+	connection *Connection
+	place      *list.Element // nil once it has ended
+	timer      *time.Timer
+	interrupt  func()
+	aborted    chan struct{}
+	cause      error
+}
+
+// Begin starts an upload, or returns ErrTooMany. If the upload is aborted,
+// interrupt is called to stop its reader. That happens under the Tracker's
+// lock, and so never after End has returned.
+func (c *Connection) Begin(interrupt func()) (*Upload, error) {
+	t := c.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.count >= t.limits.Count && c.uploads.Len() >= t.limits.PerConnection {
+		return nil, ErrTooMany
+	}
+	u := &Upload{connection: c, interrupt: interrupt, aborted: make(chan struct{})}
+	u.place = c.uploads.PushBack(u)
+	u.timer = time.AfterFunc(t.limits.Timeout, u.expire)
+	t.active[c] = struct{}{}
+	t.count++
+	return u, nil
+}
+
+// Received counts n bytes towards the connection's uploads, if it has any.
+func (c *Connection) Received(n int) {
+	t := c.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c.setBytes(c.bytes + n)
+	for t.bytes > t.limits.Bytes {
+		newest := t.heaviest().uploads.Back().Value.(*Upload)
+		newest.abort(ErrTooManyBytes)
+	}
+}
+
+// setBytes never counts more than the uploads can hold. That is what writes off
+// the bytes of aborted uploads, and of frames that were not part of any body.
+func (c *Connection) setBytes(n int) {
+	n = max(n, 0)
+	n = min(n, c.uploads.Len()*c.tracker.limits.BytesEach)
+	c.tracker.bytes += n - c.bytes
+	c.bytes = n
+}
+
+func (t *Tracker) heaviest() *Connection {
+	var heaviest *Connection
+	for c := range t.active {
+		if heaviest == nil || c.bytes > heaviest.bytes {
+			heaviest = c
+		}
+	}
+	return heaviest
+}
+
+// Aborted is closed when the upload is aborted. End then says why.
+func (u *Upload) Aborted() <-chan struct{} { return u.aborted }
+
+// End ends an upload of size bytes. It returns why it was aborted, if it was,
+// and may be called more than once.
+func (u *Upload) End(size int) error {
+	t := u.connection.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if u.place != nil {
+		u.remove(size)
+	}
+	return u.cause
+}
+
+func (u *Upload) expire() {
+	t := u.connection.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if u.place != nil {
+		u.abort(ErrTooSlow)
+	}
+}
+
+func (u *Upload) abort(cause error) {
+	u.remove(0)
+	u.cause = cause
+	close(u.aborted)
+	u.interrupt()
+}
+
+func (u *Upload) remove(size int) {
+	c := u.connection
+	u.timer.Stop()
+	c.uploads.Remove(u.place)
+	u.place = nil
+	c.tracker.count--
+	c.setBytes(c.bytes - size)
+	if c.uploads.Len() == 0 {
+		delete(c.tracker.active, c)
+	}
+}

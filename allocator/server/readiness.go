@@ -1,0 +1,127 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+)
+
+const (
+	readinessInterval = 500 * time.Millisecond
+	// maxReasons is how many clusters are named as the reason for not being ready.
+	maxReasons = 3
+)
+
+var errStopping = errors.New("stopping")
+
+// readiness keeps a server that can use no cluster as configured from taking
+// traffic, so that a rollout cannot replace good replicas with it.
+//
+// It does not ask whether the clusters are up, and never goes back: all replicas
+// would turn unready together, and callers would get no error that says why.
+type readiness struct {
+	status     func() allocator.Status
+	logger     *slog.Logger
+	grpcHealth *health.Server
+
+	wasReady, stopping atomic.Bool
+}
+
+func newReadiness(status func() allocator.Status, logger *slog.Logger) *readiness {
+	r := &readiness{status: status, logger: logger, grpcHealth: health.NewServer()}
+	r.setGRPCHealth(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	_ = r.check() // so that a sound server is healthy from its first connection
+	return r
+}
+
+// check returns why the server is not ready, or nil.
+func (r *readiness) check() error {
+	if r.stopping.Load() {
+		return errStopping
+	}
+	if r.wasReady.Load() {
+		return nil
+	}
+	if err := checkClusters(r.status().Clusters); err != nil {
+		return err
+	}
+	r.setGRPCHealth(grpc_health_v1.HealthCheckResponse_SERVING)
+	r.wasReady.Store(true)
+	return nil
+}
+
+// checkClusters fails if all are misconfigured. Having none is no fault: a new installation gets its policies later.
+func checkClusters(clusters []allocator.ClusterStatus) error {
+	var reasons []string
+	for _, cluster := range clusters {
+		if cluster.State != allocator.StateMisconfigured {
+			return nil
+		}
+		reasons = append(reasons, fmt.Sprintf("cluster %q: %s", cluster.Name, cluster.LastError))
+	}
+	if len(reasons) == 0 {
+		return nil
+	}
+	if len(reasons) > maxReasons {
+		reasons = append(reasons[:maxReasons], fmt.Sprintf("and %d more", len(clusters)-maxReasons))
+	}
+	return fmt.Errorf("no cluster can be used as configured: %s", strings.Join(reasons, "; "))
+}
+
+// await returns once the server is ready or ctx has ended. It logs each new reason for the wait.
+func (r *readiness) await(ctx context.Context) {
+	var logged string
+	for {
+		err := r.check()
+		if err == nil {
+			r.logger.Info("ready")
+			return
+		}
+		if err.Error() != logged {
+			logged = err.Error()
+			r.logger.Error("not ready", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(readinessInterval):
+		}
+	}
+}
+
+func (r *readiness) beginStop() {
+	r.stopping.Store(true)
+	r.grpcHealth.Shutdown()
+}
+
+func (r *readiness) setGRPCHealth(state grpc_health_v1.HealthCheckResponse_ServingStatus) {
+	r.grpcHealth.SetServingStatus("", state)
+	r.grpcHealth.SetServingStatus(allocationpb.ServiceName, state)
+}
+
+// ServeHTTP answers the health port.
+func (r *readiness) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if req.URL.Path != "/live" && req.URL.Path != "/ready" {
+		http.NotFound(w, req)
+		return
+	}
+	if req.URL.Path == "/ready" {
+		if err := r.check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+	}
+	_, _ = io.WriteString(w, "ok\n")
+}
