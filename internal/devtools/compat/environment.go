@@ -57,7 +57,7 @@ func observeKubeconfig(ctx context.Context, r *rig.Rig, found names) error {
 func allocateOnce(ctx context.Context, r *rig.Rig, flags []string, variables ...string) (err error) {
 	command := exec.Command(r.Path(rig.ServerProgram), flags...)
 	// With none of our own environment it finds no real cluster. Go's resolver sends no query for badValue.
-	command.Env = append(variables, "HOME="+r.Path("."), "GODEBUG=netdns=go")
+	command.Env = append([]string{"HOME=" + r.Path("."), "GODEBUG=netdns=go"}, variables...)
 	server, err := rig.Start(command, func(rig.LogLine) {})
 	if err != nil {
 		return err
