@@ -57,6 +57,9 @@ func parse(text []byte, visit visitor) *lineError {
 
 // Documents returns the documents of a small text. One that starts as JSON must be JSON.
 func Documents(text []byte) (documents []*yaml.Node, err error) {
+	if bytes.HasPrefix(text, []byte("//")) { // YAML could take the line and the next for one string
+		return nil, &lineError{1, slashComment}
+	}
 	if fault := checkJSON(text); fault != nil && jsonStart.Match(text) {
 		return nil, fault
 	}
@@ -72,6 +75,8 @@ func Documents(text []byte) (documents []*yaml.Node, err error) {
 
 var yamlError = regexp.MustCompile(`^(?s)(?:yaml: )?(?:line (\d+): )?(.*)`)
 
+const slashComment = "a comment starts with # in YAML, and JSON has none"
+
 // pasteErrors are what pasting from a page or a chat leaves behind. The parser's
 // own words for them do not say what is wrong.
 var pasteErrors = []struct {
@@ -81,7 +86,7 @@ var pasteErrors = []struct {
 	{regexp.MustCompile(`^ *\t`), "indented with a tab, where YAML needs spaces"},
 	{regexp.MustCompile(`^[ -]*([^\s:]+:)?\x{A0}`), "has a no-break space in place of a plain one"},
 	{regexp.MustCompile("^```"), "a Markdown fence was left in"},
-	{regexp.MustCompile(`^\s*// `), "a comment starts with # in YAML, and JSON has none"},
+	{regexp.MustCompile(`^\s*// `), slashComment},
 }
 
 // explainYAML looks for a paste error next to the line at which the parser gave up.

@@ -87,6 +87,7 @@ func TestRefusals(t *testing.T) {
 		{"```yaml\n" + header, "line 1: not valid YAML: a Markdown fence"},
 		{header + "spec:\n\tselectors: []", "line 4: not valid YAML: indented with a tab"},
 		{"namespace: \xe9", "not UTF-8"},
+		{"// ours\n{\"namespace\":\"a\"}", "line 1: a comment starts with #"},
 		{"namespace: games\u00a0", "line 1: has a no-break space"},
 		{"metadata:\n  annotations:\n    \u00a0\u00a0title: a", "line 3: has a no-break space"},
 		{"selectors:\n- matchLabels: {a:\u00a0b}", "line 2: has a no-break space"},
