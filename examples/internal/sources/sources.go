@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/allocrouter/allocrouter/mtls"
@@ -68,20 +69,29 @@ func (f *Flags) Open() (policies policy.Source, secrets mtls.Source, err error) 
 	return policies, secrets, err
 }
 
-// openKubernetes finds the cluster as kubectl does, in a pod too.
 func (f *Flags) openKubernetes() (policy.Source, mtls.Source, error) {
+	config, err := f.RESTConfig("--kubernetes")
+	if err != nil {
+		return nil, nil, err
+	}
+	return kube.Sources(config, trimmed(f.Namespaces)...)
+}
+
+// RESTConfig finds the cluster as kubectl does, in a pod too. Its error names
+// the flag that needs the cluster.
+func (f *Flags) RESTConfig(flag string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.Kubeconfig
 	rules.MigrationRules = nil     // write no file
 	rules.WarnIfAllMissing = false // and no klog line
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, nil, errors.New("--kubernetes found no cluster: give --kubeconfig, or run in a pod that mounts its service account token")
+		return nil, fmt.Errorf("%s found no cluster: give --kubeconfig, or run in a pod that mounts its service account token", flag)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("--kubeconfig: %w", err)
+		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	return kube.Sources(config, trimmed(f.Namespaces)...)
+	return config, nil
 }
 
 // trimmed lets a list be written with a space after each comma.

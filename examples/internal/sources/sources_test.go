@@ -76,7 +76,8 @@ func TestSecretsDirAddsToTheManifests(t *testing.T) {
 			}
 			cancel()
 		})
-		if cancel(); !strings.HasPrefix(got.String()+fmt.Sprint(err), want) {
+		cancel()
+		if !strings.HasPrefix(got.String()+fmt.Sprint(err), want) {
 			t.Errorf("got %s%v, want %s", &got, err, want)
 		}
 	}
