@@ -2,11 +2,13 @@ package mtls
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/manifest"
 	"github.com/allocrouter/allocrouter/internal/spelling"
 )
@@ -20,6 +22,11 @@ type manifests []string
 
 func (paths manifests) Watch(ctx context.Context, update func(Update)) error {
 	return manifest.Watch(ctx, paths, readSecret, func(state manifest.State[Secret]) {
+		for i, problem := range state.Problems {
+			if leftOut, ok := errors.AsType[*manifest.LeftOutError](problem); ok && leftOut.Name != "" {
+				state.Problems[i] = &certs.SecretError{Namespace: leftOut.Namespace, Name: leftOut.Name, Err: problem}
+			}
+		}
 		update(Update{Secrets: state.Values, Problems: state.Problems, Stale: state.Stale})
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/pki"
 	"github.com/allocrouter/allocrouter/mtls"
 )
@@ -133,6 +134,15 @@ func TestDirsFollowChanges(t *testing.T) {
 		expect(os.Remove(dir+"/eu/ca.crt"), "/eu=c3,,", false)
 		expect(os.RemoveAll(dir), "/eu=c3,,", true)
 	})
+}
+
+func TestDamagedSecretIsUnreadableAndNotAbsent(t *testing.T) {
+	dir := secretFiles(t, t.TempDir(), map[string]string{"s.yaml": secretHeader + "data: {tls.key: <paste here>}"})
+	got, err := firstSecrets(mtls.Manifests(dir))
+	unreadable, ok := errors.AsType[*certs.SecretError](errors.Join(got.Problems...))
+	if err != nil || !ok || unreadable.Namespace != "mm" || unreadable.Name != "client" {
+		t.Errorf("got %v, %v", got.Problems, err)
+	}
 }
 
 func TestExtraKeysAreLegal(t *testing.T) {

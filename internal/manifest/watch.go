@@ -22,6 +22,14 @@ type State[T any] struct {
 	Stale    error
 }
 
+// LeftOutError is the problem of a manifest that has no good version to stand in for it.
+type LeftOutError struct {
+	Namespace, Name string
+	error
+}
+
+func (e *LeftOutError) Unwrap() error { return e.error }
+
 // Watch calls update with the values in the files and folders, at once and after
 // every change, until ctx ends. It fails if a file cannot be read at the start.
 func Watch[T any](ctx context.Context, paths []string, read Reader[T], update func(State[T])) error {
@@ -101,5 +109,5 @@ func (c *collection[T]) usableVersion(e entry[T], defined map[identity]string) (
 	if last, found := c.good[e.id]; found {
 		return last, true, fmt.Errorf("%w (its last good version stays in force)", e.fault)
 	}
-	return value, false, e.fault
+	return value, false, &LeftOutError{Namespace: e.id.namespace, Name: e.id.name, error: e.fault}
 }
