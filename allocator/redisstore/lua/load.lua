@@ -1,0 +1,3 @@
+requirePrimary()
+local record = read()
+return reply(record, record and currentEpoch(), false)
