@@ -11,9 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 )
@@ -39,6 +37,10 @@ type conn struct {
 	expires time.Time
 	// draining is set on a connection whose server was shutting down when it opened.
 	draining bool
+	// caveat is why the first health check failed, on a connection that may serve all the same.
+	caveat *Error
+	// firstProbe is the index in probes at which a health check starts.
+	firstProbe atomic.Int32
 
 	load  load
 	calls atomic.Int64
@@ -90,37 +92,26 @@ func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
 // open connects and proves that the peer accepts us and speaks gRPC. It closes
 // c if not.
 func (c *conn) open(ctx context.Context) *Error {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := withRunningTimeout(ctx, dialTimeout)
 	defer cancel()
 	sent, err := c.checkHealth(ctx)
+	reply, _ := asHTTPReply(err)
 	c.draining = errors.Is(err, errDraining)
-	if err == nil || c.draining {
-		// gRPC lets calls through before it reports Ready, and any other state means "ended" to us.
-		c.channel.WaitForStateChange(ctx, connectivity.Connecting)
-		return nil
+	switch {
+	case err == nil:
+	case c.draining:
+		c.caveat = drainingError(c.socket.target.Address)
+	case reply.deniesAccess(): // calls may bring credentials of their own
+		c.caveat = c.socket.diagnose(sent, err)
+	default:
+		failure := c.socket.diagnose(sent, err)
+		c.socket.close()
+		c.close()
+		return failure
 	}
-	failure := c.socket.snapshot().diagnose(c.socket.target, sent, err)
-	c.socket.close()
-	c.close()
-	return failure
-}
-
-// checkHealth returns nil if a gRPC server answers and is not shutting down.
-// A refusal counts as an answer: old allocators have no health service.
-func (c *conn) checkHealth(ctx context.Context) (sent bool, err error) {
-	var reply grpc_health_v1.HealthCheckResponse
-	sent, err = c.invoke(ctx, grpc_health_v1.Health_Check_FullMethodName, &grpc_health_v1.HealthCheckRequest{}, &reply, nil)
-	switch status.Code(err) {
-	case codes.OK:
-		if reply.GetStatus() == grpc_health_v1.HealthCheckResponse_NOT_SERVING {
-			return sent, errDraining
-		}
-	case codes.Unimplemented, codes.NotFound, codes.PermissionDenied, codes.Unauthenticated, codes.ResourceExhausted:
-		if sent && !isNotGRPC(err) {
-			return sent, nil
-		}
-	}
-	return sent, err
+	// gRPC lets calls through before it reports Ready, and any other state means "ended" to us.
+	c.channel.WaitForStateChange(ctx, connectivity.Connecting)
+	return nil
 }
 
 // invoke makes one call and reports whether it may have reached the peer. The

@@ -6,21 +6,24 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"strings"
 	"syscall"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-
-	"github.com/allocrouter/allocrouter/internal/certs"
 )
 
+// A diagnosis says what was seen, and gives a fix only where one follows from
+// that. Otherwise it says where to look. allocctl and the server reword the
+// fixes that name a policy's annotations, by replacing those exact phrases.
 const (
-	fixPort    = "use the allocator's gRPC port; its REST and health ports are of no use here"
-	fixSilence = "check that the load balancer has healthy backends and that no firewall drops the traffic"
-	fixCall    = "look at the allocator's log, and at any proxy on the way"
+	fixPort      = "use the allocator's gRPC port; its REST and health ports are of no use here"
+	fixSilence   = "check that the load balancer has healthy backends and that no firewall drops the traffic"
+	fixCall      = "look at the allocator's log, and at any proxy on the way"
+	usePlaintext = `annotate the policy with allocrouter/plaintext: "true"`
 )
 
 // progress is what a connection attempt saw on its way. gRPC reports all of it
@@ -37,83 +40,143 @@ type progress struct {
 
 // diagnose names the stage at which a new connection failed. sent and rpcErr are
 // what its first health check returned.
-func (p progress) diagnose(target Target, sent bool, rpcErr error) *Error {
-	fail := func(stage Stage, err error, fix string) *Error {
-		return &Error{Stage: stage, Address: target.Address, Err: err, Fix: fix}
-	}
-	if _, ok := errors.AsType[*net.DNSError](p.err); ok {
-		return fail(StageDNS, p.err, "check the spelling of the host, and that it resolves from here")
+func (s *socket) diagnose(sent bool, rpcErr error) *Error {
+	failure := s.snapshot().explain(s.target, sent, rpcErr)
+	failure.Address = s.target.Address
+	return failure
+}
+
+func (p progress) explain(target Target, sent bool, rpcErr error) *Error {
+	if lookup, ok := errors.AsType[*net.DNSError](p.err); ok {
+		return explainLookup(lookup)
 	}
 	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](p.err); ok {
 		return explainServerCertificate(target, invalid)
 	}
 	if record, ok := errors.AsType[tls.RecordHeaderError](p.err); ok {
-		if string(record.RecordHeader[:]) == "HTTP/" {
-			return fail(StageProtocol, errors.New("the port speaks plain HTTP, not TLS"), fixPort+`; if it serves gRPC without TLS, annotate the policy with allocrouter/plaintext: "true"`)
-		}
-		return fail(StageProtocol, errors.New("the port does not speak TLS"), `check the port; behind a mesh, annotate the policy with allocrouter/plaintext: "true"`)
+		return explainNotTLS(record)
 	}
-	switch alerted := isAlert(p.err); {
-	case isNotGRPC(rpcErr):
-		return fail(StageProtocol, errors.New("the port answers in HTTP, as a REST-only port does"), fixPort)
-	case !p.heard && !alerted && status.Code(rpcErr) == codes.DeadlineExceeded:
+	if reply, ok := asHTTPReply(rpcErr); ok {
+		return explainHTTPReply(reply)
+	}
+
+	alert := peerAlert(p.err)
+	timedOut := !p.heard && alert == "" && status.Code(rpcErr) == codes.DeadlineExceeded
+	endedAtOurCertificate := p.presented != nil && !p.heard && p.err != nil
+	switch {
+	case timedOut:
 		return p.timedOut(target.Address)
-	case !p.accepted && p.err == nil:
-		return fail(StageConnect, errors.New(status.Convert(rpcErr).Message()), "check the address, and the proxy or dialer in use")
-	case errors.Is(p.err, syscall.ECONNREFUSED):
-		return fail(StageConnect, p.err, "nothing listens there: check the port, and that the allocator is running")
 	case !p.accepted:
-		return fail(StageConnect, p.err, "check the address, and the route and firewall on the way to it")
-	case p.presented != nil && !p.heard && p.err != nil:
-		return fail(StageClientCertificate, p.err, clientCertificateFix(p.presented, alerted))
-	case alerted:
-		return fail(StageProtocol, fmt.Errorf("the port does not offer gRPC over TLS: %w", p.err), fixPort)
-	case !p.handshook:
-		return fail(StageConnect, fmt.Errorf("closed during the TLS handshake: %w", p.err), "check that the port serves TLS and that the load balancer has healthy backends")
-	case strings.Contains(rpcErr.Error(), "server preface") && target.Plaintext:
-		return fail(StageProtocol, errors.New("the port does not speak HTTP/2 in plaintext"), "a TLS port needs a policy without allocrouter/plaintext; otherwise "+fixPort)
+		return p.explainDial(rpcErr)
+	case endedAtOurCertificate:
+		return explainClientCertificate(p.presented, p.err)
+	case !p.handshook || alert != "":
+		return explainHandshake(p.err)
 	case strings.Contains(rpcErr.Error(), "server preface"):
-		return fail(StageProtocol, errors.New("the port does not speak HTTP/2"), fixPort)
+		return explainNotHTTP2(target)
 	case !sent && p.err == nil:
-		return fail(StageCall, rpcErr, unsentFix(rpcErr))
+		return &Error{Stage: StageCall, Err: rpcErr, Fix: unsentFix(rpcErr)}
 	default:
-		return fail(StageCall, rpcErr, fixCall)
+		return &Error{Stage: StageCall, Err: rpcErr, Fix: fixCall}
 	}
 }
 
 func (p progress) timedOut(address string) *Error {
 	if p.resolving {
-		return &Error{Stage: StageDNS, Address: address, Err: errors.New("timed out: the resolver does not answer"), Fix: "check this host's DNS servers"}
+		cause := errors.New("timed out: the resolver does not answer")
+		return &Error{Stage: StageDNS, Address: address, Err: cause, Fix: "check this host's DNS servers"}
 	}
 	cause := "timed out: the port does not answer"
 	if p.accepted {
 		cause = "timed out: the port accepted the connection and then stayed silent"
 	}
+	if p.heard {
+		cause = "timed out: the port answers, but its health check does not"
+	}
 	return &Error{Stage: StageConnect, Address: address, Err: errors.New(cause), Fix: fixSilence}
 }
 
-func explainServerCertificate(target Target, invalid *tls.CertificateVerificationError) *Error {
-	leaf := invalid.UnverifiedCertificates[0]
-	failure := &Error{Stage: StageServerCertificate, Address: target.Address, Err: invalid.Err}
-	host, wrongName := errors.AsType[x509.HostnameError](invalid.Err)
-	unusable, isUnusable := errors.AsType[x509.CertificateInvalidError](invalid.Err)
-	switch names := certs.Names(leaf); {
-	case wrongName && len(names) == 0:
-		failure.Err = errors.New("it has no names at all (no subject alternative name)")
-		failure.Fix = `reissue it with the endpoint's name, or check the chain alone: annotate the policy with allocrouter/chain-only: "true"`
-	case wrongName:
-		failure.Err = fmt.Errorf("it is valid for %s, not for %s", strings.Join(names, ", "), host.Host)
-		failure.Fix = "use one of those as the endpoint, or set the expected name with the policy annotation allocrouter/server-name"
-	case isUnusable && unusable.Reason == x509.Expired:
-		failure.Fix = "renew the server's certificate, or correct this host's clock"
-	case isUnusable:
-		failure.Fix = "reissue the server's certificate for server use, under a valid CA"
-	case target.TLS.RootCAs == nil:
-		failure.Fix = fmt.Sprintf("no CA was given, so the system's roots were used; put the CA %q in serverCa or in the Secret's ca.crt", leaf.Issuer)
+func explainLookup(lookup *net.DNSError) *Error {
+	if lookup.IsNotFound {
+		return &Error{Stage: StageDNS, Err: lookup, Fix: "check the spelling of the host, and that it resolves from here"}
+	}
+	return &Error{Stage: StageDNS, Err: lookup, Fix: "check this host's DNS servers"}
+}
+
+func (p progress) explainDial(rpcErr error) *Error {
+	failure := &Error{Stage: StageConnect, Err: p.err}
+	switch {
+	case p.err == nil: // the dialer was not ours
+		failure.Err = errors.New(status.Convert(rpcErr).Message())
+		failure.Fix = "check the address, and the proxy or dialer in use"
+	case errors.Is(p.err, syscall.ECONNREFUSED):
+		failure.Fix = "nothing listens there: check the port, and that the allocator is running"
 	default:
-		failure.Fix = fmt.Sprintf("put the CA %q in serverCa or in the Secret's ca.crt", leaf.Issuer)
+		failure.Fix = "check the address, and the route and firewall on the way to it"
 	}
 	return failure
+}
+
+func explainNotTLS(record tls.RecordHeaderError) *Error {
+	if string(record.RecordHeader[:]) == "HTTP/" {
+		fix := fixPort + "; if it serves gRPC without TLS, " + usePlaintext
+		return &Error{Stage: StageProtocol, Err: errors.New("the port speaks plain HTTP, not TLS"), Fix: fix}
+	}
+	return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak TLS"), Fix: "check the port; behind a mesh, " + usePlaintext}
+}
+
+// explainHandshake is for a TLS handshake that failed over neither side's certificate.
+func explainHandshake(err error) *Error {
+	hungUp := err == nil || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	if hungUp {
+		cause := fmt.Errorf("closed during the TLS handshake: %w", err)
+		return &Error{Stage: StageConnect, Err: cause, Fix: "check that the port serves TLS and that the load balancer has healthy backends"}
+	}
+	failure := &Error{Stage: StageConnect, Err: fmt.Errorf("the TLS handshake failed: %w", err)}
+	switch peerAlert(err) {
+	case "no application protocol":
+		return &Error{Stage: StageProtocol, Err: fmt.Errorf("the port does not offer gRPC over TLS: %w", err), Fix: fixPort}
+	case "protocol version not supported":
+		failure.Fix = "have the server offer TLS 1.2 or later"
+	case "unrecognized name":
+		failure.Fix = "dial a name that the server knows, or set one with the policy annotation allocrouter/server-name"
+	case "": // our side ended it, and the cause says why
+	default:
+		failure.Fix = fixCall
+	}
+	return failure
+}
+
+func explainNotHTTP2(target Target) *Error {
+	if target.Plaintext {
+		fix := "a TLS port needs a policy without allocrouter/plaintext; otherwise " + fixPort
+		return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak HTTP/2 in plaintext"), Fix: fix}
+	}
+	return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak HTTP/2"), Fix: fixPort}
+}
+
+// explainHTTPReply is for the answer to the last probe, which takes an allocation's own path.
+func explainHTTPReply(reply httpReply) *Error {
+	seen := strings.TrimSpace(fmt.Sprintf("the port answers a gRPC call with HTTP %d %s", reply.code, http.StatusText(reply.code)))
+	if reply.contentType != "" {
+		seen += " (" + reply.contentType + ")"
+	}
+	noSuchPath := reply.code == http.StatusNotFound
+	likeREST := strings.HasPrefix(reply.contentType, "application/json") && (noSuchPath || reply.code == http.StatusOK)
+	switch {
+	case reply.deniesAccess():
+		return &Error{Stage: StageCall, Err: errors.New(seen), Fix: "unless each call brings its own credentials, have the proxy admit this client"}
+	case reply.isServerError() || reply.code == http.StatusTooManyRequests:
+		return &Error{Stage: StageCall, Err: errors.New(seen), Fix: fixCall}
+	case likeREST:
+		return &Error{Stage: StageProtocol, Err: errors.New(seen + ", as a REST-only port does"), Fix: fixPort}
+	case noSuchPath:
+		fix := "use the allocator's gRPC port, or have the proxy forward " + servicePath + " to it"
+		return &Error{Stage: StageProtocol, Err: errors.New(seen), Fix: fix}
+	default:
+		return &Error{Stage: StageProtocol, Err: errors.New(seen), Fix: "look at the log of whatever serves that port"}
+	}
 }
 
 // sentFix has no advice for an answer that speaks for itself.
@@ -134,37 +197,14 @@ func unsentFix(err error) string {
 	return "check the per-call credentials and the dial options"
 }
 
-func clientCertificateFix(presented *tls.Certificate, alerted bool) string {
-	if len(presented.Certificate) == 0 {
-		return "the server wants a client certificate and we sent none; name a Secret that has one"
-	}
-	switch ours, err := x509.ParseCertificate(presented.Certificate[0]); {
-	case err != nil:
-		return "our certificate is damaged; replace it"
-	case time.Now().After(ours.NotAfter):
-		return fmt.Sprintf("our certificate %q expired on %s; renew it", ours.Subject, ours.NotAfter.Format(time.RFC3339))
-	case !alerted:
-		return fmt.Sprintf("the server hung up after seeing %q; unless it is restarting, add the issuer %q to its client CAs", ours.Subject, ours.Issuer)
-	default:
-		return fmt.Sprintf("add our certificate %q or its issuer %q to the allocator's client CAs", ours.Subject, ours.Issuer)
-	}
-}
-
-// isAlert reports whether err is a TLS alert from the peer.
-func isAlert(err error) bool {
+// peerAlert returns the name of the TLS alert that the peer sent, or "" if err is
+// not one. crypto/tls exports no type for those that it receives.
+func peerAlert(err error) string {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error"
-}
-
-// isNotGRPC reports whether err stands for an HTTP reply that gRPC could not
-// read. A proxy's 502 or 503 is left out: that is the right port with no backend.
-func isNotGRPC(err error) bool {
-	if err == nil || status.Code(err) == codes.Unavailable {
-		return false
+	if !ok || op.Op != "remote error" {
+		return ""
 	}
-	text := err.Error()
-	return strings.Contains(text, "unexpected HTTP status code") || strings.Contains(text, "unexpected content-type") ||
-		strings.Contains(text, "missing HTTP content-type")
+	return strings.TrimPrefix(op.Err.Error(), "tls: ")
 }
 
 // isLocalClose reports whether err only says that we gave up and closed the socket.

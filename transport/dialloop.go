@@ -127,7 +127,7 @@ func (e *Endpoint) adoptLocked(c *conn) (failure *Error) {
 	e.pool.goroutines.Go(func() { e.watch(c) })
 	live := *e.live.Load()
 	if c.draining {
-		failure = drainingError(c.socket.target.Address)
+		failure = c.caveat
 		if len(live) > 0 {
 			c.retire()
 			return failure
@@ -167,16 +167,18 @@ func (e *Endpoint) drop(c *conn) {
 	e.wake()
 }
 
-// dropAllWith marks the endpoint down because c is dead. Its siblings took the
-// same path, and finding that out would cost a caller each.
-func (e *Endpoint) dropAllWith(c *conn, cause *Error) {
+// dropSilent takes c out of use because its peer has been silent since then, and
+// with it the others that were silent too: finding that out would cost a caller
+// each. The endpoint is down if none is left.
+func (e *Endpoint) dropSilent(c *conn, since time.Duration) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if slices.Contains(*e.live.Load(), c) {
-		e.retireLocked(func(*conn) bool { return true })
-		e.setFailureLocked(cause)
-		e.wake()
+	if !slices.Contains(*e.live.Load(), c) {
+		return
 	}
+	e.retireLocked(func(old *conn) bool { return old == c || !old.heardSince(since) })
+	e.setFailureLocked(silenceError(c.socket.target.Address, false))
+	e.wake()
 }
 
 func (e *Endpoint) setFailureLocked(failure *Error) {

@@ -124,7 +124,7 @@ func (e *Endpoint) Call(ctx context.Context, connectTimeout time.Duration, metho
 		silent := c.silent.Load()
 		ended := silent || !c.ready()
 		c.release()
-		if ended {
+		if ended || lostItsBackend(err) {
 			e.drop(c)
 		}
 		address := c.socket.target.Address

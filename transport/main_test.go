@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*Server).Serve"))
 }
 
-// answerDNS knows replicas.test, and never answers for hangs.test.
+// answerDNS knows replicas.test, fails for fails.test, and never answers for hangs.test.
 func answerDNS(conn net.Conn) {
 	defer conn.Close()
 	buffer := make([]byte, 1024)
@@ -42,11 +42,15 @@ func answerDNS(conn net.Conn) {
 		return
 	}
 	question := message.Questions[0]
-	message.Response, message.Authoritative, message.Additionals = true, true, nil
+	message.Response = true
+	message.Authoritative = true
+	message.Additionals = nil
 	switch name := question.Name.String(); {
 	case strings.HasPrefix(name, "hangs.test."):
 		_, _ = conn.Read(buffer)
 		return
+	case strings.HasPrefix(name, "fails.test."):
+		message.RCode = dnsmessage.RCodeServerFailure
 	case name != "replicas.test.":
 		message.RCode = dnsmessage.RCodeNameError
 	case question.Type == dnsmessage.TypeA:

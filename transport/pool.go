@@ -38,8 +38,8 @@ func Check(ctx context.Context, target Target, opts ...grpc.DialOption) (*x509.C
 		return serverCert, failure
 	}
 	defer c.close()
-	if c.draining {
-		return serverCert, drainingError(target.Address)
+	if c.caveat != nil {
+		return serverCert, c.caveat
 	}
 	return serverCert, nil
 }

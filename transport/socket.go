@@ -29,6 +29,7 @@ type socket struct {
 
 	mu       sync.Mutex
 	raw      net.Conn
+	writer   *pingWriter // nil until the handshake is done
 	progress progress
 }
 
@@ -63,6 +64,14 @@ func (s *socket) close() {
 	if s.raw != nil {
 		_ = s.raw.Close()
 	}
+}
+
+// ping asks the peer of an open connection for a sign of life.
+func (s *socket) ping() {
+	s.mu.Lock()
+	writer := s.writer
+	s.mu.Unlock()
+	writer.ping()
 }
 
 // proxied reports whether HTTPS_PROXY applies. gRPC honours it only with its own dialer.
@@ -131,7 +140,7 @@ func (s *socket) ClientHandshake(ctx context.Context, authority string, raw net.
 	s.progress.handshook = s.target.Plaintext
 	s.mu.Unlock()
 	if s.target.Plaintext {
-		return s.TransportCredentials.ClientHandshake(ctx, authority, &watchedConn{Conn: raw, socket: s})
+		return s.TransportCredentials.ClientHandshake(ctx, authority, s.watch(raw))
 	}
 	secure := tls.Client(raw, s.tlsConfig())
 	if err := secure.HandshakeContext(ctx); err != nil {
@@ -144,7 +153,7 @@ func (s *socket) ClientHandshake(ctx context.Context, authority string, raw net.
 		p.handshook = true
 		p.serverCert = info.State.PeerCertificates[0]
 	})
-	return &watchedConn{Conn: secure, socket: s}, info, nil
+	return s.watch(secure), info, nil
 }
 
 func (s *socket) tlsConfig() *tls.Config {
@@ -174,7 +183,15 @@ func (s *socket) tlsConfig() *tls.Config {
 type watchedConn struct {
 	net.Conn
 	socket *socket
+	writer *pingWriter
 	heard  atomic.Bool
+}
+
+func (s *socket) watch(conn net.Conn) net.Conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writer = newPingWriter(conn)
+	return &watchedConn{Conn: conn, socket: s, writer: s.writer}
 }
 
 func (c *watchedConn) Read(buffer []byte) (int, error) {
@@ -192,7 +209,7 @@ func (c *watchedConn) Read(buffer []byte) (int, error) {
 }
 
 func (c *watchedConn) Write(data []byte) (int, error) {
-	n, err := c.Conn.Write(data)
+	n, err := c.writer.Write(data)
 	if err != nil && !c.heard.Load() {
 		return len(data), nil // the read fails too, and with the peer's alert rather than a broken pipe
 	}
