@@ -4,7 +4,6 @@ package requestfile
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -35,31 +35,20 @@ func Read(r io.Reader) (*allocationpb.AllocationRequest, error) {
 	if len(data) > maxSize {
 		return nil, errors.New("is larger than 1 MiB")
 	}
-	text := manifest.Text(data)
-	documents, err := manifest.Documents(text)
+	file := textFile{text: manifest.Text(data), wasUTF8: utf8.Valid(data)}
+	documents, err := manifest.Documents(file.text)
 	if err != nil {
 		return nil, err
 	}
 	var requests []*allocationpb.AllocationRequest
 	for _, document := range documents {
-		asJSON := text // unconverted if it can be, so that it is read just as a REST body is
-		if !json.Valid(text) {
-			asJSON, err = toJSON(document)
-			if err != nil {
-				return nil, err
-			}
-		}
-		req, err := read(asJSON)
-		if req == nil && err == nil {
-			continue
-		}
-		if !utf8.Valid(data) && bytes.ContainsRune(asJSON, utf8.RuneError) {
-			return nil, errors.New("is not UTF-8 or UTF-16 text")
-		}
-		if err := cmp.Or(checkSpaces(document, false), err); err != nil {
+		req, err := file.request(document)
+		if err != nil {
 			return nil, err
 		}
-		requests = append(requests, req)
+		if req != nil {
+			requests = append(requests, req)
+		}
 	}
 	switch len(requests) {
 	case 0: // as an empty request, it would take any server
@@ -69,6 +58,33 @@ func Read(r io.Reader) (*allocationpb.AllocationRequest, error) {
 	default:
 		return nil, fmt.Errorf("holds %d requests, and must hold one", len(requests))
 	}
+}
+
+type textFile struct {
+	text    []byte
+	wasUTF8 bool // so that a U+FFFD in text was written as such
+}
+
+// request reads one of the file's documents. Only a request's text is checked.
+func (f textFile) request(document *yaml.Node) (req *allocationpb.AllocationRequest, err error) {
+	asJSON := f.text // unconverted if it can be, so that it is read just as a REST body is
+	if !json.Valid(f.text) {
+		asJSON, err = toJSON(document)
+		if err != nil {
+			return nil, err
+		}
+	}
+	req, err = read(asJSON)
+	if req == nil && err == nil {
+		return nil, nil
+	}
+	if !f.wasUTF8 && bytes.ContainsRune(asJSON, utf8.RuneError) {
+		return nil, errors.New("is not UTF-8 or UTF-16 text")
+	}
+	if err := checkSpaces(document, false); err != nil {
+		return nil, err
+	}
+	return req, err
 }
 
 // read returns nil for an empty document, and for a manifest of another kind.
