@@ -77,7 +77,9 @@ func NewClient(config *rest.Config) (*Client, error) {
 // cannot carry is invalid. PermissionDenied, Unauthenticated and Unimplemented
 // say what to grant, renew or install. Unavailable means that the request did
 // not reach Agones. After any other code a server may have been allocated.
-func (c *Client) Allocate(ctx context.Context, req *allocationpb.AllocationRequest, _ ...grpc.CallOption) (*allocationpb.AllocationResponse, error) {
+func (c *Client) Allocate(
+	ctx context.Context, req *allocationpb.AllocationRequest, _ ...grpc.CallOption,
+) (*allocationpb.AllocationResponse, error) {
 	if err := checkConvertible(req); err != nil {
 		return nil, status.Error(wire.InvalidCode, err.Error())
 	}

@@ -36,7 +36,7 @@ func responseError(r *response, namespace string) error {
 	case http.StatusForbidden:
 		return status.Errorf(codes.PermissionDenied, "grant create on %s.%s in namespace %q: %s", resource, group, namespace, message)
 	case http.StatusNotFound:
-		return status.Errorf(codes.Unimplemented, "the cluster does not serve %s; install Agones, whose APIService %s does", apiVersion, apiService)
+		return status.Errorf(codes.Unimplemented, "the cluster does not serve %s; install Agones, or wait for it to start", apiVersion)
 	case http.StatusTooManyRequests: // the API server's flow control; Agones never says this
 		return status.Errorf(codes.Aborted, "%s: the Kubernetes API server says: %s", wire.ContentionMessage, message)
 	}

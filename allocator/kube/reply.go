@@ -17,7 +17,7 @@ func (s *allocationStatus) reply() (*allocationpb.AllocationResponse, error) {
 	case s.State == "Contention":
 		return nil, status.Error(codes.Aborted, wire.ContentionMessage)
 	case s.State != "Allocated" || s.GameServerName == "":
-		return nil, unknownOutcomeError(codes.Internal, "the %s came back with the state %q and the game server %q", kind, s.State, s.GameServerName)
+		return nil, unknownOutcomeError(codes.Internal, "Agones answered with the state %q and the game server %q", s.State, s.GameServerName)
 	}
 	reply := &allocationpb.AllocationResponse{
 		GameServerName: s.GameServerName,

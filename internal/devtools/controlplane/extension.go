@@ -145,8 +145,10 @@ func writeAllocation(w http.ResponseWriter, status object) {
 }
 
 func writeInvalid(w http.ResponseWriter, message string) {
-	const code = http.StatusUnprocessableEntity
-	writeJSON(w, code, object{"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Invalid", "code": code, "message": message})
+	writeJSON(w, http.StatusUnprocessableEntity, object{
+		"kind": "Status", "apiVersion": "v1", "status": "Failure",
+		"reason": "Invalid", "code": http.StatusUnprocessableEntity, "message": message,
+	})
 }
 
 func writeJSON(w http.ResponseWriter, code int, body object) {
