@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -64,39 +65,55 @@ func checkWriteIsNotSentTwice(t *testing.T, backend store.Backend, primary *valk
 
 func checkCallsEndWithTheirContext(t *testing.T, backend store.Backend, primary *valkeytest.Server) {
 	primary.Pause()
-
-	// More calls than the client's queue holds.
-	cancelCalls(t, backend, 1500)
-
-	// A call with no deadline ends when the silent connection is dropped.
-	if _, err := backend.Load(t.Context(), firstNodeID()); err == nil {
-		t.Error("a frozen server answered")
-	}
-
-	// Now one call connects, and the others wait for it.
-	cancelCalls(t, backend, 10)
+	const moreThanTheQueueHolds = 1200
+	cancelCalls(t, backend, moreThanTheQueueHolds)
 
 	primary.Resume()
-	swapped := firstNodeID()
-	loadWhenBack(t, backend, swapped)
-	swap(t, backend, swapped, "", storetest.Lasting("back"))
+	id := firstNodeID()
+	loadWhenBack(t, backend, id)
+	swap(t, backend, id, "", storetest.Lasting("back"))
 }
 
-// cancelCalls checks that calls to a frozen server end because of their
-// context. One that waited for a network timeout would have that as its error.
+func TestCallsEndWithTheirContextWhileAnotherConnects(t *testing.T) {
+	t.Parallel()
+	server := valkeytest.Start(t, valkeytest.Options{})
+	backend := openBackend(t, server.URL())
+	server.Restart()
+	server.Pause()
+	if _, err := backend.Load(t.Context(), firstNodeID()); err == nil {
+		t.Fatal("a broken connection answered")
+	}
+	cancelCalls(t, backend, 100)
+}
+
+// cancelCalls checks that cancelled calls to a frozen server return before one
+// with no deadline does, which ends when the silent connection is dropped.
 func cancelCalls(t *testing.T, backend store.Backend, calls int) {
 	t.Helper()
+	dropped := make(chan error, 1)
+	go func() {
+		_, err := backend.Load(t.Context(), firstNodeID())
+		dropped <- err
+	}()
+	runtime.Gosched() // lets that call be the one that connects
+
 	ctx, cancel := context.WithCancel(t.Context())
 	time.AfterFunc(200*time.Millisecond, cancel)
 	errs := make([]error, calls)
 	var group sync.WaitGroup
 	for i := range calls {
-		group.Go(func() { _, _, errs[i] = backend.Swap(ctx, firstNodeID(), "", storetest.Lasting("late")) })
+		group.Go(func() { _, errs[i] = backend.Load(ctx, firstNodeID()) })
 	}
 	group.Wait()
 	for _, err := range errs {
 		if !errors.Is(err, context.Canceled) {
 			t.Fatalf("one of %d cancelled calls ended with %v", calls, err)
 		}
+	}
+	if len(dropped) > 0 {
+		t.Error("the cancelled calls waited until the connection was dropped")
+	}
+	if err := <-dropped; err == nil {
+		t.Error("a frozen server answered")
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/store"
 	"github.com/allocrouter/allocrouter/allocator/redisstore"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
+	"github.com/allocrouter/allocrouter/internal/pki"
 )
 
 func TestMalformedURLs(t *testing.T) {
@@ -76,9 +79,6 @@ func withParameter(t *testing.T, raw, name, value string) string {
 	}
 	query := u.Query()
 	query.Set(name, value)
-	if value == "" {
-		query.Del(name)
-	}
 	u.RawQuery = query.Encode()
 	return u.String()
 }
@@ -87,11 +87,15 @@ func TestRefusalsFailOpenAtOnce(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{Password: password})
 	secure := valkeytest.Start(t, valkeytest.Options{TLS: true})
+	otherCA := filepath.Join(t.TempDir(), "other.crt")
+	if err := os.WriteFile(otherCA, pki.MustIssue(nil, pki.Spec{Name: "other"}).CertPEM, 0o600); err != nil {
+		t.Fatal(err)
+	}
 	tests := map[string]string{
 		"redis://:s3cret-but-wrong@" + server.Addr():                "WRONGPASS",
 		"redis://" + server.Addr():                                  "NOAUTH",
 		addUser(server, permissions) + "?prefix=other":              "NOPERM",
-		withParameter(t, secure.URL(), "ca_file", ""):               "certificate",
+		withParameter(t, secure.URL(), "ca_file", otherCA):          "unknown authority",
 		withParameter(t, secure.URL(), "server_name", "wrong.test"): "not wrong.test",
 	}
 	for url, want := range tests {
