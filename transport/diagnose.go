@@ -166,13 +166,14 @@ func explainHTTPReply(reply httpReply) *Error {
 	likeREST := strings.HasPrefix(reply.contentType, "application/json") && (noSuchPath || reply.code == http.StatusOK)
 	switch {
 	case reply.deniesAccess():
-		return &Error{Stage: StageCall, Err: errors.New(seen), Fix: "unless each call brings its own credentials, have the proxy admit this client"}
+		fix := "unless each call brings its own credentials, have the proxy admit this client"
+		return &Error{Stage: StageCall, Err: errors.New(seen), Fix: fix}
 	case reply.isServerError() || reply.code == http.StatusTooManyRequests:
 		return &Error{Stage: StageCall, Err: errors.New(seen), Fix: fixCall}
 	case likeREST:
 		return &Error{Stage: StageProtocol, Err: errors.New(seen + ", as a REST-only port does"), Fix: fixPort}
 	case noSuchPath:
-		fix := "use the allocator's gRPC port, or have the proxy forward " + servicePath + " to it"
+		fix := "if this is a REST-only port, use the allocator's gRPC port; otherwise have the proxy forward " + servicePath
 		return &Error{Stage: StageProtocol, Err: errors.New(seen), Fix: fix}
 	default:
 		return &Error{Stage: StageProtocol, Err: errors.New(seen), Fix: "look at the log of whatever serves that port"}

@@ -33,11 +33,6 @@ func alerting(alert byte) peer {
 }
 
 func TestAFixIsGivenOnlyWhenItFollowsFromWhatWasSeen(t *testing.T) {
-	const (
-		connect = transport.StageConnect
-		theirs  = transport.StageServerCertificate
-		ours    = transport.StageClientCertificate
-	)
 	yesterday := time.Now().AddDate(0, 0, -1)
 	early := func(c *x509.Certificate) { c.NotBefore = time.Now().Add(time.Hour) }
 	critical := func(c *x509.Certificate) {

@@ -204,7 +204,7 @@ func TestAProxysOwnAnswerIsReportedAsSeen(t *testing.T) {
 			target, _ := startNginx(t, answerTheRest(answer), "")
 			_, err := transport.Check(t.Context(), target)
 			wantFailure(t, err, test.stage, false, test.texts...)
-			want(t, "blames a REST port", strings.Contains(err.Error(), "REST"), false)
+			want(t, "blames a REST port", strings.Contains(err.Error(), "as a REST-only port does"), false)
 		})
 	}
 }

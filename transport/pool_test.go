@@ -92,7 +92,9 @@ type openings struct {
 
 func (o *openings) config() transport.Config {
 	o.seen = map[*grpc.ClientConn]time.Time{}
-	record := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	record := func(
+		ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+	) error {
 		o.mu.Lock()
 		if o.seen[cc].IsZero() {
 			o.seen[cc] = time.Now()
@@ -148,7 +150,8 @@ func TestRenewalByCredentials(t *testing.T) {
 	var opened openings
 	inWorld(t, opened.config(), func(w world) {
 		w.warm()
-		warmed, renewed := time.Now(), targetOf(w.cluster, w.cluster.RenewSecret())
+		warmed := time.Now()
+		renewed := targetOf(w.cluster, w.cluster.RenewSecret())
 		time.AfterFunc(500*time.Millisecond, func() { w.endpoint.Update(renewed) })
 		w.underLoad(time.Second, 200*time.Millisecond)
 		want(w.T, "connections renewed", opened.since(warmed), 4)
@@ -187,8 +190,10 @@ func TestWithdrawnTrustEndsTheOldConnections(t *testing.T) {
 
 func TestPoolIsBounded(t *testing.T) {
 	inWorld(t, transport.Config{Connections: 2, Endpoints: 2}, func(w world) {
-		b, c := w.newCluster("b"), w.newCluster("c")
-		toB, toC := w.pool.Endpoint(targetOf(b, b.Secret()), nil), w.pool.Endpoint(targetOf(c, c.Secret()), nil)
+		b := w.newCluster("b")
+		c := w.newCluster("c")
+		toB := w.pool.Endpoint(targetOf(b, b.Secret()), nil)
+		toC := w.pool.Endpoint(targetOf(c, c.Secret()), nil)
 		wantOpen := func(when string, wanted [3]int) {
 			w.Helper()
 			pass(time.Second)

@@ -66,17 +66,27 @@ func expecting(name string) func(*mtls.ClientConfig) {
 
 func chainOnly(c *mtls.ClientConfig) { c.ChainOnly = true }
 
+// Short names for the tables of failures.
+const (
+	dns      = transport.StageDNS
+	connect  = transport.StageConnect
+	theirs   = transport.StageServerCertificate
+	ours     = transport.StageClientCertificate
+	protocol = transport.StageProtocol
+)
+
 func TestFailuresNameTheirStageAndFix(t *testing.T) {
-	const dns, connect, theirs, ours, protocol = transport.StageDNS, transport.StageConnect,
-		transport.StageServerCertificate, transport.StageClientCertificate, transport.StageProtocol
 	yesterday := time.Now().AddDate(0, 0, -1)
-	expiredServer := allocator(serverTLS(pki.MustIssue(serverCA, pki.Spec{Usage: pki.Server, Hosts: []string{"127.0.0.1"}, NotAfter: yesterday})))
+	expired := pki.MustIssue(serverCA, pki.Spec{Usage: pki.Server, Hosts: []string{"127.0.0.1"}, NotAfter: yesterday})
+	expiredServer := allocator(serverTLS(expired))
 	expiredClient := presenting(pki.MustIssue(clientCA, pki.Spec{Usage: pki.Client, Name: "router", NotAfter: yesterday}).TLS)
 	forClients := pki.MustIssue(serverCA, pki.Spec{Usage: pki.Client, Hosts: []string{"127.0.0.1"}})
-	stranger, old := presenting(clientUnder(otherCA)), allocator(serverTLS(server, tls12))
+	stranger := presenting(clientUnder(otherCA))
+	old := allocator(serverTLS(server, tls12))
 	// The server's side of an open connection keeps the port from other programs.
 	nobody := func(t *testing.T, l net.Listener) {
-		near, far := must(net.Dial("tcp", l.Addr().String())), must(l.Accept())
+		near := must(net.Dial("tcp", l.Addr().String()))
+		far := must(l.Accept())
 		t.Cleanup(func() { near.Close(); far.Close() })
 		l.Close()
 	}
@@ -85,40 +95,59 @@ func TestFailuresNameTheirStageAndFix(t *testing.T) {
 		stage transport.Stage
 		texts string
 	}{
-		"unknown host":           {dialling{host: "typo.invalid"}, dns, "no such host|check the spelling"},
-		"refused":                {dialling{peer: nobody}, connect, "connection refused|nothing listens there"},
-		"refused by the proxy":   {dialling{peer: nobody, host: "proxied.example"}, connect, "502|the proxy"},
-		"hangs up":               {dialling{peer: raw(func(net.Conn) {})}, connect, "closed during the TLS handshake|healthy backends"},
-		"plain HTTP":             {dialling{peer: web(nil, 404)}, protocol, "plain HTTP|gRPC port"},
-		"plain HTTP, plaintext":  {dialling{peer: web(nil, 404), plaintext: true}, protocol, "HTTP/2|gRPC port"},
-		"REST over HTTP/2":       {dialling{peer: web(serverTLS(server, offer("h2")), 404)}, protocol, "REST-only|gRPC port"},
-		"REST that says 200":     {dialling{peer: web(serverTLS(server, offer("h2")), 200)}, protocol, "REST-only|gRPC port"},
-		"REST over HTTP/1.1":     {dialling{peer: web(serverTLS(server, offer("http/1.1")), 404)}, protocol, "does not offer gRPC|gRPC port"},
-		"REST without ALPN":      {dialling{peer: web(serverTLS(server), 404)}, protocol, "HTTP/2 (fix: use the allocator's gRPC port"},
-		"proxy with no backend":  {dialling{peer: web(serverTLS(server, offer("h2")), http.StatusServiceUnavailable)}, transport.StageCall, "503|any proxy"},
-		"plaintext gRPC":         {dialling{peer: allocator(nil)}, protocol, `does not speak TLS|allocrouter/plaintext: "true"`},
-		"TLS port, plaintext":    {dialling{plaintext: true}, protocol, "without allocrouter/plaintext"},
-		"unknown CA":             {dialling{client: trusting(otherCA.CertPEM)}, theirs, `unknown authority|(fix: put the CA "CN=server-ca" in serverCa`},
-		"no CA":                  {dialling{client: trusting()}, theirs, `system's roots|"CN=server-ca"`},
-		"only DNS names":         {dialling{peer: allocator(serverTLS(serverFor("a.test", "b.test")))}, theirs, "a.test, b.test, not for 127.0.0.1|allocrouter/server-name"},
-		"not the expected name":  {dialling{client: expecting("a.test")}, theirs, "127.0.0.1, not for a.test"},
-		"no names":               {dialling{peer: allocator(serverTLS(serverFor()))}, theirs, `no names at all|allocrouter/chain-only: "true"`},
-		"server expired":         {dialling{peer: expiredServer}, theirs, "expired|renew the server's"},
-		"not for servers":        {dialling{peer: allocator(serverTLS(forClients))}, theirs, "for server use"},
-		"chain-only, expired":    {dialling{peer: expiredServer, client: chainOnly}, theirs, "renew the server's"},
-		"chain-only, a client":   {dialling{peer: allocator(serverTLS(forClients)), client: chainOnly}, theirs, "for server use"},
-		"chain-only, unknown CA": {dialling{client: func(c *mtls.ClientConfig) { c.ChainOnly, c.CA = true, otherCA.CertPEM }}, theirs, "put the CA"},
-		"rejected, TLS 1.3":      {dialling{client: stranger}, ours, `unknown certificate authority|"CN=router" or its issuer "CN=other-ca"`},
-		"rejected, TLS 1.2":      {dialling{peer: old, client: stranger}, ours, `unknown certificate authority|"CN=router" or its issuer "CN=other-ca"`},
-		"rejected by net/http":   {dialling{peer: web(serverTLS(server, offer("h2")), 404), client: stranger}, ours, "client CAs"},
-		"ours expired, TLS 1.3":  {dialling{client: expiredClient}, ours, `"CN=router" expired on|renew it`},
-		"ours expired, TLS 1.2":  {dialling{peer: old, client: expiredClient}, ours, `"CN=router" expired on|renew it`},
-		"none sent, TLS 1.3":     {dialling{client: presenting(nil)}, ours, "we sent none"},
-		"none sent, TLS 1.2":     {dialling{peer: old, client: presenting(nil)}, ours, "we sent none"},
-		"rejected with no alert": {dialling{peer: raw(func(c net.Conn) { _ = tls.Server(c, serverTLS(server)).Handshake() })}, ours, "hung up after seeing"},
+		"unknown host":          {dialling{host: "typo.invalid"}, dns, "no such host|check the spelling"},
+		"refused":               {dialling{peer: nobody}, connect, "connection refused|nothing listens there"},
+		"refused by the proxy":  {dialling{peer: nobody, host: "proxied.example"}, connect, "502|the proxy"},
+		"hangs up":              {dialling{peer: raw(func(net.Conn) {})}, connect, "closed during the TLS handshake|healthy backends"},
+		"plain HTTP":            {dialling{peer: web(nil, 404)}, protocol, "plain HTTP|gRPC port"},
+		"plain HTTP, plaintext": {dialling{peer: web(nil, 404), plaintext: true}, protocol, "HTTP/2|gRPC port"},
+		"REST over HTTP/2":      {dialling{peer: web(serverTLS(server, offer("h2")), 404)}, protocol, "REST-only|gRPC port"},
+		"REST that says 200":    {dialling{peer: web(serverTLS(server, offer("h2")), 200)}, protocol, "REST-only|gRPC port"},
+		"REST over HTTP/1.1": {
+			dialling{peer: web(serverTLS(server, offer("http/1.1")), 404)}, protocol, "does not offer gRPC|gRPC port",
+		},
+		"REST without ALPN": {dialling{peer: web(serverTLS(server), 404)}, protocol, "HTTP/2 (fix: use the allocator's gRPC port"},
+		"proxy with no backend": {
+			dialling{peer: web(serverTLS(server, offer("h2")), http.StatusServiceUnavailable)}, transport.StageCall, "503|any proxy",
+		},
+		"plaintext gRPC":      {dialling{peer: allocator(nil)}, protocol, `does not speak TLS|allocrouter/plaintext: "true"`},
+		"TLS port, plaintext": {dialling{plaintext: true}, protocol, "without allocrouter/plaintext"},
+		"unknown CA": {
+			dialling{client: trusting(otherCA.CertPEM)}, theirs, `unknown authority|(fix: put the CA "CN=server-ca" in serverCa`,
+		},
+		"no CA": {dialling{client: trusting()}, theirs, `system's roots|"CN=server-ca"`},
+		"only DNS names": {
+			dialling{peer: allocator(serverTLS(serverFor("a.test", "b.test")))}, theirs, "a.test, b.test, not for 127.0.0.1|allocrouter/server-name",
+		},
+		"not the expected name": {dialling{client: expecting("a.test")}, theirs, "127.0.0.1, not for a.test"},
+		"no names": {
+			dialling{peer: allocator(serverTLS(serverFor()))}, theirs, `no names at all|allocrouter/chain-only: "true"`,
+		},
+		"server expired":       {dialling{peer: expiredServer}, theirs, "expired|renew the server's"},
+		"not for servers":      {dialling{peer: allocator(serverTLS(forClients))}, theirs, "for server use"},
+		"chain-only, expired":  {dialling{peer: expiredServer, client: chainOnly}, theirs, "renew the server's"},
+		"chain-only, a client": {dialling{peer: allocator(serverTLS(forClients)), client: chainOnly}, theirs, "for server use"},
+		"chain-only, unknown CA": {
+			dialling{client: func(c *mtls.ClientConfig) { c.ChainOnly, c.CA = true, otherCA.CertPEM }}, theirs, "put the CA",
+		},
+		"rejected, TLS 1.3": {
+			dialling{client: stranger}, ours, `unknown certificate authority|"CN=router" or its issuer "CN=other-ca"`,
+		},
+		"rejected, TLS 1.2": {
+			dialling{peer: old, client: stranger}, ours, `unknown certificate authority|"CN=router" or its issuer "CN=other-ca"`,
+		},
+		"rejected by net/http":  {dialling{peer: web(serverTLS(server, offer("h2")), 404), client: stranger}, ours, "client CAs"},
+		"ours expired, TLS 1.3": {dialling{client: expiredClient}, ours, `"CN=router" expired on|renew it`},
+		"ours expired, TLS 1.2": {dialling{peer: old, client: expiredClient}, ours, `"CN=router" expired on|renew it`},
+		"none sent, TLS 1.3":    {dialling{client: presenting(nil)}, ours, "we sent none"},
+		"none sent, TLS 1.2":    {dialling{peer: old, client: presenting(nil)}, ours, "we sent none"},
+		"rejected with no alert": {
+			dialling{peer: raw(func(c net.Conn) { _ = tls.Server(c, serverTLS(server)).Handshake() })}, ours, "hung up after seeing",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			target, texts := test.target(t), append(strings.Split(test.texts, "|"), "(fix: ")
+			target := test.target(t)
+			texts := append(strings.Split(test.texts, "|"), "(fix: ")
 			_, err := transport.Check(t.Context(), target)
 			wantFailure(t, err, test.stage, false, texts...)
 			e := newPool(t, transport.Config{}).Endpoint(target, nil)
@@ -139,7 +168,8 @@ func TestRejectionIsNamedThoughAWriteFailsFirst(t *testing.T) {
 		failed := make(chan struct{})
 		fail := sync.OnceFunc(func() { close(failed) })
 		return faultyConn{Conn: conn, close: conn.Close, write: func(data []byte) (int, error) {
-			if writes.Add(1) > handshakeWrites {
+			count := writes.Add(1)
+			if count > handshakeWrites {
 				fail()
 				return 0, syscall.EPIPE
 			}
@@ -190,8 +220,10 @@ func TestTimeoutsNameTheirStage(t *testing.T) {
 		dialling
 		text string
 	}{
-		transport.StageDNS:     {dialling{host: "hangs.test"}, "the resolver does not answer"},
-		transport.StageConnect: {dialling{peer: raw(func(c net.Conn) { _, _ = io.Copy(io.Discard, c) })}, "accepted the connection and then stayed silent"},
+		transport.StageDNS: {dialling{host: "hangs.test"}, "the resolver does not answer"},
+		transport.StageConnect: {
+			dialling{peer: raw(func(c net.Conn) { _, _ = io.Copy(io.Discard, c) })}, "accepted the connection and then stayed silent",
+		},
 	} {
 		t.Run(string(stage), func(t *testing.T) {
 			t.Parallel()
@@ -217,7 +249,8 @@ func TestConnectionsSpreadOverTheAddressesOfAName(t *testing.T) {
 		t.Skipf("no second loopback address: %v", err)
 	}
 	named("second").over(serverTLS(server))(t, second)
-	pool, seen := newPool(t, transport.Config{Connections: 1}), map[string]bool{}
+	pool := newPool(t, transport.Config{Connections: 1})
+	seen := map[string]bool{}
 	for i := 0; i < 40 && len(seen) < 2; i++ {
 		seen[wantServed(t, pool.Endpoint(first, nil))] = true
 	}
@@ -264,7 +297,8 @@ func TestAnAnswerIsSentOnceWhateverItSays(t *testing.T) {
 		"initialBackoff": "0.001s", "maxBackoff": "0.001s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`
 	for message, shown := range map[string]string{
 		"busy\nlevel=INFO forged": "Unavailable: busy level=INFO forged",
-		`connection error: desc = "transport: Error while dialing: allocrouter: this connection has ended"`: "has ended", // from a proxy's own client
+		// This is from a proxy's own client.
+		`connection error: desc = "transport: Error while dialing: allocrouter: this connection has ended"`: "has ended",
 	} {
 		calls := make(chan struct{}, 100)
 		address := handler(func(context.Context) (string, error) {
