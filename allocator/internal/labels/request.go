@@ -1,0 +1,124 @@
+package labels
+
+import (
+	"cmp"
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+var fingerprintSeed = maphash.MakeSeed()
+
+// Request is a caller's request, with its deprecated spellings resolved. It
+// never changes the caller's message. It is not safe for concurrent use.
+type Request struct {
+	// Namespace is the one that picks the policies. It is never empty.
+	Namespace string
+
+	message     *allocationpb.AllocationRequest
+	selectors   []*allocationpb.GameServerSelector
+	patch       *allocationpb.MetaPatch
+	fingerprint uint64 // 0 until it is needed
+}
+
+// NewRequest reads message.
+func NewRequest(message *allocationpb.AllocationRequest, defaultNamespace string) Request {
+	return Request{
+		Namespace: cmp.Or(message.GetNamespace(), defaultNamespace),
+		message:   message,
+		selectors: wire.Selectors(message),
+		patch:     wire.Patch(message),
+	}
+}
+
+// Clone returns a Request that shares nothing with the caller's message.
+func (r *Request) Clone() Request { return NewRequest(proto.CloneOf(r.message), r.Namespace) }
+
+// PolicySelector returns the labels that a policy must have.
+func (r *Request) PolicySelector() map[string]string {
+	return r.message.GetMultiClusterSetting().GetPolicySelector().GetMatchLabels()
+}
+
+// HasCounterActions reports whether sending the request twice would count twice.
+func (r *Request) HasCounterActions() bool { return len(r.message.GetCounters()) > 0 }
+
+// MayShareServer reports whether the server of this request may host other matches too.
+func (r *Request) MayShareServer() bool {
+	return r.HasCounterActions() || len(r.message.GetLists()) > 0 || slices.ContainsFunc(r.selectors, selectsAllocated)
+}
+
+func selectsAllocated(selector *allocationpb.GameServerSelector) bool {
+	return selector.GetGameServerState() != allocationpb.GameServerSelector_READY
+}
+
+// Fingerprint is equal for requests that want the same servers. It holds only within this process.
+func (r *Request) Fingerprint() uint64 {
+	if r.fingerprint == 0 {
+		wanted := &allocationpb.AllocationRequest{Namespace: r.Namespace, GameServerSelectors: r.selectors}
+		r.fingerprint = maphash.Bytes(fingerprintSeed, appendCanonical(nil, wanted.ProtoReflect())) | 1
+	}
+	return r.fingerprint
+}
+
+// Forward returns the request as a cluster gets it, labelled for attempt. With
+// findKey, it first matches the server that the attempt's key already has. It
+// shares the parts that it does not change with the caller's message.
+func (r *Request) Forward(namespace string, attempt Attempt, findKey bool) *allocationpb.AllocationRequest {
+	selectors := r.selectors
+	if findKey {
+		if len(selectors) == 0 {
+			selectors = []*allocationpb.GameServerSelector{{}}
+		}
+		selectors = slices.Concat(attempt.KeySelectors(), selectors)
+	}
+	forwarded := newMessage(namespace, selectors, r.labelledPatch(attempt))
+	forwarded.Scheduling = r.message.GetScheduling()
+	forwarded.Priorities = r.message.GetPriorities()
+	forwarded.Counters = r.message.GetCounters()
+	forwarded.Lists = r.message.GetLists()
+	copyUnknownFields(forwarded, r.message)
+	if setting := r.message.GetMultiClusterSetting(); setting != nil {
+		forwarded.MultiClusterSetting = &allocationpb.MultiClusterSetting{}
+		copyUnknownFields(forwarded.MultiClusterSetting, setting)
+	}
+	return forwarded
+}
+
+func (r *Request) labelledPatch(attempt Attempt) *allocationpb.MetaPatch {
+	if attempt.ID == "" {
+		return r.patch
+	}
+	patch := &allocationpb.MetaPatch{Labels: make(map[string]string, len(r.patch.GetLabels())+1), Annotations: r.patch.GetAnnotations()}
+	maps.Copy(patch.Labels, r.patch.GetLabels())
+	attempt.write(patch.Labels)
+	if r.patch != nil {
+		copyUnknownFields(patch, r.patch)
+	}
+	return patch
+}
+
+func copyUnknownFields(to, from proto.Message) {
+	to.ProtoReflect().SetUnknown(from.ProtoReflect().GetUnknown())
+}
+
+// Lookup returns a request that finds an Allocated server and sets labels on
+// it. It has no actions and takes nothing, so it can be repeated.
+func Lookup(namespace string, selectors []*allocationpb.GameServerSelector, labels map[string]string) *allocationpb.AllocationRequest {
+	return newMessage(namespace, selectors, &allocationpb.MetaPatch{Labels: labels})
+}
+
+// newMessage writes the selectors and the patch in both of their forms, as
+// Agones does. An allocator that knew only the older would otherwise match any server.
+func newMessage(namespace string, selectors []*allocationpb.GameServerSelector, patch *allocationpb.MetaPatch) *allocationpb.AllocationRequest {
+	message := &allocationpb.AllocationRequest{Namespace: namespace, GameServerSelectors: selectors, Metadata: patch, MetaPatch: patch}
+	if last := len(selectors) - 1; last >= 0 {
+		message.PreferredGameServerSelectors = selectors[:last]
+		message.RequiredGameServerSelector = selectors[last]
+	}
+	return message
+}
