@@ -18,7 +18,10 @@ import (
 // request finds its server by a label. That is best effort: two processes that
 // ask at the same moment, or that reach different clusters, get a server each.
 func IdempotencyKey(key string) grpc.CallOption {
-	return wire.Option{Apply: func(o *wire.Options) { o.Key, o.Keyed = key, true }}
+	return wire.Option{Apply: func(o *wire.Options) {
+		o.Key = key
+		o.Keyed = true
+	}}
 }
 
 // AtMostOnce makes a call fail with [ErrOutcomeUnknown] when a reply is lost
@@ -42,7 +45,11 @@ type Preference struct {
 // Prefer makes a call try the clusters in the preferred order.
 func Prefer(p Preference) grpc.CallOption {
 	values := slices.Clone(p.Values)
-	return wire.Option{Apply: func(o *wire.Options) { o.Label, o.Prefer, o.Only = p.Label, values, p.Only }}
+	return wire.Option{Apply: func(o *wire.Options) {
+		o.Label = p.Label
+		o.Prefer = values
+		o.Only = p.Only
+	}}
 }
 
 // ReportTo has report filled in when the call returns, with or without an error.

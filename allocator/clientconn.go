@@ -27,18 +27,19 @@ func (r *Router) Invoke(ctx context.Context, method string, args, reply any, opt
 	theirRequest, isRequest := args.(proto.Message)
 	theirReply, isReply := reply.(proto.Message)
 	if !isRequest || !isReply {
-		return &failure{reason: wire.InvalidRequest, detail: fmt.Sprintf("%T and %T are not both protobuf messages", args, reply)}
+		return invalidRequestError(fmt.Errorf("%T and %T are not both protobuf messages", args, reply))
 	}
 	req := new(allocationpb.AllocationRequest)
 	if err := convert(theirRequest, req); err != nil {
-		return &failure{reason: wire.InvalidRequest, detail: err.Error()}
+		return invalidRequestError(err)
 	}
 	server, err := r.Allocate(ctx, req, opts...)
 	if err != nil {
 		return err
 	}
 	if err := convert(server, theirReply); err != nil {
-		return &failure{reason: wire.OutcomeUnknown, detail: fmt.Sprintf("game server %q was allocated, but %T cannot hold it: %v", server.GetGameServerName(), reply, err)}
+		detail := fmt.Sprintf("game server %q was allocated, but %T cannot hold it: %v", server.GetGameServerName(), reply, err)
+		return &failure{reason: wire.OutcomeUnknown, detail: detail}
 	}
 	return nil
 }

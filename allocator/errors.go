@@ -57,8 +57,12 @@ type failure struct {
 	attempts []Attempt
 }
 
-// verdict sums up attempts of which none served.
-func verdict(attempts []Attempt, ended error) *failure {
+func invalidRequestError(cause error) *failure {
+	return &failure{reason: wire.InvalidRequest, detail: cause.Error()}
+}
+
+// summarizeFailure sums up attempts of which none served.
+func summarizeFailure(attempts []Attempt, ended error) *failure {
 	f := &failure{reason: wire.Unavailable, ended: ended, attempts: attempts}
 	switch last := f.lastOutcomes(); {
 	case slices.ContainsFunc(attempts, func(a Attempt) bool { return a.Outcome == OutcomeUnknown }):
@@ -73,10 +77,12 @@ func verdict(attempts []Attempt, ended error) *failure {
 
 // lastOutcomes is the set of the outcomes that the clusters ended on.
 func (f *failure) lastOutcomes() map[Outcome]bool {
-	seen, outcomes := map[string]bool{}, map[Outcome]bool{}
+	seen := map[string]bool{}
+	outcomes := map[Outcome]bool{}
 	for _, a := range slices.Backward(f.attempts) {
 		if !seen[a.Cluster] {
-			seen[a.Cluster], outcomes[a.Outcome] = true, true
+			seen[a.Cluster] = true
+			outcomes[a.Outcome] = true
 		}
 	}
 	return outcomes

@@ -270,3 +270,11 @@ func roomRequest() *request {
 		Counters:            map[string]*allocationpb.CounterAction{"rooms": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}},
 	}
 }
+
+func addPlayer(name string) map[string]*allocationpb.ListAction {
+	return map[string]*allocationpb.ListAction{"players": {AddValues: []string{name}}}
+}
+
+func answerWith(err error) grpc.UnaryServerInterceptor {
+	return func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) { return nil, err }
+}

@@ -13,8 +13,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/internal/hostport"
-	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 	"github.com/allocrouter/allocrouter/transport"
@@ -29,30 +30,29 @@ type option func(*config)
 func (o option) apply(c *config) { o(c) }
 
 type config struct {
-	namespace        string
-	attemptTimeout   time.Duration
-	totalTimeout     time.Duration
-	passes           int
-	pool             transport.Config
-	localClient      allocationpb.AllocationServiceClient
-	localPolicy      policy.Policy // has an endpoint if the local allocator is dialled
-	localCredentials mtls.Source
-	unlabelled       bool
-	atMostOnce       bool
-	onOrphan         func(Orphan)
-	searchWindow     time.Duration
-	searchLimit      int
-	logger           *slog.Logger
-	tracers          trace.TracerProvider
-	meters           metric.MeterProvider
+	namespace      string
+	attemptTimeout time.Duration
+	totalTimeout   time.Duration
+	passes         int
+	pool           transport.Config
+	local          routes.Local
+	dialsLocal     bool
+	unlabelled     bool
+	atMostOnce     bool
+	onOrphan       func(Orphan)
+	searchWindow   time.Duration
+	searchLimit    int
+	logger         *slog.Logger
+	tracers        trace.TracerProvider
+	meters         metric.MeterProvider
 }
 
 func newConfig(opts []Option) (config, error) {
-	c := config{localPolicy: policy.Policy{Name: wire.LocalSource}}
+	var c config
 	for _, opt := range opts {
 		opt.apply(&c)
 	}
-	c.namespace = cmp.Or(c.namespace, "default")
+	c.namespace = cmp.Or(c.namespace, target.DefaultNamespace)
 	c.attemptTimeout = cmp.Or(c.attemptTimeout, 10*time.Second)
 	c.totalTimeout = cmp.Or(c.totalTimeout, 30*time.Second)
 	c.passes = cmp.Or(c.passes, 4)
@@ -61,18 +61,24 @@ func newConfig(opts []Option) (config, error) {
 	c.logger = cmp.Or(c.logger, slog.Default())
 	c.tracers = cmp.Or(c.tracers, otel.GetTracerProvider())
 	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
+	return c, c.validate()
+}
+
+func (c *config) validate() error {
+	shortest := min(c.attemptTimeout, c.totalTimeout, c.searchWindow)
+	lowest := min(c.passes, c.searchLimit, c.pool.Connections, c.pool.Endpoints)
 	switch {
-	case min(c.attemptTimeout, c.totalTimeout, c.searchWindow) < 0 || min(c.passes, c.searchLimit, c.pool.Connections, c.pool.Endpoints) < 0:
-		return c, errors.New("a timeout or a limit among the options is negative")
-	case len(c.localPolicy.Endpoints) == 0:
-		return c, nil
-	case c.localClient != nil:
-		return c, errors.New("WithLocal and WithLocalEndpoint cannot be combined")
+	case shortest < 0 || lowest < 0:
+		return errors.New("a timeout or a limit among the options is negative")
+	case !c.dialsLocal:
+		return nil
+	case c.local.Client != nil:
+		return errors.New("WithLocal and WithLocalEndpoint cannot be combined")
 	}
-	if _, err := hostport.Normalize(c.localPolicy.Endpoints[0]); err != nil {
-		return c, fmt.Errorf("the local endpoint: %w", err)
+	if _, err := hostport.Normalize(c.local.Address); err != nil {
+		return fmt.Errorf("the local endpoint: %w", err)
 	}
-	return c, nil
+	return nil
 }
 
 // WithDefaultNamespace sets the namespace of requests and policies that name
@@ -85,14 +91,17 @@ func WithDefaultNamespace(namespace string) Option {
 // endpoints stand for. An implementation that is not a gRPC client must return
 // codes.Unavailable only when it allocated nothing.
 func WithLocal(client allocationpb.AllocationServiceClient) Option {
-	return option(func(c *config) { c.localClient = client })
+	return option(func(c *config) { c.local.Client = client })
 }
 
 // WithLocalEndpoint is WithLocal for an allocator that the Router dials, pools
 // and checks like any other. credentials is typically an [mtls.Dir].
 func WithLocalEndpoint(address string, settings policy.TLS, credentials mtls.Source) Option {
 	return option(func(c *config) {
-		c.localPolicy.Endpoints, c.localPolicy.TLS, c.localCredentials = []string{address}, settings, credentials
+		c.dialsLocal = true
+		c.local.Address = address
+		c.local.TLS = settings
+		c.local.Secrets = credentials
 	})
 }
 
@@ -100,7 +109,10 @@ func WithLocalEndpoint(address string, settings policy.TLS, credentials mtls.Sou
 // Keep the first generous: a dead cluster is detected without it, and giving up
 // on a slow one takes a server that nobody gets.
 func WithTimeouts(attempt, total time.Duration) Option {
-	return option(func(c *config) { c.attemptTimeout, c.totalTimeout = attempt, total })
+	return option(func(c *config) {
+		c.attemptTimeout = attempt
+		c.totalTimeout = total
+	})
 }
 
 // WithMaxPasses sets how often a call may go through all its clusters. The
@@ -112,7 +124,10 @@ func WithMaxPasses(passes int) Option {
 // WithPoolSize sets the connections to each endpoint (4 by default) and how
 // many endpoints keep theirs (128).
 func WithPoolSize(connections, endpoints int) Option {
-	return option(func(c *config) { c.pool.Connections, c.pool.Endpoints = connections, endpoints })
+	return option(func(c *config) {
+		c.pool.Connections = connections
+		c.pool.Endpoints = endpoints
+	})
 }
 
 // WithDialOptions adds options, such as per-call credentials, to every
@@ -131,7 +146,10 @@ func WithOrphanHandler(handle func(Orphan)) Option {
 // WithOrphanSearch bounds the search for the server of a lost reply: how long it
 // goes on (5 minutes by default) and how many run at once (1,024).
 func WithOrphanSearch(window time.Duration, limit int) Option {
-	return option(func(c *config) { c.searchWindow, c.searchLimit = window, limit })
+	return option(func(c *config) {
+		c.searchWindow = window
+		c.searchLimit = limit
+	})
 }
 
 // WithAtMostOnce makes every call behave as with [AtMostOnce].

@@ -34,31 +34,33 @@ func (b *retryBudget) spend() bool {
 
 // retries paces the passes of one call.
 type retries struct {
-	call   *call
-	passes int
-	delays backoff.BackOff
+	budget     *retryBudget
+	passesLeft int
+	closed     <-chan struct{}
+	delays     backoff.BackOff
+}
+
+func (r *Router) newRetries() retries {
+	r.budget.earn()
+	return retries{budget: &r.budget, passesLeft: r.config.passes - 1, closed: r.closed}
 }
 
 // wait pauses before another pass, or reports that there is to be none.
-func (r *retries) wait(ctx context.Context) bool {
+func (r *retries) wait(ctx context.Context, remaining time.Duration) bool {
 	if r.delays == nil {
-		r.delays = newBackoff(100*time.Millisecond, 2*time.Second)
+		r.delays = backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxInterval(2*time.Second),
+			backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.25), backoff.WithMaxElapsedTime(0))
 	}
-	router, delay := r.call.router, r.delays.NextBackOff()
-	r.passes++
-	if r.passes >= router.config.passes || delay >= r.call.remaining(time.Now()) || !router.budget.spend() {
+	delay := r.delays.NextBackOff()
+	if r.passesLeft == 0 || delay >= remaining || !r.budget.spend() {
 		return false
 	}
+	r.passesLeft--
 	select {
 	case <-time.After(delay):
 		return true
 	case <-ctx.Done():
-	case <-router.lifetime.Done():
+	case <-r.closed:
 	}
 	return false
-}
-
-func newBackoff(first, most time.Duration) backoff.BackOff {
-	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(first), backoff.WithMaxInterval(most),
-		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.25), backoff.WithMaxElapsedTime(0))
 }

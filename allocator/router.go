@@ -5,36 +5,38 @@ import (
 	"crypto/rand"
 	"fmt"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
+	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
-	"github.com/allocrouter/allocrouter/transport"
 )
+
+const keyLifetime = 10 * time.Minute
 
 // Router allocates game servers across clusters. It is safe for concurrent
 // use, and a program needs only one.
 type Router struct {
-	config    config
-	id        string      // this router in the via header
-	via       metadata.MD // that header for a request that starts here
-	snapshot  atomic.Pointer[snapshot]
-	pool      *transport.Pool
-	telemetry *telemetry
-	budget    retryBudget
-	fullness  *fullness
-	keys      *keys
-	orphans   *orphanSearch
+	config config
+	id     string      // this router in the via header
+	via    metadata.MD // that header for a request that starts here
 
-	gate     sync.RWMutex // orders the start of a call against Close
-	calls    sync.WaitGroup
-	lifetime context.Context
-	stop     context.CancelFunc
-	watchers sync.WaitGroup
-	closing  sync.Once
+	routes    *routes.Follower
+	keys      *idempotency.Keys[result]
+	searches  *recovery.Searches
+	telemetry *telemetry.Telemetry
+	budget    retryBudget
+
+	gate    sync.RWMutex // orders the start of a call against Close
+	calls   sync.WaitGroup
+	closed  chan struct{}
+	closing sync.Once
 }
 
 // New returns a Router once it has its first policies and credentials, which
@@ -48,19 +50,44 @@ func New(ctx context.Context, policies policy.Source, credentials mtls.Source, o
 	if err != nil {
 		return nil, fmt.Errorf("allocator: %w", err)
 	}
-	r := &Router{config: config, id: rand.Text()[:10], pool: transport.NewPool(config.pool), fullness: newFullness(), keys: newKeys()}
+	r := &Router{config: config, id: rand.Text()[:10], closed: make(chan struct{})}
 	r.via = metadata.Pairs(wire.ViaHeader, r.id)
-	r.lifetime, r.stop = context.WithCancel(context.WithoutCancel(ctx))
-	r.snapshot.Store(&snapshot{})
-	r.orphans = newOrphanSearch(r)
-	if r.telemetry, err = newTelemetry(r); err == nil {
-		err = r.follow(ctx, policies, credentials)
-	}
-	if err != nil {
-		_ = r.Close()
+	if err := r.start(ctx, policies, credentials); err != nil {
 		return nil, fmt.Errorf("allocator: %w", err)
 	}
 	return r, nil
+}
+
+func (r *Router) start(ctx context.Context, policies policy.Source, credentials mtls.Source) (err error) {
+	config := &r.config
+	r.telemetry, err = telemetry.New(config.tracers, config.meters)
+	if err != nil {
+		return err
+	}
+	r.routes, err = routes.Follow(ctx, routes.Config{
+		Policies:  policies,
+		Secrets:   credentials,
+		Namespace: config.namespace,
+		Local:     config.local,
+		Pool:      config.pool,
+		Logger:    config.logger,
+		Ejected:   func(p *policy.Policy) { r.telemetry.CountEjection(clusterOf(p)) },
+	})
+	if err != nil {
+		return err
+	}
+	r.keys = idempotency.NewKeys[result](keyLifetime)
+	r.searches = recovery.NewSearches(recovery.Config{
+		Window:      config.searchWindow,
+		Limit:       config.searchLimit,
+		LookTimeout: config.attemptTimeout,
+		Keys:        r.keys,
+	})
+	err = r.telemetry.PublishGauges(func() telemetry.State { return gaugeState(r.Status()) })
+	if err != nil {
+		_ = r.Close()
+	}
+	return err
 }
 
 // Close refuses new calls and waits for those in flight, since cutting one off
@@ -69,13 +96,12 @@ func New(ctx context.Context, policies policy.Source, credentials mtls.Source, o
 func (r *Router) Close() (err error) {
 	r.closing.Do(func() {
 		r.gate.Lock()
-		r.stop()
+		close(r.closed)
 		r.gate.Unlock()
 		r.calls.Wait()
-		r.orphans.running.Wait()
-		r.watchers.Wait()
-		r.pool.Close()
-		err = r.telemetry.close()
+		r.searches.Close()
+		r.routes.Close()
+		err = r.telemetry.Close()
 	})
 	return err
 }
@@ -84,9 +110,11 @@ func (r *Router) Close() (err error) {
 func (r *Router) enter() bool {
 	r.gate.RLock()
 	defer r.gate.RUnlock()
-	if r.lifetime.Err() != nil {
+	select {
+	case <-r.closed:
 		return false
+	default:
+		r.calls.Add(1)
+		return true
 	}
-	r.calls.Add(1)
-	return true
 }

@@ -1,8 +1,11 @@
 package allocator
 
 import (
+	"cmp"
 	"slices"
 	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
 
 // Status is a snapshot of a Router. It encodes to JSON as it is.
@@ -72,62 +75,78 @@ const (
 
 // Status returns the Router's present state. It asks no cluster.
 func (r *Router) Status() Status {
-	current := r.snapshot.Load()
-	status := Status{Clusters: []ClusterStatus{}, OrphanSearches: int(r.orphans.open.Load())}
-	for _, route := range current.all() {
-		status.Clusters = append(status.Clusters, route.status(route == current.local))
+	snapshot := r.routes.Snapshot()
+	status := Status{Clusters: []ClusterStatus{}, OrphanSearches: r.searches.Open()}
+	for _, route := range snapshot.All() {
+		status.Clusters = append(status.Clusters, clusterStatus(route, route == snapshot.Local))
 	}
-	for _, problem := range current.problems {
+	for _, problem := range snapshot.Problems {
 		status.Problems = append(status.Problems, problem.Error())
 	}
-	if current.stale != nil {
-		status.Stale = current.stale.Error()
-	}
+	status.Stale = errorText(snapshot.Stale)
 	return status
 }
 
-func (r *route) status(local bool) ClusterStatus {
-	p, t := &r.policy, r.tally
-	s := ClusterStatus{Name: p.Cluster(), Policy: p.Name, Namespace: p.Namespace, Priority: p.Priority, Weight: p.Weight, State: StateReady}
-	t.mu.Lock()
-	s.Attempts, s.Allocated, s.Latency, s.LastErrorAt = t.attempts, t.allocated, t.latency, t.lastErrorAt
-	lastError, full := t.lastError, t.fullRun >= fullAfter && t.wasFullWithin(fullMemory)
-	t.mu.Unlock()
-	if lastError != nil {
-		s.LastError = lastError.Error()
+func clusterStatus(route *routes.Route, local bool) ClusterStatus {
+	counts := route.Stats.Counts()
+	s := ClusterStatus{
+		Name:                    route.Policy.Cluster(),
+		Policy:                  route.Policy.Name,
+		Namespace:               route.Policy.Namespace,
+		Priority:                route.Policy.Priority,
+		Weight:                  route.Policy.Weight,
+		Attempts:                counts.Attempts,
+		Allocated:               counts.Allocated,
+		Latency:                 counts.Latency,
+		LastError:               errorText(counts.LastError),
+		LastErrorAt:             counts.LastErrorAt,
+		ClientCertificateExpiry: route.ClientCertificateExpiry(),
+		Endpoints:               make([]EndpointStatus, len(route.Endpoints)),
 	}
-	if len(r.targets) > 0 && r.targets[0].TLS != nil && len(r.targets[0].TLS.Certificates) > 0 {
-		s.ClientCertificateExpiry = r.targets[0].TLS.Certificates[0].Leaf.NotAfter
+	wrongNow := errorText(route.Err)
+	for i, endpoint := range route.Endpoints {
+		s.Endpoints[i] = endpointStatus(endpoint)
+		wrongNow = cmp.Or(s.Endpoints[i].Error, wrongNow)
 	}
-	s.Endpoints = make([]EndpointStatus, len(r.endpoints))
-	for i, endpoint := range r.endpoints {
-		if s.Endpoints[i] = endpoint.status(); s.Endpoints[i].Error != "" {
-			s.LastError, s.LastErrorAt = s.Endpoints[i].Error, time.Now()
-		}
+	if wrongNow != "" {
+		s.LastError = wrongNow
+		s.LastErrorAt = time.Now()
 	}
-	switch {
-	case r.err != nil:
-		s.State, s.LastError, s.LastErrorAt = StateMisconfigured, r.err.Error(), time.Now()
-	case p.Weight == 0 && !local:
-		s.State = StateDrained
-	case !slices.ContainsFunc(s.Endpoints, func(e EndpointStatus) bool { return !e.Ejected }):
-		s.State = StateDown
-	case full:
-		s.State = StateFull
-	case slices.ContainsFunc(s.Endpoints, func(e EndpointStatus) bool { return e.Ejected || e.Error != "" }):
-		s.State = StateDegraded
-	}
+	s.State = clusterState(route, local, s.Endpoints)
 	return s
 }
 
-func (e *endpoint) status() EndpointStatus {
-	s := EndpointStatus{Address: e.source, Ejected: e.ejected()}
-	if e.link != nil {
-		state := e.link.State()
-		s.Connections, s.ServerCertificateExpiry = state.Connections, state.ServerExpiry
-		if state.Err != nil {
-			s.Error = state.Err.Error()
-		}
+func clusterState(route *routes.Route, local bool, endpoints []EndpointStatus) ClusterState {
+	switch {
+	case route.Err != nil:
+		return StateMisconfigured
+	case route.Policy.Weight == 0 && !local:
+		return StateDrained
+	case !slices.ContainsFunc(endpoints, func(e EndpointStatus) bool { return !e.Ejected }):
+		return StateDown
+	case route.Health.Full():
+		return StateFull
+	case slices.ContainsFunc(endpoints, func(e EndpointStatus) bool { return e.Ejected || e.Error != "" }):
+		return StateDegraded
+	default:
+		return StateReady
 	}
-	return s
+}
+
+func endpointStatus(endpoint *routes.Endpoint) EndpointStatus {
+	state := endpoint.Backend.State()
+	return EndpointStatus{
+		Address:                 endpoint.Source,
+		Ejected:                 endpoint.Health.Ejected(),
+		Connections:             state.Connections,
+		Error:                   errorText(state.Err),
+		ServerCertificateExpiry: state.ServerExpiry,
+	}
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }

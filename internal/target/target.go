@@ -1,9 +1,11 @@
-// Package target joins a policy with its Secret into the way to dial its
-// endpoints. The router and allocctl share it, so they cannot disagree.
+// Package target decides which policies are usable, and joins each with its
+// Secret into the way to dial its endpoints. The Router and allocctl share
+// it, so they cannot disagree.
 package target
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -11,22 +13,36 @@ import (
 
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/hostport"
-	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
-	"github.com/allocrouter/allocrouter/transport"
 )
 
 // ErrNoSecret means that the Secret that a policy names is not among those given.
 var ErrNoSecret = errors.New("was not found")
 
+// Target converts to transport.Target.
+type Target struct {
+	Address   string
+	TLS       *tls.Config
+	Plaintext bool
+}
+
+// pemSecret is the underlying type of mtls.Secret, which this package may not import.
+type pemSecret = struct {
+	Namespace, Name string
+	Certificate     []byte
+	Key             []byte `json:"-"`
+	CA              []byte
+}
+
 type secretID struct{ namespace, name string }
 
-// secret is the last version of a Secret that parsed, and why the latest did not.
+// secret is a parsed Secret.
 type secret struct {
-	mtls.Secret
+	pem     pemSecret
 	pair    *tls.Certificate
 	usable  bool
-	err     error
+	err     error // why it has no pair, or is not usable
+	warning error // what was left out of its CA
 	configs map[settings]*tls.Config
 }
 
@@ -39,37 +55,61 @@ type settings struct {
 // *tls.Config for it, which is how the pool knows not to reconnect. It is not
 // safe for concurrent use.
 type Keyring struct {
-	secrets map[secretID]*secret
-	none    secret // for policies that need no Secret
+	secrets    map[secretID]*secret
+	unreadable map[secretID]error
+	none       secret // for policies that need no Secret
 }
 
-// Set replaces the Secrets. One that no longer parses, as in the middle of a
-// renewal, stays at its last good version and is returned as a problem.
-func (k *Keyring) Set(secrets []mtls.Secret) (problems []error) {
+// SetSecrets replaces the Secrets of k with those of an mtls.Update. One that no
+// longer parses, as in the middle of a renewal, stays at its last good version
+// and is returned as a problem.
+func SetSecrets[S ~pemSecret](k *Keyring, secrets []S, sourceProblems []error) (problems []error) {
 	next := make(map[secretID]*secret, len(secrets))
-	for _, given := range secrets {
+	for _, each := range secrets {
+		given := pemSecret(each)
 		id := secretID{given.Namespace, given.Name}
 		old := k.secrets[id]
-		if old != nil && bytes.Equal(old.Certificate, given.Certificate) && bytes.Equal(old.Key, given.Key) && bytes.Equal(old.CA, given.CA) {
+		if old != nil && old.is(given) {
 			next[id] = old
 			continue
 		}
 		parsed := parse(given)
-		if next[id] = parsed; old != nil && old.usable && (!parsed.usable || old.pair != nil && parsed.pair == nil) {
-			next[id] = old
+		if old != nil && old.isBetterThan(parsed) {
 			problems = append(problems, fmt.Errorf("%s: %w; its last good version stays in use", describe(id), parsed.err))
+			parsed = old
 		}
+		next[id] = parsed
 	}
 	k.secrets = next
+
+	k.unreadable = map[secretID]error{}
+	for _, problem := range sourceProblems {
+		if cause, ok := errors.AsType[*certs.SecretError](problem); ok {
+			k.unreadable[secretID{cause.Namespace, cause.Name}] = cause
+		}
+	}
 	return problems
 }
 
-func parse(given mtls.Secret) *secret {
-	parsed := &secret{Secret: given}
+func (s *secret) is(given pemSecret) bool {
+	return bytes.Equal(s.pem.Certificate, given.Certificate) && bytes.Equal(s.pem.Key, given.Key) && bytes.Equal(s.pem.CA, given.CA)
+}
+
+func (s *secret) isBetterThan(next *secret) bool {
+	losesPair := s.pair != nil && next.pair == nil
+	return s.usable && (!next.usable || losesPair)
+}
+
+func parse(given pemSecret) *secret {
+	parsed := &secret{pem: given}
 	if len(given.CA) > 0 {
-		if _, err := certs.Parse(given.CA); err != nil {
+		bundle, err := certs.ParseBundle(given.CA)
+		if err != nil {
 			parsed.err = fmt.Errorf("ca.crt: %w", err)
 			return parsed
+		}
+		if bundle.Skipped != nil {
+			parsed.warning = fmt.Errorf("%s: ca.crt: %w", describe(secretID{given.Namespace, given.Name}), bundle.Skipped)
 		}
 	}
 	parsed.pair, parsed.err = certs.KeyPair(given.Certificate, given.Key)
@@ -90,7 +130,7 @@ func describe(id secretID) string {
 }
 
 // Targets returns one target for each endpoint of p, whose Namespace must be set.
-func (k *Keyring) Targets(p policy.Policy) ([]transport.Target, error) {
+func (k *Keyring) Targets(p policy.Policy) ([]Target, error) {
 	var config *tls.Config
 	if len(p.Endpoints) > 0 && !p.TLS.Plaintext {
 		var err error
@@ -98,17 +138,32 @@ func (k *Keyring) Targets(p policy.Policy) ([]transport.Target, error) {
 			return nil, err
 		}
 	}
-	var targets []transport.Target
+	var targets []Target
 	for _, endpoint := range p.Endpoints {
 		address, err := hostport.Normalize(endpoint)
 		if err != nil {
 			return nil, err
 		}
-		if target := (transport.Target{Address: address, TLS: config, Plaintext: p.TLS.Plaintext}); !slices.Contains(targets, target) {
+		target := Target{Address: address, TLS: config, Plaintext: p.TLS.Plaintext}
+		if !slices.Contains(targets, target) {
 			targets = append(targets, target)
 		}
 	}
 	return targets, nil
+}
+
+// Warnings returns what is wrong with the CAs of p, and does not stop it from working.
+func (k *Keyring) Warnings(p policy.Policy) (warnings []error) {
+	if len(p.Endpoints) == 0 || p.TLS.Plaintext {
+		return nil
+	}
+	if bundle, err := certs.ParseBundle(p.ServerCA); err == nil && bundle.Skipped != nil {
+		warnings = append(warnings, fmt.Errorf("spec.connectionInfo.serverCa: %w", bundle.Skipped))
+	}
+	if found, err := k.find(p); err == nil && found.warning != nil {
+		warnings = append(warnings, found.warning)
+	}
+	return warnings
 }
 
 func (k *Keyring) config(p policy.Policy) (*tls.Config, error) {
@@ -120,12 +175,12 @@ func (k *Keyring) config(p policy.Policy) (*tls.Config, error) {
 	if config := found.configs[key]; config != nil {
 		return config, nil
 	}
-	client := mtls.ClientConfig{ServerName: p.TLS.ServerName, ChainOnly: p.TLS.ChainOnly}
+	client := certs.ClientConfig{ServerName: p.TLS.ServerName, ChainOnly: p.TLS.ChainOnly}
 	if !p.TLS.NoClientCertificate {
 		client.Certificate = found.pair
 	}
-	if len(p.ServerCA)+len(found.CA) > 0 {
-		client.CA = slices.Concat(p.ServerCA, []byte("\n"), found.CA)
+	if len(p.ServerCA)+len(found.pem.CA) > 0 {
+		client.CA = slices.Concat(p.ServerCA, []byte("\n"), found.pem.CA)
 	}
 	config, err := client.TLS()
 	if err != nil {
@@ -148,12 +203,16 @@ func (k *Keyring) find(p policy.Policy) (*secret, error) {
 			return found, nil
 		}
 	}
-	switch {
+	switch unreadable := cmp.Or(k.unreadable[named], k.unreadable[secretID{"", p.SecretName}]); {
+	case unreadable != nil:
+		return nil, unreadable
 	case p.SecretName != "":
-		return nil, fmt.Errorf("%s %w (fix: create it in the policy's namespace, or add it to the manifests)", describe(named), ErrNoSecret)
+		const fix = "create it in the policy's namespace, or add it to the manifests"
+		return nil, fmt.Errorf("%s %w (fix: %s)", describe(named), ErrNoSecret, fix)
 	case p.TLS.NoClientCertificate:
 		return &k.none, nil
 	default:
-		return nil, errors.New(`spec.connectionInfo.secretName is empty (fix: name the Secret with the client certificate, or annotate the policy with allocrouter/no-client-certificate: "true")`)
+		return nil, errors.New(`spec.connectionInfo.secretName is empty (fix: name the Secret with the client certificate, ` +
+			`or annotate the policy with allocrouter/no-client-certificate: "true")`)
 	}
 }

@@ -5,13 +5,14 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/pki"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
-	"github.com/allocrouter/allocrouter/transport"
 )
 
 var eu = policy.Policy{Name: "eu", Namespace: "mm", SecretName: "client", Endpoints: []string{"eu.test"}}
@@ -21,9 +22,9 @@ func mint(namespace, name string) mtls.Secret {
 	return mtls.Secret{Namespace: namespace, Name: name, Certificate: id.CertPEM, Key: id.KeyPEM}
 }
 
-func targets(p policy.Policy, secrets ...mtls.Secret) ([]transport.Target, error) {
+func targets(p policy.Policy, secrets ...mtls.Secret) ([]Target, error) {
 	var keyring Keyring
-	keyring.Set(secrets)
+	SetSecrets(&keyring, secrets, nil)
 	return keyring.Targets(p)
 }
 
@@ -125,7 +126,7 @@ func TestOnlyAGoodRenewalChangesTheConfig(t *testing.T) {
 		{first, true, ""}, {first, false, ""}, {halfway, false, "does not match"}, {halfway, false, "last good version"},
 		{emptied, false, "tls.crt is missing"}, {second, true, ""},
 	} {
-		problems := keyring.Set([]mtls.Secret{step.secret})
+		problems := SetSecrets(&keyring, []mtls.Secret{step.secret}, nil)
 		got, err := keyring.Targets(eu)
 		if err != nil {
 			t.Fatal(err)
@@ -134,5 +135,30 @@ func TestOnlyAGoodRenewalChangesTheConfig(t *testing.T) {
 			t.Errorf("step %d: changed %t, problems %v", i, got[0].TLS != last, problems)
 		}
 		last = got[0].TLS
+	}
+}
+
+func TestAForbiddenSecretIsNotCalledMissing(t *testing.T) {
+	var keyring Keyring
+	forbidden := &certs.SecretError{Namespace: "mm", Name: "client", Err: errors.New("forbidden")}
+	SetSecrets(&keyring, []mtls.Secret{}, []error{forbidden})
+	if _, err := keyring.Targets(eu); !errors.Is(err, forbidden) {
+		t.Errorf("got %v, want %v", err, forbidden)
+	}
+}
+
+func TestAnUnparsableMemberOfABundleIsAWarning(t *testing.T) {
+	bundle := slices.Concat(pki.Unparsable(), pki.MustIssue(nil, pki.Spec{Name: "CA"}).CertPEM)
+	p, secret := eu, mint("mm", "client")
+	p.ServerCA = bundle
+	secret.CA = bundle
+	var keyring Keyring
+	SetSecrets(&keyring, []mtls.Secret{secret}, nil)
+	if _, err := keyring.Targets(p); err != nil {
+		t.Fatal(err)
+	}
+	warnings := fmt.Sprint(keyring.Warnings(p))
+	if !strings.Contains(warnings, "serverCa: only 1 of its 2") || !strings.Contains(warnings, `"mm/client": ca.crt: only 1 of its 2`) {
+		t.Errorf("warnings: %s", warnings)
 	}
 }

@@ -62,22 +62,22 @@ type checkReport struct {
 	Endpoints []*endpointCheck `json:"endpoints"`
 }
 
-type verdict string
+type checkResult string
 
 const (
-	verdictOK      verdict = "ok"
-	verdictFailed  verdict = "fail"
-	verdictSkipped verdict = "skip"
+	checkOK      checkResult = "ok"
+	checkFailed  checkResult = "fail"
+	checkSkipped checkResult = "skip"
 )
 
 type endpointCheck struct {
-	Policy       string    `json:"policy,omitempty"`
-	Endpoint     string    `json:"endpoint"`
-	Result       verdict   `json:"result"`
-	Fault        *fault    `json:"fault,omitempty"`
-	Warnings     []string  `json:"warnings,omitempty"`
-	ServerExpiry time.Time `json:"serverCertificateExpiry,omitzero"`
-	ClientExpiry time.Time `json:"clientCertificateExpiry,omitzero"`
+	Policy       string      `json:"policy,omitempty"`
+	Endpoint     string      `json:"endpoint"`
+	Result       checkResult `json:"result"`
+	Fault        *fault      `json:"fault,omitempty"`
+	Warnings     []string    `json:"warnings,omitempty"`
+	ServerExpiry time.Time   `json:"serverCertificateExpiry,omitzero"`
+	ClientExpiry time.Time   `json:"clientCertificateExpiry,omitzero"`
 }
 
 func (c *checker) run(ctx context.Context) (*checkReport, error) {
@@ -98,14 +98,14 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 		report.Problems = append(report.Problems, "no GameServerAllocationPolicy was found")
 	}
 	var keyring target.Keyring
-	keyring.Set(secrets.Secrets)
+	target.SetSecrets(&keyring, secrets.Secrets, secrets.Problems)
 	table := order.NewTable(policies)
 
 	var group errgroup.Group
 	group.SetLimit(parallelChecks)
 	for i, p := range policies {
-		warnings := neverChosen(table, i, p)
-		add := func(endpoint string, result verdict) *endpointCheck {
+		warnings := append(neverChosen(table, i, p), messages(keyring.Warnings(p))...)
+		add := func(endpoint string, result checkResult) *endpointCheck {
 			check := &endpointCheck{Endpoint: endpoint, Result: result, Warnings: slices.Clone(warnings)}
 			if c.endpoint == "" {
 				check.Policy = qualified(p)
@@ -115,18 +115,18 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 		}
 		targets, err := keyring.Targets(p)
 		if err != nil {
-			add(strings.Join(p.Endpoints, ","), verdictFailed).Fault = faultOf(err, c.endpoint != "")
+			add(strings.Join(p.Endpoints, ","), checkFailed).Fault = faultOf(err, c.endpoint != "")
 		} else if len(targets) == 0 {
-			add(wire.LocalSource, verdictSkipped)
+			add(wire.LocalSource, checkSkipped)
 		}
 		for _, t := range targets {
-			check := add(t.Address, verdictOK)
-			group.Go(func() error { c.probe(ctx, t, check); return nil })
+			check := add(t.Address, checkOK)
+			group.Go(func() error { c.probe(ctx, transport.Target(t), check); return nil })
 		}
 	}
 	_ = group.Wait()
 	report.OK = len(report.Problems) == 0 && !slices.ContainsFunc(report.Endpoints, func(e *endpointCheck) bool {
-		return e.Result == verdictFailed || c.strict && len(e.Warnings) > 0
+		return e.Result == checkFailed || c.strict && len(e.Warnings) > 0
 	})
 	return report, ctx.Err()
 }
@@ -143,7 +143,8 @@ func neverChosen(table *order.Table, index int, p policy.Policy) []string {
 func (c *checker) probe(ctx context.Context, t transport.Target, check *endpointCheck) {
 	theirs, err := transport.Check(ctx, t)
 	if err != nil {
-		check.Result, check.Fault = verdictFailed, faultOf(err, c.endpoint != "")
+		check.Result = checkFailed
+		check.Fault = faultOf(err, c.endpoint != "")
 	}
 	if theirs != nil {
 		check.ServerExpiry = theirs.NotAfter
@@ -183,14 +184,15 @@ func (r *checkReport) text(out *output) {
 	for _, problem := range r.Problems {
 		out.line("FAIL  %s", problem)
 	}
-	count, warnings := map[verdict]int{verdictFailed: len(r.Problems)}, 0
+	count := map[checkResult]int{checkFailed: len(r.Problems)}
+	warnings := 0
 	for _, e := range r.Endpoints {
 		switch who := strings.TrimSpace(e.Policy + "  " + e.Endpoint); e.Result {
-		case verdictOK:
+		case checkOK:
 			out.line("ok    %s", who)
-		case verdictSkipped:
+		case checkSkipped:
 			out.line("skip  %s (no endpoints: it stands for the router's local allocator)", who)
-		case verdictFailed:
+		case checkFailed:
 			out.line("FAIL  %s", who)
 			e.Fault.text(out)
 		}
@@ -200,5 +202,5 @@ func (r *checkReport) text(out *output) {
 		count[e.Result]++
 		warnings += len(e.Warnings)
 	}
-	out.line("passed: %d, failed: %d, warnings: %d", count[verdictOK], count[verdictFailed], warnings)
+	out.line("passed: %d, failed: %d, warnings: %d", count[checkOK], count[checkFailed], warnings)
 }

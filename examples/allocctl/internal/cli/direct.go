@@ -14,6 +14,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/outcome"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -32,37 +33,53 @@ type direct struct {
 }
 
 func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source, out *output) (*direct, error) {
-	only, _, err := loadPolicies(ctx, policies)
+	only, problems, err := loadPolicies(ctx, policies)
 	if err != nil {
 		return nil, err
+	}
+	if len(only) == 0 {
+		return nil, errors.New(strings.Join(problems, "; "))
 	}
 	update, err := first(ctx, secrets.Watch)
 	if err != nil {
 		return nil, err
 	}
 	var keyring target.Keyring
-	keyring.Set(update.Secrets)
+	target.SetSecrets(&keyring, update.Secrets, update.Problems)
 	targets, err := keyring.Targets(only[0])
 	if err != nil {
 		return nil, errors.New(asFlags.Replace(errors.Join(append(update.Problems, err)...).Error()))
 	}
 	pool := transport.NewPool(transport.Config{Connections: 1})
 	warn := sync.OnceFunc(func() {
-		out.note("warning: this is not an allocator-server, so --idempotency-key, --prefer and --at-most-once had no effect; use --policies for those")
+		out.note("warning: this is not an allocator-server, so --idempotency-key, --prefer and --at-most-once " +
+			"had no effect; use --policies for those")
 	})
-	return &direct{pool: pool, endpoint: pool.Endpoint(targets[0], nil), address: targets[0].Address, warn: warn}, nil
+	return &direct{pool: pool, endpoint: pool.Endpoint(transport.Target(targets[0]), nil), address: targets[0].Address, warn: warn}, nil
 }
 
 func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) *allocation {
 	var header metadata.MD
-	server, began := new(allocationpb.AllocationResponse), time.Now()
+	server := new(allocationpb.AllocationResponse)
+	began := time.Now()
 	err := d.endpoint.Call(allocator.OutgoingContext(ctx, opts...), 0, allocationpb.AllocateMethod, req, server, grpc.Header(&header))
-	try := attempt{Endpoint: d.address, Outcome: allocator.OutcomeAllocated, Duration: time.Since(began)}
-	a := &allocation{Result: endAllocated}
-	if failure, failed := errors.AsType[*transport.Error](err); failed {
-		a.Result, try.Outcome = judge(failure)
-		a.Error, try.Fault = err.Error(), faultOf(err, true)
-	} else {
+	try := attempt{Endpoint: d.address, Duration: time.Since(began)}
+	a := &allocation{}
+	failure, failed := errors.AsType[*transport.Error](err)
+	switch {
+	case failed:
+		answer := status.Convert(failure.Err)
+		try.Outcome = allocator.Outcome(outcome.OfError(answer, failure.Sent))
+		try.Fault = faultOf(err, true)
+		a.Result = endingOf(try.Outcome, answer)
+		a.Error = err.Error()
+	case outcome.OfReply(server) == outcome.NoCapacity:
+		try.Outcome = allocator.OutcomeNoCapacity
+		a.Result = endNoCapacity
+		a.Error = wire.NoServerMessage
+	default:
+		try.Outcome = allocator.OutcomeAllocated
+		a.Result = endAllocated
 		a.Server = (*gameServer)(server)
 		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
 		if a.Cluster == "" && len(opts) > 0 {
@@ -73,23 +90,19 @@ func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationReque
 	return a
 }
 
-func judge(failure *transport.Error) (ending, allocator.Outcome) {
-	if !failure.Sent {
-		return endUnavailable, allocator.OutcomeNotSent
-	}
-	switch wire.Meaning(status.Convert(failure.Err)) {
-	case wire.NoCapacity:
-		return endNoCapacity, allocator.OutcomeNoCapacity
-	case wire.InvalidRequest:
-		return endInvalid, allocator.OutcomeInvalid
-	case wire.NoPolicy:
-		return endNoPolicy, allocator.OutcomeRefused
-	case wire.Overloaded:
-		return endUnavailable, allocator.OutcomeContention
-	case wire.OutcomeUnknown:
-		return endUnknown, allocator.OutcomeUnknown
+// endingOf is how a call ends whose only attempt failed.
+func endingOf(result allocator.Outcome, answer *status.Status) ending {
+	switch {
+	case result == allocator.OutcomeNoCapacity:
+		return endNoCapacity
+	case result == allocator.OutcomeInvalid:
+		return endInvalid
+	case result == allocator.OutcomeUnknown:
+		return endUnknown
+	case wire.Meaning(answer) == wire.NoPolicy:
+		return endNoPolicy
 	default:
-		return endUnavailable, allocator.OutcomeRefused
+		return endUnavailable
 	}
 }
 

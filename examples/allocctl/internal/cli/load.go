@@ -3,15 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"slices"
 	"time"
 
+	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
 const (
-	defaultNamespace = "default"
+	defaultNamespace = target.DefaultNamespace
 	loadTimeout      = 30 * time.Second
 )
 
@@ -33,18 +34,8 @@ func first[U policy.Update | mtls.Update](ctx context.Context, watch func(contex
 // loadPolicies returns the policies that a router would use, and what is wrong with the rest.
 func loadPolicies(ctx context.Context, source policy.Source) (policies []policy.Policy, problems []string, err error) {
 	update, err := first(ctx, source.Watch)
-	problems = messages(update.Problems)
-	seen := map[[2]string]bool{}
-	for _, p := range update.Policies {
-		p.Namespace = cmp.Or(p.Namespace, defaultNamespace)
-		id := [2]string{p.Namespace, p.Name}
-		if seen[id] {
-			problems = append(problems, fmt.Sprintf("policy %q is defined twice; the second is left out", qualified(p)))
-			continue
-		}
-		seen[id], policies = true, append(policies, p)
-	}
-	return policies, problems, err
+	policies, invalid := target.Usable(update.Policies, defaultNamespace)
+	return policies, messages(slices.Concat(update.Problems, invalid)), err
 }
 
 func qualified(p policy.Policy) string { return p.Namespace + "/" + p.Name }

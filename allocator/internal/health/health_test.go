@@ -1,0 +1,104 @@
+package health
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/allocrouter/allocrouter/internal/outcome"
+)
+
+type fingerprint uint64
+
+func (f fingerprint) Fingerprint() uint64 { return uint64(f) }
+
+type prober struct{ down bool }
+
+func (p *prober) Down() bool { return p.down }
+
+const arena, duel = fingerprint(1), fingerprint(2)
+
+func newEndpoint(p Prober) *Endpoint { return new(Cluster).NewEndpoint(p, func(error) {}) }
+
+func (e *Endpoint) answer(results ...outcome.Outcome) {
+	for _, result := range results {
+		e.Observe(Observation{Request: arena, Outcome: result, Err: errors.New("cause"), Began: time.Now()})
+	}
+}
+
+func TestWhatEjectsAnEndpoint(t *testing.T) {
+	type run = []outcome.Outcome
+	for name, row := range map[string]struct {
+		prober  Prober
+		answers run
+		want    Reason
+	}{
+		"one refusal":                     {&prober{}, run{outcome.Refused}, Failing},
+		"one lost reply":                  {&prober{}, run{outcome.Unknown}, Admitted},
+		"two lost replies":                {&prober{}, run{outcome.Unknown, outcome.Unknown}, Failing},
+		"two that are not in a row":       {&prober{}, run{outcome.Unknown, outcome.NoCapacity, outcome.Unknown}, Admitted},
+		"not sent, with a content prober": {&prober{}, run{outcome.NotSent, outcome.NotSent}, Admitted},
+		"not sent, with no prober":        {nil, run{outcome.NotSent}, Failing},
+		"its prober says so":              {&prober{down: true}, nil, Down},
+		"an answer after a refusal":       {nil, run{outcome.Refused, outcome.Contention}, Admitted},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			e := newEndpoint(row.prober)
+			e.answer(row.answers...)
+			if got := e.Admit(); got != row.want || e.Ejected() != (row.want != Admitted) {
+				t.Errorf("%s: got %q, want %q", name, got, row.want)
+			}
+		})
+	}
+}
+
+func TestFailuresWhileDownNeedNoTrial(t *testing.T) {
+	p := &prober{down: true}
+	e := newEndpoint(p)
+	e.answer(outcome.Unknown, outcome.Unknown)
+	p.down = false
+	if got := e.Admit(); got != Admitted {
+		t.Errorf("it is still %s", got)
+	}
+}
+
+func TestTrialsComeAtDoublingPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEndpoint(nil)
+		e.answer(outcome.Refused)
+		var trials []int
+		for second := range 12 {
+			if e.Admit() == Admitted {
+				trials = append(trials, second)
+			}
+			time.Sleep(time.Second)
+		}
+		if !slices.Equal(trials, []int{1, 3, 7, 11}) {
+			t.Errorf("trials at %v s", trials)
+		}
+	})
+}
+
+func TestFullIsRememberedForTheSameSelectorsAndBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEndpoint(nil)
+		expect := func(when string, req Request, want Reason) {
+			if got := e.cluster.Admit(req); got != want {
+				t.Errorf("%s: got %q, want %q", when, got, want)
+			}
+		}
+		e.answer(outcome.NoCapacity, outcome.NoCapacity)
+		expect("after two misses", arena, Admitted)
+		e.answer(outcome.NoCapacity)
+		expect("after three", arena, Full)
+		expect("another fleet", duel, Admitted)
+		time.Sleep(time.Second)
+		expect("the trial", arena, Admitted)
+		expect("during the trial", arena, Full)
+		time.Sleep(fullMemory)
+		expect("long after", arena, Admitted)
+		expect("long after, again", arena, Admitted)
+	})
+}

@@ -1,0 +1,134 @@
+package routes
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/health"
+	"github.com/allocrouter/allocrouter/internal/order"
+	"github.com/allocrouter/allocrouter/internal/target"
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// install gives the routes of next their endpoints, keeping the connections and
+// the health that carry over, and puts next in force.
+func (f *Follower) install(next *Snapshot) {
+	previous := f.Snapshot()
+	f.announce(previous, next)
+	next.pooled = map[poolID]*pooledBackend{}
+	if next.Local != nil {
+		f.connect(next.Local, previous.Local, previous, next)
+	}
+	policies := make([]policy.Policy, len(next.Routes))
+	for i, route := range next.Routes {
+		policies[i] = route.Policy
+		f.connect(route, previous.byID[route.id()], previous, next)
+	}
+	next.Table = order.NewTable(policies)
+	f.snapshot.Store(next)
+
+	for id, backend := range previous.pooled {
+		if next.pooled[id] == nil {
+			backend.Close()
+		}
+	}
+	next.warm()
+}
+
+// warm opens the preferred clusters' connections first, in case the pool has no room for all.
+func (s *Snapshot) warm() {
+	byPriority := func(a, b *Route) int { return cmp.Compare(a.Policy.Priority, b.Policy.Priority) }
+	for _, route := range slices.SortedStableFunc(slices.Values(s.All()), byPriority) {
+		if route.Policy.Weight == 0 && route != s.Local {
+			continue
+		}
+		for _, endpoint := range route.Endpoints {
+			if pooled, ok := endpoint.Backend.(*pooledBackend); ok {
+				pooled.Warm()
+			}
+		}
+	}
+}
+
+// connect gives route its endpoints. old is the route of that name in previous, if any.
+func (f *Follower) connect(route, old *Route, previous, next *Snapshot) {
+	if old == nil || old.Policy.Cluster() != route.Policy.Cluster() || old.Policy.TargetNamespace != route.Policy.TargetNamespace {
+		old = &Route{Health: &health.Cluster{}, Stats: &Stats{}}
+	}
+	route.Health = old.Health
+	route.Stats = old.Stats
+	switch {
+	case route.Err != nil:
+	case route == next.Local && len(route.targets) == 0:
+		f.addEndpoint(route, old, wire.LocalSource, f.localClient)
+	case route == next.Local:
+		f.addEndpoint(route, old, wire.LocalSource, f.pooledBackend(&route.Policy, route.targets[0], previous, next))
+	case len(route.targets) == 0:
+		f.addEndpoint(route, old, wire.LocalSource, next.Local.Endpoints[0].Backend)
+	default:
+		for _, to := range route.targets {
+			f.addEndpoint(route, old, to.Address, f.pooledBackend(&route.Policy, to, previous, next))
+		}
+	}
+}
+
+func (f *Follower) addEndpoint(route, old *Route, source string, backend Backend) {
+	for _, endpoint := range old.Endpoints {
+		if endpoint.Source == source && endpoint.Backend == backend {
+			route.Endpoints = append(route.Endpoints, endpoint)
+			return
+		}
+	}
+	p := &route.Policy
+	prober, _ := backend.(health.Prober)
+	endpointHealth := route.Health.NewEndpoint(prober, func(cause error) { f.healthChanged(p, source, cause) })
+	route.Endpoints = append(route.Endpoints, &Endpoint{Source: source, Backend: backend, Health: endpointHealth})
+}
+
+func (f *Follower) pooledBackend(p *policy.Policy, to target.Target, previous, next *Snapshot) *pooledBackend {
+	id := poolID{address: to.Address, namespace: p.Namespace, secret: p.SecretName, serverCA: string(p.ServerCA), tls: p.TLS}
+	if shared := next.pooled[id]; shared != nil {
+		return shared
+	}
+	backend := previous.pooled[id]
+	if backend == nil {
+		backend = &pooledBackend{address: to.Address}
+		backend.Endpoint = f.pool.Endpoint(transport.Target(to), func(cause error) { f.connectionChanged(backend, cause) })
+	}
+	backend.owner.Store(p)
+	backend.Update(transport.Target(to))
+	next.pooled[id] = backend
+	return backend
+}
+
+func (f *Follower) healthChanged(p *policy.Policy, source string, cause error) {
+	log := f.config.Logger.With("cluster", p.Cluster(), "policy", p.Name, "endpoint", source)
+	if cause == nil {
+		log.Info("endpoint allocates again")
+		return
+	}
+	f.config.Ejected(p)
+	log.Warn("endpoint ejected: it fails allocations", "error", cause)
+}
+
+// announce logs what is new in next.
+func (f *Follower) announce(previous, next *Snapshot) {
+	log := f.config.Logger
+	known := map[string]bool{}
+	for _, problem := range previous.Problems {
+		known[problem.Error()] = true
+	}
+	for _, problem := range next.Problems {
+		if !known[problem.Error()] {
+			known[problem.Error()] = true
+			log.Warn("configuration problem", "error", problem)
+		}
+	}
+	if next.Stale == nil {
+		log.Info("configuration loaded", "policies", len(next.Routes), "problems", len(next.Problems))
+	} else if previous.Stale == nil {
+		log.Warn("configuration is stale; routing goes on with the last good state", "error", next.Stale)
+	}
+}

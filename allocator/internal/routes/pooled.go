@@ -1,0 +1,59 @@
+package routes
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/outcome"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// poolID is what policies must have in common to share connections.
+type poolID struct {
+	address, namespace, secret, serverCA string
+	tls                                  policy.TLS
+}
+
+// pooledBackend is the pooled gRPC connections to one address.
+type pooledBackend struct {
+	*transport.Endpoint
+	address string
+	// owner is the first policy that uses it, and speaks for it in logs and metrics.
+	owner atomic.Pointer[policy.Policy]
+}
+
+func (b *pooledBackend) Allocate(ctx context.Context, call Call) Answer {
+	reply := new(allocationpb.AllocationResponse)
+	err := b.Call(ctx, call.ConnectTimeout, allocationpb.AllocateMethod, call.Request, reply, call.Options...)
+	if err == nil {
+		return answerOfReply(reply)
+	}
+	failure, ok := errors.AsType[*transport.Error](err)
+	if !ok {
+		return answerOfError(err, true)
+	}
+	answer := answerOfError(failure.Err, failure.Sent)
+	if answer.Outcome == outcome.Invalid {
+		failure = &transport.Error{Stage: failure.Stage, Address: failure.Address, Sent: failure.Sent, Err: answer.Err}
+	}
+	answer.Err = failure
+	return answer
+}
+
+// connectionChanged reports what the pool's probes find.
+func (f *Follower) connectionChanged(b *pooledBackend, cause error) {
+	owner := b.owner.Load()
+	log := f.config.Logger.With("cluster", owner.Cluster(), "policy", owner.Name, "endpoint", b.address)
+	switch {
+	case cause == nil:
+		log.Info("endpoint is back")
+	case b.Down():
+		f.config.Ejected(owner)
+		log.Warn("endpoint ejected: it cannot be reached", "error", cause)
+	default:
+		log.Warn("endpoint takes no new connections; the open ones still serve", "error", cause)
+	}
+}

@@ -1,0 +1,106 @@
+// Package routes compiles policies and Secrets into a [Snapshot], and follows
+// their changes. A [Route] is a policy with the means to reach its cluster, and
+// a [Backend] is one such means.
+package routes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/health"
+	"github.com/allocrouter/allocrouter/internal/order"
+	"github.com/allocrouter/allocrouter/internal/target"
+	"github.com/allocrouter/allocrouter/policy"
+)
+
+// Snapshot is the policies and credentials in force. It never changes.
+type Snapshot struct {
+	Table *order.Table
+	// Routes are in the order of the Table's policies.
+	Routes []*Route
+	// Local is nil without a local allocator.
+	Local    *Route
+	Problems []error
+	Stale    error
+
+	byID   map[policyID]*Route
+	pooled map[poolID]*pooledBackend
+}
+
+type policyID struct{ namespace, name string }
+
+// Route is a policy with the means to reach its cluster.
+type Route struct {
+	Policy    policy.Policy
+	Endpoints []*Endpoint
+	// Err is why it has no endpoints.
+	Err error
+	// Health and Stats last as long as the policy names the same cluster and target namespace.
+	Health *health.Cluster
+	Stats  *Stats
+
+	targets []target.Target
+}
+
+// Endpoint is one allocator of a Route.
+type Endpoint struct {
+	// Source is a reply's source: host:port, or "local".
+	Source  string
+	Backend Backend
+	Health  *health.Endpoint
+}
+
+func (r *Route) id() policyID { return policyID{r.Policy.Namespace, r.Policy.Name} }
+
+// TargetNamespace is where the servers are that a request in namespace gets.
+func (r *Route) TargetNamespace(namespace string) string {
+	return cmp.Or(r.Policy.TargetNamespace, namespace)
+}
+
+// ClientCertificateExpiry is when the certificate that we present runs out, if there is one.
+func (r *Route) ClientCertificateExpiry() time.Time {
+	if len(r.targets) == 0 || r.targets[0].TLS == nil || len(r.targets[0].TLS.Certificates) == 0 {
+		return time.Time{}
+	}
+	return r.targets[0].TLS.Certificates[0].Leaf.NotAfter
+}
+
+// All returns the routes of the policies, and that of the local allocator.
+func (s *Snapshot) All() []*Route {
+	if s.Local == nil {
+		return s.Routes
+	}
+	return append(slices.Clip(s.Routes), s.Local)
+}
+
+// WhyNone says why no policy serves query.
+func (s *Snapshot) WhyNone(query order.Query) string {
+	why := s.Table.WhyNone(query)
+	if len(s.Problems) > 0 {
+		why += fmt.Sprintf(" (the router's status lists %d problems with its policies)", len(s.Problems))
+	}
+	return why
+}
+
+// successor returns a route that now leads to the cluster of old, whose policy
+// may have been renamed, or deleted and put back. It is old if there is none.
+func (s *Snapshot) successor(old *Route) *Route {
+	for _, likely := range []*Route{s.byID[old.id()], s.Local} {
+		if old.leadsToSameCluster(likely) {
+			return likely
+		}
+	}
+	if i := slices.IndexFunc(s.Routes, old.leadsToSameCluster); i >= 0 {
+		return s.Routes[i]
+	}
+	return old
+}
+
+func (r *Route) leadsToSameCluster(other *Route) bool {
+	if other == nil || other.Policy.Namespace != r.Policy.Namespace {
+		return false
+	}
+	return other.Policy.Cluster() == r.Policy.Cluster() || slices.Equal(other.Policy.Endpoints, r.Policy.Endpoints)
+}

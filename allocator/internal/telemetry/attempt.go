@@ -1,0 +1,101 @@
+package telemetry
+
+import (
+	"context"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/outcome"
+)
+
+var (
+	attemptSpanName = strings.TrimPrefix(allocationpb.AllocateMethod, "/")
+	// Built once, since span options allocate even when nothing records.
+	clientSpan = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindClient)}
+)
+
+// Attempt is an attempt that has ended.
+type Attempt struct {
+	Cluster              Cluster
+	Policy, Endpoint, ID string
+	Outcome              outcome.Outcome
+	Took                 time.Duration
+	Err                  error
+}
+
+type attemptSeries struct {
+	cluster Cluster
+	outcome outcome.Outcome
+}
+
+func (s attemptSeries) attributes() []attribute.KeyValue {
+	return s.cluster.attributes(outcomeKey.String(string(s.outcome)))
+}
+
+// StartAttempt opens the span of an attempt, which is nil if the call is not
+// sampled. Either way, the context that it returns takes the trace to the cluster.
+func (t *Telemetry) StartAttempt(ctx context.Context) (context.Context, trace.Span) {
+	// A keyed call may have outlived its first caller's span, so that is not asked whether it records.
+	parent := trace.SpanContextFromContext(ctx)
+	if !parent.IsValid() {
+		return ctx, nil
+	}
+	var span trace.Span
+	if parent.IsSampled() {
+		ctx, span = t.tracer.Start(ctx, attemptSpanName, clientSpan...)
+	}
+	return injectTrace(ctx), span
+}
+
+func injectTrace(ctx context.Context) context.Context {
+	propagator := otel.GetTextMapPropagator()
+	if len(propagator.Fields()) == 0 {
+		propagator = propagation.TraceContext{}
+	}
+	headers := propagation.MapCarrier{}
+	propagator.Inject(ctx, headers)
+	outgoing, _ := metadata.FromOutgoingContext(ctx) // never nil: it has the via header
+	for name, value := range headers {
+		outgoing.Set(name, value)
+	}
+	return metadata.NewOutgoingContext(ctx, outgoing)
+}
+
+// EndAttempt records an attempt, and ends its span if it has one.
+func (t *Telemetry) EndAttempt(ctx context.Context, span trace.Span, attempt Attempt) {
+	if t.attempts.Enabled(ctx) {
+		series := attemptSeries{attempt.Cluster, attempt.Outcome}
+		t.attempts.Record(ctx, attempt.Took.Seconds(), t.attemptSeries.get(series, attemptSeries.attributes)...)
+	}
+	if span == nil {
+		return
+	}
+	defer span.End()
+	span.SetAttributes(
+		semconv.RPCSystemNameGRPC,
+		semconv.RPCMethod(attemptSpanName),
+		clusterKey.String(attempt.Cluster.Name),
+		attribute.String("allocrouter.policy", attempt.Policy),
+		outcomeKey.String(string(attempt.Outcome)))
+	if host, port, err := net.SplitHostPort(attempt.Endpoint); err == nil {
+		number, _ := strconv.Atoi(port)
+		span.SetAttributes(semconv.ServerAddress(host), semconv.ServerPort(number))
+	}
+	if attempt.ID != "" {
+		span.SetAttributes(attribute.String("allocrouter.attempt", attempt.ID))
+	}
+	if attempt.Err != nil && attempt.Outcome != outcome.NoCapacity && attempt.Outcome != outcome.Recovered {
+		span.SetStatus(codes.Error, attempt.Err.Error())
+	}
+}

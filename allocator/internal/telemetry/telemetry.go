@@ -1,0 +1,121 @@
+// Package telemetry turns what the Router does into OpenTelemetry metrics and
+// spans. It takes events as plain values, and knows nothing of routing.
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+const scope = "github.com/allocrouter/allocrouter/allocator"
+
+// In metrics, every value of these comes from the policies or from a fixed set,
+// never from a request or a reply. That is what bounds the number of series.
+const (
+	clusterKey   = attribute.Key("allocrouter.cluster")
+	namespaceKey = attribute.Key("allocrouter.namespace")
+	outcomeKey   = attribute.Key("allocrouter.outcome")
+	resultKey    = attribute.Key("allocrouter.result")
+	stateKey     = attribute.Key("allocrouter.state")
+	roleKey      = attribute.Key("allocrouter.role")
+)
+
+// Cluster names a cluster in metrics.
+type Cluster struct {
+	Name string
+	// Namespace is that of its policy.
+	Namespace string
+}
+
+func (c Cluster) attributes(more ...attribute.KeyValue) []attribute.KeyValue {
+	return append(more, clusterKey.String(c.Name), namespaceKey.String(c.Namespace))
+}
+
+// Telemetry is a Router's spans and metrics.
+type Telemetry struct {
+	tracer                        trace.Tracer
+	meter                         metric.Meter
+	calls, attempts               metric.Float64Histogram
+	failovers, ejections, orphans metric.Int64Counter
+	gauges                        metric.Registration
+
+	callSeries    seriesCache[string]
+	attemptSeries seriesCache[attemptSeries]
+}
+
+// New makes the instruments.
+func New(tracers trace.TracerProvider, meters metric.MeterProvider) (*Telemetry, error) {
+	t := &Telemetry{tracer: tracers.Tracer(scope), meter: meters.Meter(scope)}
+	var errs []error
+	histogram := func(name, description string) metric.Float64Histogram {
+		h, err := t.meter.Float64Histogram(name, metric.WithDescription(description), metric.WithUnit("s"),
+			metric.WithExplicitBucketBoundaries(.001, .005, .025, .1, .25, .5, .75, 1, 2.5, 5, 10, 30))
+		errs = append(errs, err)
+		return h
+	}
+	counter := func(name, description string) metric.Int64Counter {
+		c, err := t.meter.Int64Counter(name, metric.WithDescription(description))
+		errs = append(errs, err)
+		return c
+	}
+	t.calls = histogram("allocrouter.allocation.duration", "Calls to Allocate, by result.")
+	t.attempts = histogram("allocrouter.attempt.duration", "Attempts, by cluster and outcome.")
+	t.failovers = counter("allocrouter.failovers", "Calls that another cluster served, by the cluster that was first in order.")
+	t.ejections = counter("allocrouter.ejections", "Times that an endpoint moved to the end of the order.")
+	t.orphans = counter("allocrouter.orphans", "Servers that were or may have been allocated for nobody.")
+	return t, errors.Join(errs...)
+}
+
+// Close stops publishing the gauges.
+func (t *Telemetry) Close() error {
+	if t.gauges == nil {
+		return nil
+	}
+	return t.gauges.Unregister()
+}
+
+// CountFailover counts a call that had from first in its order, and that another cluster served.
+func (t *Telemetry) CountFailover(from Cluster) { count(t.failovers, from) }
+
+// CountEjection counts an endpoint that moved to the end of the order.
+func (t *Telemetry) CountEjection(at Cluster) { count(t.ejections, at) }
+
+// CountOrphan counts an orphan by its state.
+func (t *Telemetry) CountOrphan(at Cluster, state string) {
+	count(t.orphans, at, stateKey.String(state))
+}
+
+func count(counter metric.Int64Counter, at Cluster, more ...attribute.KeyValue) {
+	ctx := context.Background()
+	if counter.Enabled(ctx) {
+		counter.Add(ctx, 1, metric.WithAttributes(at.attributes(more...)...))
+	}
+}
+
+// seriesCache keeps attribute sets, which cost more to build than to record.
+type seriesCache[K comparable] struct {
+	mu      sync.RWMutex
+	options map[K][]metric.RecordOption
+}
+
+func (c *seriesCache[K]) get(key K, attributes func(K) []attribute.KeyValue) []metric.RecordOption {
+	c.mu.RLock()
+	options := c.options[key]
+	c.mu.RUnlock()
+	if options != nil {
+		return options
+	}
+	options = []metric.RecordOption{metric.WithAttributeSet(attribute.NewSet(attributes(key)...))}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.options == nil {
+		c.options = map[K][]metric.RecordOption{}
+	}
+	c.options[key] = options
+	return options
+}

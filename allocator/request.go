@@ -1,0 +1,151 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/labels"
+	"github.com/allocrouter/allocrouter/internal/order"
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+const (
+	// maxRequestBytes leaves room, within an allocator's 4 MiB, for writing
+	// the selectors and the metadata in both of their forms.
+	maxRequestBytes = 1536 << 10
+	// maxHops is how many routers a request may have passed before this one. It
+	// ends a loop among replicas, which do not know each other's ids.
+	maxHops = 3
+)
+
+// request is what a caller asked for: its message, options and headers.
+type request struct {
+	labels.Request
+	options wire.Options
+	// relayed is set when another router sent the request. That one labels it and looks for its server.
+	relayed bool
+
+	grpcOptions []grpc.CallOption
+	reportTo    *Report
+	headerTo    *metadata.MD
+}
+
+// read fills in r. It returns the context to call clusters with, or why the request is refused.
+func (r *request) read(
+	ctx context.Context, router *Router, message *allocationpb.AllocationRequest, opts []grpc.CallOption,
+) (context.Context, *failure) {
+	outgoing, _ := metadata.FromOutgoingContext(ctx)
+	if err := r.readOptions(outgoing, opts); err != nil {
+		return ctx, invalidRequestError(err)
+	}
+	if err := checkMessage(message); err != nil {
+		return ctx, invalidRequestError(err)
+	}
+	r.Request = labels.NewRequest(message, router.config.namespace)
+	r.options.LocalOnly = r.options.LocalOnly && router.routes.Snapshot().Local != nil
+
+	via := outgoing.Get(wire.ViaHeader) // from a Router that has this one as its local allocator
+	if len(via) == 0 {
+		via = metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)
+	}
+	r.relayed = len(via) > 0
+	cameBack := !r.options.LocalOnly && slices.Contains(via, router.id)
+	if cameBack || len(via) > maxHops {
+		return ctx, &failure{reason: wire.NoCapacity, detail: "the policies of these routers lead in a loop"}
+	}
+	return metadata.NewOutgoingContext(ctx, router.forwardedMetadata(outgoing, via)), nil
+}
+
+func (r *request) readOptions(outgoing metadata.MD, opts []grpc.CallOption) (err error) {
+	if len(outgoing) > 0 {
+		r.options, err = wire.ReadOptions(outgoing.Get)
+	}
+	for _, opt := range opts {
+		switch opt := opt.(type) {
+		case wire.Option:
+			opt.Apply(&r.options)
+		case reportOption:
+			r.reportTo = opt.report
+		case grpc.MaxSendMsgSizeCallOption, grpc.MaxRecvMsgSizeCallOption: // a reply refused for its size is a server lost
+		case grpc.HeaderCallOption:
+			r.headerTo = opt.HeaderAddr
+			r.grpcOptions = append(r.grpcOptions, opt)
+		default:
+			r.grpcOptions = append(r.grpcOptions, opt)
+		}
+	}
+	if err == nil && len(r.options.Prefer) > wire.MaxPreferences {
+		err = fmt.Errorf("it has %d preferences, and the limit is %d", len(r.options.Prefer), wire.MaxPreferences)
+	}
+	return err
+}
+
+func checkMessage(message *allocationpb.AllocationRequest) error {
+	if message == nil {
+		return errors.New("the request is nil")
+	}
+	if size := proto.Size(message); size > maxRequestBytes {
+		return fmt.Errorf("it has %d bytes, and the limit is %d", size, maxRequestBytes)
+	}
+	return nil
+}
+
+// forwardedMetadata drops the headers that were meant for this router, and adds it to the via header.
+func (r *Router) forwardedMetadata(outgoing metadata.MD, via []string) metadata.MD {
+	if len(outgoing)+len(via) == 0 {
+		return r.via
+	}
+	for _, name := range wire.OptionHeaders {
+		delete(outgoing, name)
+	}
+	delete(outgoing, wire.ViaHeader)
+	return metadata.Join(outgoing, metadata.MD{wire.ViaHeader: append(via, r.id)})
+}
+
+func (r *request) query() order.Query {
+	return order.Query{
+		Namespace: r.Namespace,
+		Selector:  r.PolicySelector(),
+		Label:     r.options.Label,
+		Prefer:    r.options.Prefer,
+		Only:      r.options.Only,
+	}
+}
+
+// detached returns a copy that is safe to use once the caller has returned.
+func (r *request) detached() request {
+	return request{Request: r.Clone(), options: r.options, relayed: r.relayed, grpcOptions: r.detachedOptions()}
+}
+
+// detachedOptions are the caller's gRPC options that write to nothing of its own.
+func (r *request) detachedOptions() []grpc.CallOption {
+	return slices.DeleteFunc(slices.Clone(r.grpcOptions), func(opt grpc.CallOption) bool {
+		switch opt.(type) {
+		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
+			return true
+		}
+		return false
+	})
+}
+
+// deliver hands the report to a caller who asked for it.
+func (r *request) deliver(result *result) {
+	if r.reportTo != nil {
+		*r.reportTo = result.report
+	}
+	if r.headerTo == nil || result.reply == nil {
+		return
+	}
+	*r.headerTo = r.headerTo.Copy()
+	delete(*r.headerTo, wire.ChoiceHeader)
+	for pair := range slices.Chunk(wire.ReplyHeaders(result.report.Cluster, result.report.Choice), 2) {
+		r.headerTo.Set(pair[0], pair[1])
+	}
+}
