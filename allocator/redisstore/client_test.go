@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"errors"
+	"net"
 	"runtime"
 	"strings"
 	"sync"
@@ -17,29 +18,60 @@ import (
 // The client has separate code for each topology.
 func TestClientUnderFaults(t *testing.T) {
 	t.Parallel()
-	topologies := map[string]func(*testing.T) (url string, primary *valkeytest.Server){
-		"single": func(t *testing.T) (string, *valkeytest.Server) {
-			server := valkeytest.Start(t, valkeytest.Options{})
-			return server.URL(), server
-		},
-		"sentinel": func(t *testing.T) (string, *valkeytest.Server) {
-			sentinel := valkeytest.StartSentinel(t, valkeytest.Options{})
-			return sentinel.URL(), sentinel.Primary
-		},
-		"cluster": func(t *testing.T) (string, *valkeytest.Server) {
-			cluster := valkeytest.StartCluster(t, valkeytest.Options{})
-			return cluster.URL(), cluster.Primary
-		},
-	}
-	for name, start := range topologies {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			url, primary := start(t)
-			backend := openBackend(t, url)
-			checkWriteIsNotSentTwice(t, backend, primary)
-			checkCallsEndWithTheirContext(t, backend, primary)
-		})
-	}
+	options := valkeytest.Options{Config: []string{"user router on >s3cret " + permissions}}
+	asRouter := strings.NewReplacer("redis://", "redis://router:s3cret@").Replace
+
+	t.Run("single", func(t *testing.T) {
+		t.Parallel()
+		server := valkeytest.Start(t, options)
+		backend := openBackend(t, asRouter(server.URL()))
+		checkWriteIsNotSentTwice(t, backend, server)
+		checkCallsEndWithTheirContext(t, backend, server)
+	})
+	t.Run("sentinel", func(t *testing.T) {
+		t.Parallel()
+		sentinel := valkeytest.StartSentinel(t, options)
+		backend := openBackend(t, asRouter(sentinel.URL()))
+		checkWriteIsNotSentTwice(t, backend, sentinel.Primary)
+		checkCallsEndWithTheirContext(t, backend, sentinel.Primary)
+		checkFrozenPrimaryIsLeft(t, backend, &sentinel.Pair, sentinel.Failover)
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		cluster := valkeytest.StartCluster(t, options)
+		backend := openBackend(t, asRouter(cluster.URL()))
+		checkWriteIsNotSentTwice(t, backend, cluster.Primary)
+		checkCallsEndWithTheirContext(t, backend, cluster.Primary)
+		checkShardIsFollowed(t, backend, cluster.Others[1], cluster.Others[0])
+		checkFrozenPrimaryIsLeft(t, backend, &cluster.Pair, cluster.Failover)
+	})
+}
+
+// A frozen primary closes no connection and redirects nobody.
+func checkFrozenPrimaryIsLeft(t *testing.T, backend store.Backend, pair *valkeytest.Pair, failover func()) {
+	h := writeTwice(t, backend, func() {})
+	pair.Sync()
+	pair.Primary.Pause()
+	failover()
+	h.wantDoubted(t, "second")
+}
+
+// Shard 0 moves from one Cluster node to another.
+func checkShardIsFollowed(t *testing.T, backend store.Backend, from, to *valkeytest.Server) {
+	h := history{backend: backend}
+	h.first = swap(t, backend, h.id, "", storetest.Lasting("first"))
+	h.second = swap(t, backend, h.id, h.first.Version, storetest.Lasting("second"))
+
+	const slot = "13907"
+	toID := to.Text("CLUSTER", "MYID")
+	to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", from.Text("CLUSTER", "MYID"))
+	from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", toID)
+	keys, _ := from.Do("CLUSTER", "GETKEYSINSLOT", slot, "100").AsStrSlice()
+	host, port, _ := net.SplitHostPort(to.Addr())
+	from.Do(append([]string{"MIGRATE", host, port, "", "0", "10000", "KEYS"}, keys...)...)
+	to.Do("CLUSTER", "SETSLOT", slot, "NODE", toID)
+	from.Do("CLUSTER", "SETSLOT", slot, "NODE", toID)
+	h.wantDoubted(t, "second")
 }
 
 // The connection breaks while the server holds a write. A second copy would land.

@@ -69,11 +69,11 @@ func (c *Cluster) URL() string {
 	return c.Primary.url(url.Values{"addr": {c.Others[0].Addr()}})
 }
 
-// Failover kills the first primary and promotes its replica, without waiting
-// for an election. Primary and Replica change places.
+// Failover kills the first primary, unless it is paused, and promotes its replica
+// without an election. Primary and Replica change places.
 func (c *Cluster) Failover() {
 	c.Primary.t.Helper()
-	promoted := c.killPrimary()
+	promoted := c.losePrimary()
 	promoted.Do("CLUSTER", "FAILOVER", "TAKEOVER")
 	for _, node := range c.Others {
 		node.waitFor("the news of the failover", func() bool { return node.seesFirstSlotsAt(promoted) })

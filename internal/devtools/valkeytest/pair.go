@@ -26,9 +26,11 @@ func (p *Pair) StopReplication() {
 	p.Primary.Do("CLIENT", "KILL", "TYPE", "replica")
 }
 
-// killPrimary returns the replica, which is about to be the primary.
-func (p *Pair) killPrimary() *Server {
-	p.Primary.Kill()
+// losePrimary returns the replica, which is about to be the primary.
+func (p *Pair) losePrimary() *Server {
+	if !p.Primary.paused {
+		p.Primary.Kill()
+	}
 	p.Replica.Resume()
 	p.Primary, p.Replica = p.Replica, p.Primary
 	return p.Primary

@@ -57,14 +57,14 @@ func (s *Sentinel) URL() string {
 	return first.url(query)
 }
 
-// Failover kills the primary, and waits until the Sentinels have promoted the
-// replica. Primary and Replica change places.
+// Failover kills the primary, unless it is paused, and waits until the Sentinels
+// have promoted the replica. Primary and Replica change places.
 func (s *Sentinel) Failover() {
 	s.Primary.t.Helper()
 	for _, sentinel := range s.Sentinels {
 		sentinel.waitFor("the Sentinels to meet", func() bool { return sentinel.watched("num-other-sentinels") == "2" })
 	}
-	promoted := s.killPrimary()
+	promoted := s.losePrimary()
 	// The timeout is short only now, so that a busy machine causes no failover.
 	s.setDownAfter("1000")
 	s.Sentinels[0].waitFor("the failover", func() bool {

@@ -50,6 +50,7 @@ type Server struct {
 	args    []string
 	process *os.Process
 	exited  chan struct{}
+	paused  bool
 }
 
 const (
@@ -152,6 +153,7 @@ func (s *Server) launch() error {
 	}()
 	s.process = cmd.Process
 	s.exited = exited
+	s.paused = false
 
 	s.waitFor("the server to start", func() bool {
 		_, err := s.try("PING")
@@ -213,12 +215,14 @@ func (s *Server) Restart() {
 func (s *Server) Pause() {
 	s.t.Helper()
 	check(s.t, s.process.Signal(pauseSignal))
+	s.paused = true
 }
 
 // Resume ends a Pause.
 func (s *Server) Resume() {
 	s.t.Helper()
 	check(s.t, s.process.Signal(resumeSignal))
+	s.paused = false
 }
 
 // Do runs a command, which must succeed.
