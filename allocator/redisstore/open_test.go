@@ -150,7 +150,7 @@ func TestOpenWaitsForAServerThatIsStarting(t *testing.T) {
 		}
 		done <- err
 	}()
-	eventually(t, "a first attempt", func() bool { return server.Info("errorstat_OOM") != "" })
+	eventually(t, "a first attempt", func() bool { return server.Info("cmdstat_eval") != "" })
 	server.Restart()
 	if err := <-done; err != nil {
 		t.Error(err)
