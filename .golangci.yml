@@ -111,9 +111,11 @@ linters:
         devtools-in-tests:
           files: ["$test", "!${config-path}/internal/devtools/**"]
           list-mode: lax
-          allow: [github.com/allocrouter/allocrouter/internal/devtools/controlplane]
+          allow:
+            - github.com/allocrouter/allocrouter/internal/devtools/controlplane
+            - github.com/allocrouter/allocrouter/internal/devtools/valkeytest
           deny:
-            - {pkg: github.com/allocrouter/allocrouter/internal/devtools, desc: "of the development tools, other tests use only the control plane"}
+            - {pkg: github.com/allocrouter/allocrouter/internal/devtools, desc: "of the development tools, other tests use only the test servers"}
         kubernetes:
           files:
             - $all
