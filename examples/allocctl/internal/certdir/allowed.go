@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/internal/manifest"
 )
 
 // entry is the file in client-ca with a client's certificates. It keeps its name
@@ -82,7 +83,7 @@ func (d Dir) listed(name string) ([]*x509.Certificate, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s does not exist, so there is nothing to revoke", d.entry(name))
 	}
-	listed, _ := certs.ParseBundle(data) // a damaged entry can still be deleted
+	listed, _ := certs.ParseBundle(manifest.Text(data)) // a damaged entry can still be deleted
 	return listed.Certificates, err
 }
 
@@ -96,7 +97,7 @@ func (d Dir) checkNotTrustedElsewhere(name string, revoked []*x509.Certificate) 
 		if file.Path == d.entry(name) || file.Denies() {
 			continue
 		}
-		anchors, _ := certs.ParseBundle(file.Data)
+		anchors, _ := certs.ParseBundle(manifest.Text(file.Data))
 		if trustsAny(anchors.Certificates, revoked) {
 			return fmt.Errorf("%s trusts %q too, so deleting the client's own file would not shut it out: "+
 				"delete that one first or, in place of revoking, write the name in a *.deny file there", file.Path, name)

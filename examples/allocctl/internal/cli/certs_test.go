@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/allocrouter/allocrouter/internal/pki"
 )
 
@@ -117,6 +119,26 @@ func TestRenewAndRevoke(t *testing.T) {
 	expect()
 	ctl(t, "certs client mm --force", 0)
 	expect(read(t, "certs/clients/mm/tls.crt"))
+}
+
+func TestRevokeSeesEveryCAThatTheServerTrusts(t *testing.T) {
+	enter(t)
+	ctl(t, "certs init --host eu.test", 0)
+	ctl(t, "certs client mm", 0)
+	authority := read(t, "certs/ca/client/tls.crt")
+	inUTF16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(authority)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, bundle := range map[string][]byte{
+		"beside an unparsable root": slices.Concat(pki.Unparsable(), authority),
+		"in UTF-16":                 inUTF16,
+	} {
+		t.Run(name, func(t *testing.T) {
+			write(t, "certs/client-ca/all.crt", bundle)
+			ctl(t, "certs revoke mm", 2, `all.crt trusts "mm" too`)
+		})
+	}
 }
 
 func TestDenialsAreNotLostOnTheWayToKubernetes(t *testing.T) {
