@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/mtls"
 )
@@ -61,7 +60,8 @@ func TestStartRefuses(t *testing.T) {
 
 func TestOnlyItsOwnClientsAreAccepted(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
-		old, renewed := f.Secret(), f.RenewSecret()
+		old := f.Secret()
+		renewed := f.RenewSecret()
 		if slices.Equal(old.Certificate, renewed.Certificate) {
 			t.Error("the certificate was not renewed")
 		}
@@ -130,7 +130,8 @@ func TestConcurrentCallsNeverShareAServer(t *testing.T) {
 
 func TestABatchHidesTheServersThatItTook(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
-		c, start := f.dial(t), time.Now()
+		c := f.dial(t)
+		start := time.Now()
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
 		wantCode(t, c.allocate(ctx, "left"), codes.DeadlineExceeded)
@@ -174,9 +175,10 @@ func TestEndlessServers(t *testing.T) {
 	f := inMemory(t, allocatortest.WithEndlessServers())
 	c := f.dial(t)
 	for i, key := range []string{"first", "second"} {
-		reply, err := c.send(t.Context(), &allocationpb.AllocationRequest{Metadata: &allocationpb.MetaPatch{Labels: map[string]string{key: "x"}}})
+		reply, err := c.send(t.Context(), labelling(key, "x"))
 		wantCode(t, err, codes.OK)
-		if labels := reply.GetMetadata().GetLabels(); reply.GetGameServerName() != "eu-"+strconv.Itoa(i+1) || len(labels) != 2 || labels[key] != "x" {
+		labels := reply.GetMetadata().GetLabels()
+		if reply.GetGameServerName() != "eu-"+strconv.Itoa(i+1) || len(labels) != 2 || labels[key] != "x" {
 			t.Errorf("reply %d is %v", i, reply)
 		}
 	}
@@ -188,7 +190,8 @@ func TestOwnPortClosesIdleAndChattyConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := inMemory(t)
 		idle := f.dial(t)
-		chatty := f.dialAs(t, f.Secret(), 0, grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, PermitWithoutStream: true}))
+		pings := keepalive.ClientParameters{Time: 10 * time.Second, PermitWithoutStream: true}
+		chatty := f.dialAs(t, f.Secret(), 0, grpc.WithKeepaliveParams(pings))
 		wantCode(t, errors.Join(idle.checkHealth(t.Context()), chatty.checkHealth(t.Context())), codes.OK)
 		for _, want := range []int{1, 0} {
 			time.Sleep(3 * time.Minute)

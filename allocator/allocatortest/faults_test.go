@@ -79,7 +79,9 @@ func TestSilenceHoldsAReply(t *testing.T) {
 func TestDelayTakesTheServerFirstAndSparesHealthChecks(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
 		f.SetDelay(4 * time.Second)
-		c, start, done := f.dial(t), time.Now(), make(chan error)
+		c := f.dial(t)
+		start := time.Now()
+		done := make(chan error)
 		go func() { done <- c.allocate(t.Context(), "a") }()
 		synctest.Wait()
 		f.wantAllocated(t, 1)
@@ -130,7 +132,9 @@ func TestLoseRepliesSparesLookupsAndMisses(t *testing.T) {
 		wantCode(t, c.lookUp(t.Context(), "a"), codes.OK)
 
 		increment := lookup("a")
-		increment.Counters = map[string]*allocationpb.CounterAction{"rooms": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}}
+		increment.Counters = map[string]*allocationpb.CounterAction{
+			"rooms": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)},
+		}
 		for _, want := range []codes.Code{codes.Unavailable, codes.OK} {
 			_, err := c.send(t.Context(), increment)
 			wantCode(t, err, want)
@@ -145,7 +149,8 @@ func TestLoseRepliesSparesLookupsAndMisses(t *testing.T) {
 func TestDrainFinishesCallsAndStopsOneEndpoint(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
 		f.SetDelay(3 * time.Second)
-		c, done := f.dial(t), make(chan error, 1)
+		c := f.dial(t)
+		done := make(chan error, 1)
 		go func() { done <- c.allocate(t.Context(), "a") }()
 		synctest.Wait()
 
@@ -166,7 +171,8 @@ func TestDrainFinishesCallsAndStopsOneEndpoint(t *testing.T) {
 func TestCloseEndsCallsThatAFaultHolds(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
 		f.SetDelay(time.Hour)
-		c, done := f.dial(t), make(chan error)
+		c := f.dial(t)
+		done := make(chan error)
 		for range 2 {
 			go func() { done <- c.allocate(t.Context(), "a") }()
 			synctest.Wait()
@@ -183,7 +189,8 @@ func TestCloseEndsCallsThatAFaultHolds(t *testing.T) {
 }
 
 func TestComesBackWhileTheTestStartsPrograms(t *testing.T) {
-	cluster, done := allocatortest.New(t, "a"), make(chan struct{})
+	cluster := allocatortest.New(t, "a")
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for range 100 {

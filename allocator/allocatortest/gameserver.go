@@ -66,8 +66,10 @@ func (gs GameServer) withDefaults(name string) GameServer {
 }
 
 func (gs GameServer) clone() GameServer {
-	gs.Labels, gs.Annotations = maps.Clone(gs.Labels), maps.Clone(gs.Annotations)
-	gs.Counters, gs.Lists = maps.Clone(gs.Counters), maps.Clone(gs.Lists)
+	gs.Labels = maps.Clone(gs.Labels)
+	gs.Annotations = maps.Clone(gs.Annotations)
+	gs.Counters = maps.Clone(gs.Counters)
+	gs.Lists = maps.Clone(gs.Lists)
 	for name, list := range gs.Lists {
 		gs.Lists[name] = List{Values: slices.Clone(list.Values), Capacity: list.Capacity}
 	}
@@ -122,7 +124,8 @@ func (l List) after(action *allocationpb.ListAction) List {
 			l.Values = append(l.Values, value)
 		}
 	}
-	l.Values = slices.DeleteFunc(l.Values[:min(int64(len(l.Values)), l.Capacity)], func(value string) bool {
+	l.Values = l.Values[:min(int64(len(l.Values)), l.Capacity)]
+	l.Values = slices.DeleteFunc(l.Values, func(value string) bool {
 		return slices.Contains(action.GetDeleteValues(), value)
 	})
 	return l
@@ -142,7 +145,10 @@ func (gs GameServer) reply(number int) *allocationpb.AllocationResponse {
 		Lists:          map[string]*allocationpb.AllocationResponse_ListStatus{},
 	}
 	for name, c := range gs.Counters {
-		reply.Counters[name] = &allocationpb.AllocationResponse_CounterStatus{Count: wrapperspb.Int64(c.Count), Capacity: wrapperspb.Int64(c.Capacity)}
+		reply.Counters[name] = &allocationpb.AllocationResponse_CounterStatus{
+			Count:    wrapperspb.Int64(c.Count),
+			Capacity: wrapperspb.Int64(c.Capacity),
+		}
 	}
 	for name, l := range gs.Lists {
 		reply.Lists[name] = &allocationpb.AllocationResponse_ListStatus{Values: l.Values, Capacity: wrapperspb.Int64(l.Capacity)}

@@ -62,7 +62,8 @@ func (f fixture) dialAs(tb testing.TB, secret mtls.Secret, endpoint int, opts ..
 	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(f.Policy(0, 1).ServerCA)
-	opts = append(opts, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*pair}})))
+	config := &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*pair}}
+	opts = append(opts, grpc.WithTransportCredentials(credentials.NewTLS(config)))
 	conn, err := grpc.NewClient("passthrough:///"+f.Endpoints()[endpoint], append(opts, f.dialOptions...)...)
 	if err != nil {
 		tb.Fatal(err)
@@ -78,13 +79,17 @@ func (c client) send(ctx context.Context, req *allocationpb.AllocationRequest) (
 
 // allocate takes a Ready server and labels it with match.
 func (c client) allocate(ctx context.Context, match string) error {
-	_, err := c.send(ctx, &allocationpb.AllocationRequest{Metadata: &allocationpb.MetaPatch{Labels: map[string]string{"match": match}}})
+	_, err := c.send(ctx, labelling("match", match))
 	return err
 }
 
 func (c client) lookUp(ctx context.Context, match string) error {
 	_, err := c.send(ctx, lookup(match))
 	return err
+}
+
+func labelling(key, value string) *allocationpb.AllocationRequest {
+	return &allocationpb.AllocationRequest{Metadata: &allocationpb.MetaPatch{Labels: map[string]string{key: value}}}
 }
 
 func lookup(match string) *allocationpb.AllocationRequest {

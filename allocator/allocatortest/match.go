@@ -16,16 +16,14 @@ func wantsReady(selector *allocationpb.GameServerSelector) bool {
 // matches leaves the namespace and the state to the ledger's index.
 func (gs *GameServer) matches(selector *allocationpb.GameServerSelector) bool {
 	for name, want := range selector.GetCounters() {
-		c, ok := gs.Counters[name]
-		if !ok || !within(c.Count, want.GetMinCount(), want.GetMaxCount()) ||
-			!within(c.room(), want.GetMinAvailable(), want.GetMaxAvailable()) {
+		counter, ok := gs.Counters[name]
+		if !ok || !counter.matches(want) {
 			return false
 		}
 	}
 	for name, want := range selector.GetLists() {
-		l, ok := gs.Lists[name]
-		if !ok || !within(l.room(), want.GetMinAvailable(), want.GetMaxAvailable()) ||
-			want.GetContainsValue() != "" && !slices.Contains(l.Values, want.GetContainsValue()) {
+		list, ok := gs.Lists[name]
+		if !ok || !list.matches(want) {
 			return false
 		}
 	}
@@ -50,6 +48,18 @@ func (gs *GameServer) fails(expression *allocationpb.LabelMatchExpressions) bool
 	default:
 		return !in
 	}
+}
+
+func (c Counter) matches(want *allocationpb.CounterSelector) bool {
+	hasCount := within(c.Count, want.GetMinCount(), want.GetMaxCount())
+	hasRoom := within(c.room(), want.GetMinAvailable(), want.GetMaxAvailable())
+	return hasCount && hasRoom
+}
+
+func (l List) matches(want *allocationpb.ListSelector) bool {
+	hasValue := want.GetContainsValue() == "" || slices.Contains(l.Values, want.GetContainsValue())
+	hasRoom := within(l.room(), want.GetMinAvailable(), want.GetMaxAvailable())
+	return hasValue && hasRoom
 }
 
 // within takes a maximum of 0 for no limit.

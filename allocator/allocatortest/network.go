@@ -46,7 +46,8 @@ func (n *Network) dial(ctx context.Context, address string) (net.Conn, error) {
 			return &memoryConn{Conn: conn, remote: memoryAddr(address)}, nil
 		}
 	}
-	return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: memoryAddr(address), Err: cmp.Or[error](ctx.Err(), syscall.ECONNREFUSED)}
+	cause := cmp.Or[error](ctx.Err(), syscall.ECONNREFUSED)
+	return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: memoryAddr(address), Err: cause}
 }
 
 func (n *Network) reserve(address string) (port, error) {

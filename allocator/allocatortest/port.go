@@ -45,7 +45,7 @@ func reserveLoopback() (port, error) {
 
 func (p loopbackPort) address() string { return p.near.LocalAddr().String() }
 
-// listen is patient because a child process, until it has started, holds a copy
+// listen retries because a child process, until it has started, holds a copy
 // of the listener that was just closed.
 func (p loopbackPort) listen() (net.Listener, error) {
 	return backoff.RetryWithData(func() (net.Listener, error) {

@@ -52,8 +52,7 @@ func validateSelector(selector *allocationpb.GameServerSelector) error {
 		return err
 	}
 	for _, e := range selector.GetMatchExpressions() {
-		takesValues := e.GetOperator() != allocationpb.LabelMatchExpressions_Exists && e.GetOperator() != allocationpb.LabelMatchExpressions_DoesNotExist
-		if !isKey(e.GetKey()) || takesValues != (len(e.GetValues()) > 0) || slices.ContainsFunc(e.GetValues(), isBadValue) {
+		if !isExpression(e) {
 			return fmt.Errorf("labelSelector: Invalid value: %q %v %q is not an expression", e.GetKey(), e.GetOperator(), e.GetValues())
 		}
 	}
@@ -119,6 +118,18 @@ func validateLabels(field string, labels map[string]string) error {
 		}
 	}
 	return nil
+}
+
+func isExpression(e *allocationpb.LabelMatchExpressions) bool {
+	if !isKey(e.GetKey()) || slices.ContainsFunc(e.GetValues(), isBadValue) {
+		return false
+	}
+	switch e.GetOperator() {
+	case allocationpb.LabelMatchExpressions_Exists, allocationpb.LabelMatchExpressions_DoesNotExist:
+		return len(e.GetValues()) == 0
+	default:
+		return len(e.GetValues()) > 0
+	}
 }
 
 func isKey(key string) bool {

@@ -23,7 +23,7 @@ func TestOlderReleases(t *testing.T) {
 		"1.59":    {lookups: true, metadata: true, health: true, expressions: true},
 	} {
 		c := inMemory(t, allocatortest.WithServers(2), allocatortest.WithVersion(version)).dial(t)
-		reply, err := c.send(t.Context(), &allocationpb.AllocationRequest{Metadata: &allocationpb.MetaPatch{Labels: map[string]string{"match": "a"}}})
+		reply, err := c.send(t.Context(), labelling("match", "a"))
 		wantCode(t, err, codes.OK)
 		_, err = c.send(t.Context(), &allocationpb.AllocationRequest{GameServerSelectors: []*allocationpb.GameServerSelector{{
 			MatchExpressions: []*allocationpb.LabelMatchExpressions{{Key: "absent", Operator: allocationpb.LabelMatchExpressions_Exists}},

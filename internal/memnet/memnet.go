@@ -21,7 +21,7 @@ func New() Network { return Network{turn: make(chan struct{}, 1)} }
 // Listen returns a listener whose connections buffer size bytes each way.
 func (n Network) Listen(size int) *Listener { return &Listener{bufconn.Listen(size), n} }
 
-func (n Network) alone(do func() error) error {
+func (n Network) inTurn(do func() error) error {
 	n.turn <- struct{}{}
 	defer func() { <-n.turn }()
 	return do()
@@ -44,11 +44,15 @@ func (l *Listener) Accept() (net.Conn, error) {
 
 // DialContext returns the client's end of a new connection.
 func (l *Listener) DialContext(ctx context.Context) (net.Conn, error) {
-	dialled := conn{network: l.network}
-	if err := l.network.alone(func() (err error) { dialled.Conn, err = l.Listener.DialContext(ctx); return err }); err != nil {
+	var dialled net.Conn
+	err := l.network.inTurn(func() (err error) {
+		dialled, err = l.Listener.DialContext(ctx)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	return dialled, nil
+	return conn{dialled, l.network}, nil
 }
 
 type conn struct {
@@ -57,13 +61,13 @@ type conn struct {
 }
 
 func (c conn) SetDeadline(t time.Time) error {
-	return c.network.alone(func() error { return c.Conn.SetDeadline(t) })
+	return c.network.inTurn(func() error { return c.Conn.SetDeadline(t) })
 }
 
 func (c conn) SetReadDeadline(t time.Time) error {
-	return c.network.alone(func() error { return c.Conn.SetReadDeadline(t) })
+	return c.network.inTurn(func() error { return c.Conn.SetReadDeadline(t) })
 }
 
 func (c conn) SetWriteDeadline(t time.Time) error {
-	return c.network.alone(func() error { return c.Conn.SetWriteDeadline(t) })
+	return c.network.inTurn(func() error { return c.Conn.SetWriteDeadline(t) })
 }

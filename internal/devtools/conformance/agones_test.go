@@ -14,10 +14,8 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
@@ -32,7 +30,8 @@ const (
 
 // agones points s at the real allocator that the environment describes.
 func agones(s *scene) {
-	s.endpoint, s.namespace = s.variable(endpointVariable), s.variable(namespaceVariable)
+	s.endpoint = s.variable(endpointVariable)
+	s.namespace = s.variable(namespaceVariable)
 	for file, content := range map[string]*[]byte{"tls.crt": &s.secret.Certificate, "tls.key": &s.secret.Key, "ca.crt": &s.secret.CA} {
 		var err error
 		*content, err = os.ReadFile(filepath.Join(s.variable(secretVariable), file))
@@ -42,17 +41,18 @@ func agones(s *scene) {
 	if name := os.Getenv(noServerCodeVariable); name != "" {
 		s.must(s.noServerCode.UnmarshalJSON([]byte(strconv.Quote(name))))
 	}
-	s.create, s.servers = s.createGameServers, s.getGameServers
+	s.create = s.createGameServers
+	s.servers = s.getGameServers
 
-	lookForStrangers.Do(func() { strangers = s.kubectl(nil, "get", "gameservers", "--output=name") })
-	if len(strangers) > 0 {
-		s.Fatalf("some tests take any server in the namespace %q, so it must start with none, but it has:\n%s", s.namespace, strangers)
+	listExisting.Do(func() { existing = s.kubectl(nil, "get", "gameservers", "--output=name") })
+	if len(existing) > 0 {
+		s.Fatalf("some tests take any server in the namespace %q, so it must start with none, but it has:\n%s", s.namespace, existing)
 	}
 }
 
 var (
-	lookForStrangers sync.Once
-	strangers        = []byte("(kubectl could not list them)")
+	listExisting sync.Once
+	existing     = []byte("(kubectl could not list them)")
 )
 
 func (s *scene) variable(name string) string {
@@ -65,9 +65,11 @@ func (s *scene) variable(name string) string {
 
 func (s *scene) kubectl(input []byte, args ...string) []byte {
 	s.Helper()
-	cmd := exec.Command("kubectl", append(args, "--kubeconfig", s.variable(kubeconfigVariable), "--namespace", s.namespace, "--request-timeout=1m")...)
+	flags := []string{"--kubeconfig", s.variable(kubeconfigVariable), "--namespace", s.namespace, "--request-timeout=1m"}
+	cmd := exec.Command("kubectl", append(args, flags...)...)
 	var stderr bytes.Buffer
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
+	cmd.Stdin = bytes.NewReader(input)
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
 		s.Fatalf("kubectl %s: %v\n%s", strings.Join(args, " "), err, &stderr)
@@ -88,10 +90,14 @@ func (s *scene) createGameServers(servers []gameServer) {
 	// The allocator notices a server when it changes, not when it is created.
 	s.kubectl(manifests, "annotate", "--filename=-", "conformance/created=true")
 
-	req := &allocationpb.AllocationRequest{Namespace: s.namespace, GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: sentinel}}}
+	req := &allocationpb.AllocationRequest{
+		Namespace:           s.namespace,
+		GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: sentinel}},
+	}
 	for {
 		// No pause is needed: each answer waits for the allocator's next batch.
-		if _, err := s.send(req); status.Convert(err).Message() != wire.NoServerMessage {
+		reply, err := s.send(req)
+		if !s.isNoServer(reply, err) {
 			s.must(err)
 			return
 		}
@@ -103,12 +109,17 @@ func (s *scene) manifest(name string, gs gameServer) []byte {
 	type object = map[string]any
 	annotations := labels{"agones.dev/dev-address": "127.0.0.1"}
 	maps.Copy(annotations, gs.Annotations)
-	counters, lists := object{}, object{}
+	counters := object{}
+	lists := object{}
 	for name, c := range gs.Counters {
 		counters[name] = object{"count": c.Count, "capacity": c.Capacity}
 	}
 	for name, l := range gs.Lists {
 		lists[name] = object{"values": append([]string{}, l.Values...), "capacity": l.Capacity}
+	}
+	state := "Ready"
+	if gs.Allocated {
+		state = "Allocated"
 	}
 	manifest, err := json.Marshal(object{
 		"apiVersion": "agones.dev/v1",
@@ -116,7 +127,7 @@ func (s *scene) manifest(name string, gs gameServer) []byte {
 		"metadata":   object{"name": name, "labels": gs.Labels, "annotations": annotations},
 		"spec":       object{"template": object{"spec": object{"containers": []object{{"name": "game", "image": "unused"}}}}},
 		"status": object{
-			"state":     map[bool]string{false: "Ready", true: "Allocated"}[gs.Allocated],
+			"state":     state,
 			"address":   "127.0.0.1",
 			"addresses": []object{{"type": "InternalIP", "address": "127.0.0.1"}},
 			"nodeName":  "node-1",
@@ -144,7 +155,9 @@ func (s *scene) getGameServers() []gameServer {
 	var servers []gameServer
 	for _, item := range list.Items {
 		gs := item.Metadata
-		gs.Allocated, gs.Counters, gs.Lists = item.Status.State == "Allocated", item.Status.Counters, item.Status.Lists
+		gs.Allocated = item.Status.State == "Allocated"
+		gs.Counters = item.Status.Counters
+		gs.Lists = item.Status.Lists
 		servers = append(servers, gs)
 	}
 	return servers

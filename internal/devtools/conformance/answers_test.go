@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/pki"
@@ -23,9 +24,26 @@ func (s *scene) wantError(err error, code codes.Code, text string) {
 
 func (s *scene) wantNoServer(req *allocationpb.AllocationRequest) {
 	s.Helper()
-	if _, err := s.send(req); status.Code(err) != s.noServerCode || status.Convert(err).Message() != wire.NoServerMessage {
-		s.Errorf("got %v, want code %v and no server", err, s.noServerCode)
+	reply, err := s.send(req)
+	if !s.isNoServer(reply, err) {
+		s.Errorf("got %.400v and %v, want code %v and no server", reply, err, s.noServerCode)
 	}
+}
+
+func (s *scene) isNoServer(reply *allocationpb.AllocationResponse, err error) bool {
+	if s.noServerCode == codes.OK {
+		return err == nil && proto.Size(reply) == 0
+	}
+	return status.Code(err) == s.noServerCode && status.Convert(err).Message() == wire.NoServerMessage
+}
+
+func TestNoServerCanBeAnEmptySuccess(t *testing.T) {
+	t.Parallel()
+	runOn(t, targets{"fake": fake(codes.OK)}, func(s *scene) {
+		s.add(gameServer{})
+		s.allocate(anyServer)
+		s.wantNoServer(s.request(anyServer))
+	})
 }
 
 func TestInvalidRequestsGetCode422(t *testing.T) {

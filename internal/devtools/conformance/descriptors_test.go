@@ -51,7 +51,8 @@ func TestOurMessagesHaveAgonesFields(t *testing.T) {
 	ours := map[protoreflect.Name][]string{}
 	describe(ourFile.Messages(), ours)
 	for name, fields := range agonesTypes {
-		got, want := strings.Join(ours[protoreflect.Name(name)], ", "), strings.Join(strings.Fields(fields), " ")
+		got := strings.Join(ours[protoreflect.Name(name)], ", ")
+		want := strings.Join(strings.Fields(fields), " ")
 		if got != want {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, want)
 		}

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 )
 
 const (
@@ -37,7 +36,8 @@ func (s *scene) theAllocated() gameServer {
 func TestReplyDescribesTheServer(t *testing.T) {
 	onEach(t, func(s *scene) {
 		s.add(occupied)
-		got, gs := s.allocate(anyServer), s.theAllocated()
+		got := s.allocate(anyServer)
+		gs := s.theAllocated()
 		want := new(allocationpb.AllocationResponse)
 		s.must(protojson.Unmarshal([]byte(`{
 			"ports": [{"name": "default", "port": 7001}], "nodeName": "node-1", "source": "local",
@@ -64,7 +64,8 @@ func TestMetadataIsWrittenToTheServer(t *testing.T) {
 			onEach(t, func(s *scene) {
 				s.add(gameServer{Labels: labels{"mode": "duel", "kept": "yes"}})
 				s.allocate(anyServer + ", " + fields)
-				gs, want := s.theAllocated(), labels{sceneLabel: s.id, "mode": "team", "match": "m1", "kept": "yes"}
+				gs := s.theAllocated()
+				want := labels{sceneLabel: s.id, "mode": "team", "match": "m1", "kept": "yes"}
 				if !maps.Equal(gs.Labels, want) || gs.Annotations["Studio.example/Map"] != "any text!" {
 					s.Errorf("got %+v, want the annotation and the labels %v", gs, want)
 				}
@@ -77,13 +78,13 @@ func TestCounterActions(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
 		actions string
-		want    allocatortest.Counter
+		want    counter
 	}{
-		"increment":                 {`"rooms": {"action": "Increment", "amount": 2}`, allocatortest.Counter{Count: 7, Capacity: 10}},
-		"stops at the capacity":     {`"rooms": {"action": "Increment", "amount": 9}`, allocatortest.Counter{Count: 10, Capacity: 10}},
-		"stops at zero":             {`"rooms": {"action": "Decrement", "amount": 9}`, allocatortest.Counter{Count: 0, Capacity: 10}},
-		"capacity changes first":    {`"rooms": {"action": "Decrement", "amount": 1, "capacity": 3}`, allocatortest.Counter{Count: 2, Capacity: 3}},
-		"capacity of zero":          {`"rooms": {"capacity": 0}`, allocatortest.Counter{}},
+		"increment":                 {`"rooms": {"action": "Increment", "amount": 2}`, counter{Count: 7, Capacity: 10}},
+		"stops at the capacity":     {`"rooms": {"action": "Increment", "amount": 9}`, counter{Count: 10, Capacity: 10}},
+		"stops at zero":             {`"rooms": {"action": "Decrement", "amount": 9}`, counter{Count: 0, Capacity: 10}},
+		"capacity changes first":    {`"rooms": {"action": "Decrement", "amount": 1, "capacity": 3}`, counter{Count: 2, Capacity: 3}},
+		"capacity of zero":          {`"rooms": {"capacity": 0}`, counter{}},
 		"unknown action is skipped": {`"rooms": {"action": "increment", "amount": 1}`, occupied.Counters["rooms"]},
 		"absent counter is skipped": {`"tables": {"action": "Increment", "amount": 1}`, occupied.Counters["rooms"]},
 	} {
@@ -91,7 +92,7 @@ func TestCounterActions(t *testing.T) {
 			onEach(t, func(s *scene) {
 				s.add(occupied)
 				rooms := s.allocate(anyServer + `, "counters": {` + test.actions + `}`).GetCounters()["rooms"]
-				replied := allocatortest.Counter{Count: rooms.GetCount().GetValue(), Capacity: rooms.GetCapacity().GetValue()}
+				replied := counter{Count: rooms.GetCount().GetValue(), Capacity: rooms.GetCapacity().GetValue()}
 				if stored := s.theAllocated().Counters; replied != test.want || !maps.Equal(stored, counters{"rooms": test.want}) {
 					s.Errorf("replied %+v and stored %+v, want %+v", replied, stored, test.want)
 				}

@@ -26,12 +26,13 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const (
 	// sceneLabel keeps one test's servers apart from those of tests beside it.
 	sceneLabel = "conformance/scene"
-	// patience only ends a test that is stuck.
-	patience = 5 * time.Minute
+	// testTimeout only ends a test that is stuck.
+	testTimeout = 5 * time.Minute
 )
 
 type (
 	gameServer = allocatortest.GameServer
+	counter    = allocatortest.Counter
 	labels     = map[string]string
 	counters   = map[string]allocatortest.Counter
 	lists      = map[string]allocatortest.List
@@ -61,19 +62,27 @@ func onEach(t *testing.T, test func(*scene)) {
 
 // onEachAlone is for a test that may take any server in the namespace.
 func onEachAlone(t *testing.T, test func(*scene)) {
-	targets := map[string]func(*scene){
+	runOn(t, targets{
 		"fake":             fake(codes.ResourceExhausted),
 		"fake shared port": fake(codes.Unavailable, allocatortest.WithSharedPort(), allocatortest.WithBatches(time.Millisecond)),
-	}
+	}, test)
+}
+
+// targets maps a name to the function that points a scene at that allocator.
+type targets map[string]func(*scene)
+
+// runOn runs test against the fakes, and against Agones if there is one.
+func runOn(t *testing.T, fakes targets, test func(*scene)) {
+	all := maps.Clone(fakes)
 	if os.Getenv(endpointVariable) != "" {
-		targets["agones"] = agones
+		all["agones"] = agones
 	}
-	for _, name := range slices.Sorted(maps.Keys(targets)) {
+	for _, name := range slices.Sorted(maps.Keys(all)) {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 			defer cancel()
 			s := &scene{T: t, ctx: ctx, id: strings.ToLower(rand.Text()[:10])}
-			targets[name](s)
+			all[name](s)
 			s.conn = s.dial(s.secret)
 			test(s)
 		})
@@ -83,8 +92,10 @@ func onEachAlone(t *testing.T, test func(*scene)) {
 func fake(noServerCode codes.Code, opts ...allocatortest.Option) func(*scene) {
 	return func(s *scene) {
 		cluster := allocatortest.New(s, "fake", append(opts, allocatortest.WithNoServerCode(noServerCode))...)
-		s.endpoint, s.namespace = cluster.Endpoints()[0], "games"
-		s.secret, s.noServerCode = cluster.Secret(), noServerCode
+		s.endpoint = cluster.Endpoints()[0]
+		s.namespace = "games"
+		s.secret = cluster.Secret()
+		s.noServerCode = noServerCode
 		s.servers = cluster.Servers
 		s.create = func(servers []gameServer) {
 			for _, gs := range servers {
@@ -117,7 +128,8 @@ func (s *scene) add(servers ...gameServer) {
 		gs := &servers[i]
 		own := labels{sceneLabel: s.id}
 		maps.Copy(own, gs.Labels)
-		gs.Namespace, gs.Labels = s.namespace, own
+		gs.Namespace = s.namespace
+		gs.Labels = own
 		// Not nil, which the fake would fill with its defaults.
 		if gs.Counters == nil {
 			gs.Counters = counters{}

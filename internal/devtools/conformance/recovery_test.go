@@ -19,17 +19,18 @@ const (
 	aRoom = `"gameServerSelectors": [{"gameServerState": "ALLOCATED", "counters": {"rooms": {"minAvailable": 1}}}, {}], ` + increment
 )
 
-// addHosts adds n servers of 40 rooms, whose replies a link can lose.
+// addHosts adds n servers of 40 rooms, whose replies a relay can lose.
 func (s *scene) addHosts(n int) {
-	s.add(slices.Repeat([]gameServer{{Annotations: ballast, Counters: counters{"rooms": {Capacity: 40}}}}, n)...)
+	s.add(slices.Repeat([]gameServer{{Annotations: padding, Counters: counters{"rooms": {Capacity: 40}}}}, n)...)
 }
 
 // lose25Of100 returns how many calls each server was given to.
 func (r router) lose25Of100(request string) map[string]int64 {
-	given, recovered := map[string]int64{}, 0
+	given := map[string]int64{}
+	recovered := 0
 	for i := range 100 {
 		if i%4 == 0 {
-			r.link.loseReply(func() {})
+			r.relay.loseReply(func() {})
 		}
 		var report allocator.Report
 		given[r.allocate(request, allocator.ReportTo(&report))]++
@@ -65,7 +66,8 @@ func (r router) nextOrphan() (orphan allocator.Orphan) {
 func TestLostRepliesLeakNoServer(t *testing.T) {
 	onEach(t, func(s *scene) {
 		s.addHosts(125)
-		given, allocated := s.newRouter().lose25Of100(anyServer), s.allocated()
+		given := s.newRouter().lose25Of100(anyServer)
+		allocated := s.allocated()
 		if len(allocated) != 100 {
 			s.Errorf("%d servers are allocated for 100 calls", len(allocated))
 		}
@@ -80,10 +82,12 @@ func TestLostRepliesLeakNoServer(t *testing.T) {
 func TestLostRepliesRaiseACounterOnce(t *testing.T) {
 	onEach(t, func(s *scene) {
 		s.addHosts(5)
-		given, total := s.newRouter().lose25Of100(aRoom), int64(0)
+		given := s.newRouter().lose25Of100(aRoom)
+		var total int64
 		for _, gs := range s.servers() {
 			rooms := gs.Counters["rooms"].Count
-			if total += rooms; rooms != given[gs.Name] {
+			total += rooms
+			if rooms != given[gs.Name] {
 				s.Errorf("%s counts %d rooms and was given to %d callers", gs.Name, rooms, given[gs.Name])
 			}
 		}
@@ -104,8 +108,9 @@ func TestARepeatedKeyGetsOneServerThroughTwoRouters(t *testing.T) {
 				s.addHosts(3)
 				key := allocator.IdempotencyKey("match 1, any text: é")
 				for _, r := range []router{s.newRouter(), s.newRouter()} {
-					r.link.loseReply(func() {})
-					first, repeat := r.allocate(test.request, key), r.allocate(test.request, key)
+					r.relay.loseReply(func() {})
+					first := r.allocate(test.request, key)
+					repeat := r.allocate(test.request, key)
 					gs := s.theAllocated()
 					if rooms := gs.Counters["rooms"].Count; first != gs.Name || repeat != gs.Name || rooms != test.rooms {
 						s.Errorf("got %s and %s with %d rooms taken, want %s with %d", first, repeat, rooms, gs.Name, test.rooms)
@@ -117,22 +122,24 @@ func TestARepeatedKeyGetsOneServerThroughTwoRouters(t *testing.T) {
 	}
 }
 
-// strand makes a call that takes a server and fails, and leaves the link down.
-func (r router) strand(request string, opts ...grpc.CallOption) {
-	r.link.loseReply(func() { r.link.setDown(true) })
+// loseAndDisconnect makes a call that takes a server and fails, and leaves the relay down.
+func (r router) loseAndDisconnect(request string, opts ...grpc.CallOption) {
+	r.relay.loseReply(func() { r.relay.setDown(true) })
 	if _, err := r.Allocate(r.scene.ctx, r.scene.request(request), opts...); !errors.Is(err, allocator.ErrOutcomeUnknown) {
 		r.scene.Fatalf("got %v, want an unknown outcome", err)
 	}
 }
 
-func TestAnOrphanIsMarkedWhenTheLinkReturns(t *testing.T) {
+func TestAnOrphanIsMarkedWhenTheConnectionReturns(t *testing.T) {
 	onEach(t, func(s *scene) {
 		s.addHosts(2)
-		r, key := s.newRouter(), allocator.IdempotencyKey("m1")
-		r.strand(anyServer, key)
-		r.link.setDown(false)
+		r := s.newRouter()
+		key := allocator.IdempotencyKey("m1")
+		r.loseAndDisconnect(anyServer, key)
+		r.relay.setDown(false)
 
-		orphan, gs := r.nextOrphan(), s.theAllocated()
+		orphan := r.nextOrphan()
+		gs := s.theAllocated()
 		if orphan.State != allocator.OrphanMarked || orphan.Server.GetGameServerName() != gs.Name {
 			s.Errorf("%q is reported as %s, want %s as marked", orphan.Server.GetGameServerName(), orphan.State, gs.Name)
 		}
@@ -151,11 +158,13 @@ func TestAnOrphanIsMarkedWhenItsCallerLeaves(t *testing.T) {
 		r := s.newRouter()
 		ctx, leave := context.WithCancel(s.ctx)
 		defer leave()
-		r.link.loseReply(leave)
+		r.relay.loseReply(leave)
 		if _, err := r.Allocate(ctx, s.request(anyServer)); !errors.Is(err, context.Canceled) {
 			s.Fatalf("got %v, want the call cancelled", err)
 		}
-		if orphan, gs := r.nextOrphan(), s.theAllocated(); orphan.State != allocator.OrphanMarked || gs.Labels[orphanLabel] != "true" {
+		orphan := r.nextOrphan()
+		gs := s.theAllocated()
+		if orphan.State != allocator.OrphanMarked || gs.Labels[orphanLabel] != "true" {
 			s.Errorf("the orphan is %s and has the labels %v, want it marked", orphan.State, gs.Labels)
 		}
 	})
@@ -165,9 +174,10 @@ func TestAnOrphanThatHostsRoomsIsReportedAndNotMarked(t *testing.T) {
 	onEach(t, func(s *scene) {
 		s.addHosts(2)
 		r := s.newRouter()
-		r.strand(aRoom)
-		r.link.setDown(false)
-		orphan, gs := r.nextOrphan(), s.theAllocated()
+		r.loseAndDisconnect(aRoom)
+		r.relay.setDown(false)
+		orphan := r.nextOrphan()
+		gs := s.theAllocated()
 		if orphan.State != allocator.OrphanUnmarked || gs.Labels[orphanLabel] != "" || gs.Counters["rooms"].Count != 1 {
 			s.Errorf("the orphan is %s, with %v and %v; want it unmarked, with 1 room taken", orphan.State, gs.Labels, gs.Counters)
 		}
@@ -177,10 +187,11 @@ func TestAnOrphanThatHostsRoomsIsReportedAndNotMarked(t *testing.T) {
 func TestAServerThatAnotherRouterGaveToTheKeyIsNotMarked(t *testing.T) {
 	onEach(t, func(s *scene) {
 		s.addHosts(2)
-		r, key := s.newRouter(), allocator.IdempotencyKey("m1")
-		r.strand(anyServer, key)
+		r := s.newRouter()
+		key := allocator.IdempotencyKey("m1")
+		r.loseAndDisconnect(anyServer, key)
 		given := s.newRouter().allocate(anyServer, key)
-		r.link.setDown(false)
+		r.relay.setDown(false)
 		// A search that finds nothing wrong ends without a callback.
 		for poll := time.Tick(20 * time.Millisecond); r.Status().OrphanSearches > 0; <-poll {
 			s.must(s.ctx.Err())

@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"errors"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -12,8 +13,6 @@ import (
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
-
-	"strings"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -25,17 +24,17 @@ import (
 type router struct {
 	*allocator.Router
 	scene   *scene
-	link    *link
+	relay   *relay
 	orphans chan allocator.Orphan
 }
 
 func (s *scene) newRouter() router {
-	r := router{scene: s, link: s.newLink(), orphans: make(chan allocator.Orphan, 1000)}
+	r := router{scene: s, relay: s.newRelay(), orphans: make(chan allocator.Orphan, 1000)}
 	var err error
 	r.Router, err = allocator.New(s.ctx,
 		policy.Static(policy.Policy{
 			Name: "cluster", Namespace: s.namespace, TargetNamespace: s.namespace, Weight: 1,
-			Endpoints: []string{r.link.address}, SecretName: "client", TLS: policy.TLS{ChainOnly: true},
+			Endpoints: []string{r.relay.address}, SecretName: "client", TLS: policy.TLS{ChainOnly: true},
 		}),
 		mtls.Static(mtls.Secret{Certificate: s.secret.Certificate, Key: s.secret.Key, CA: s.secret.CA}),
 		allocator.WithLogger(slog.New(slog.DiscardHandler)),
@@ -88,7 +87,8 @@ func TestRouterKeepsTheMeaningOfDeprecatedFields(t *testing.T) {
 // "allocation". A copy of ours under that name stands in for them.
 func TestRouterTakesAgonesOwnMessageTypes(t *testing.T) {
 	renamed := protodesc.ToFileDescriptorProto(ourFile)
-	text := strings.NewReplacer(string(ourFile.Package()), "allocation", ourFile.Path(), "proto/allocation/allocation.proto").Replace(protojson.Format(renamed))
+	replacer := strings.NewReplacer(string(ourFile.Package()), "allocation", ourFile.Path(), "proto/allocation/allocation.proto")
+	text := replacer.Replace(protojson.Format(renamed))
 	if err := protojson.Unmarshal([]byte(text), renamed); err != nil {
 		t.Fatal(err)
 	}
@@ -109,8 +109,8 @@ func TestRouterTakesAgonesOwnMessageTypes(t *testing.T) {
 
 		got := new(allocationpb.AllocationResponse)
 		s.convert(reply, got)
-		if got.GetCounters()["rooms"].GetCount().GetValue() != 6 || got.GetSource() != r.link.address {
-			s.Errorf("got %v, want 6 rooms from %s", got, r.link.address)
+		if got.GetCounters()["rooms"].GetCount().GetValue() != 6 || got.GetSource() != r.relay.address {
+			s.Errorf("got %v, want 6 rooms from %s", got, r.relay.address)
 		}
 	})
 }

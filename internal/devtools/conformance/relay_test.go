@@ -9,14 +9,14 @@ import (
 	"sync/atomic"
 )
 
-// A link cannot read TLS, so it knows a reply by its size. ballast is an
+// A relay cannot read TLS, so it knows a reply by its size. padding is an
 // annotation that makes one far longer than any handshake or health check.
-const longerThanChatter = 10 << 10
+const replyThreshold = 10 << 10
 
-var ballast = labels{"conformance/ballast": strings.Repeat("x", 2*longerThanChatter)}
+var padding = labels{"conformance/padding": strings.Repeat("x", 2*replyThreshold)}
 
-// link is a TCP relay to the scene's allocator that can cut a reply short.
-type link struct {
+// relay forwards TCP to the scene's allocator, and can cut a reply short.
+type relay struct {
 	address string
 	onCut   atomic.Pointer[func()] // set while the next reply is to be lost
 
@@ -25,10 +25,10 @@ type link struct {
 	open []net.Conn
 }
 
-func (s *scene) newLink() *link {
+func (s *scene) newRelay() *relay {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	s.must(err)
-	l := &link{address: listener.Addr().String()}
+	r := &relay{address: listener.Addr().String()}
 	var running sync.WaitGroup
 	s.Cleanup(func() {
 		listener.Close()
@@ -40,39 +40,41 @@ func (s *scene) newLink() *link {
 			if err != nil {
 				return
 			}
-			if l.admit(client) {
-				running.Go(func() { l.relay(client, s.endpoint) })
+			admitted := r.admit(client)
+			if admitted {
+				running.Go(func() { r.forward(client, s.endpoint) })
 			}
 		}
 	})
-	return l
+	return r
 }
 
 // loseReply cuts the connection that next carries a server, just after calling onCut.
-func (l *link) loseReply(onCut func()) { l.onCut.Store(&onCut) }
+func (r *relay) loseReply(onCut func()) { r.onCut.Store(&onCut) }
 
 // setDown cuts every connection, and hangs up on new ones while down.
-func (l *link) setDown(down bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, conn := range l.open {
+func (r *relay) setDown(down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, conn := range r.open {
 		conn.Close()
 	}
-	l.down, l.open = down, nil
+	r.down = down
+	r.open = nil
 }
 
-func (l *link) admit(client net.Conn) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.down {
+func (r *relay) admit(client net.Conn) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.down {
 		client.Close()
 		return false
 	}
-	l.open = append(l.open, client)
+	r.open = append(r.open, client)
 	return true
 }
 
-func (l *link) relay(client net.Conn, endpoint string) {
+func (r *relay) forward(client net.Conn, endpoint string) {
 	defer client.Close()
 	server, err := net.Dial("tcp", endpoint)
 	if err != nil {
@@ -86,25 +88,31 @@ func (l *link) relay(client net.Conn, endpoint string) {
 	}()
 	go func() {
 		defer hangUp()
-		l.relayAnswers(client, server)
+		r.forwardAnswers(client, server)
 	}()
 	<-ctx.Done()
 }
 
-func (l *link) relayAnswers(client io.Writer, server io.Reader) {
+func (r *relay) forwardAnswers(client io.Writer, server io.Reader) {
 	var armed *func()
-	buffer, sinceArmed := make([]byte, 4<<10), 0
+	buffer := make([]byte, 4<<10)
+	sinceArmed := 0
 	for {
 		n, err := server.Read(buffer)
 		if err != nil {
 			return
 		}
-		if now := l.onCut.Load(); now != armed {
-			armed, sinceArmed = now, 0
+		if now := r.onCut.Load(); now != armed {
+			armed = now
+			sinceArmed = 0
 		}
-		if sinceArmed += n; armed != nil && sinceArmed > longerThanChatter && l.onCut.CompareAndSwap(armed, nil) {
-			(*armed)()
-			return
+		sinceArmed += n
+		if armed != nil && sinceArmed > replyThreshold {
+			claimed := r.onCut.CompareAndSwap(armed, nil)
+			if claimed {
+				(*armed)()
+				return
+			}
 		}
 		if _, err := client.Write(buffer[:n]); err != nil {
 			return
