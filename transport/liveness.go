@@ -114,8 +114,14 @@ func (c *conn) ignoresPing() bool {
 	ctx, cancel := withRunningTimeout(c.unused, checkTimeout)
 	defer cancel()
 	go c.socket.ping() // ends when the socket is closed, at the latest
-	<-ctx.Done()
-	return c.unused.Err() == nil && !c.heardSince(began)
+	for !c.heardSince(began) {
+		select {
+		case <-time.After(timeoutStep):
+		case <-ctx.Done():
+			return c.unused.Err() == nil && !c.heardSince(began)
+		}
+	}
+	return false
 }
 
 func (c *conn) heardSince(then time.Duration) bool { return c.socket.heardAt.get() >= then }

@@ -84,6 +84,21 @@ func TestSilenceAfterAGoAwayIsFound(t *testing.T) {
 	}
 }
 
+func TestSilenceSomeTimeAfterAGoAwayIsFound(t *testing.T) {
+	for silentAt := time.Second; silentAt < 3*time.Second; silentAt += 450 * time.Millisecond {
+		inWorld(t, transport.Config{Connections: 1}, func(w world) {
+			w.warm()
+			w.cluster.SetDelay(8 * time.Second)
+			time.AfterFunc(200*time.Millisecond, func() { w.cluster.Drain(0) })
+			time.AfterFunc(silentAt, func() { w.cluster.SetSilent(true) })
+			took, err := w.timed(time.Minute)
+			wantFailure(w.T, err, transport.StageCall, true, "went silent")
+			wantAtMost(w.T, "wait after the silence began", took-silentAt, 1700*time.Millisecond)
+			pass(10 * time.Second) // for the server to finish stopping
+		})
+	}
+}
+
 func TestASlowServerIsWaitedForWhenNoHealthCheckCanStart(t *testing.T) {
 	for name, opts := range portKinds {
 		t.Run("after a GOAWAY, "+name, func(t *testing.T) {
