@@ -50,9 +50,12 @@ func TestAPausedProcessDoesNotBlameItsPeer(t *testing.T) {
 				return "gs", nil
 			})
 
+			// With a window that it does not estimate, the server sends nothing but its answers.
+			address := slow.over(nil, grpc.UnknownServiceHandler(health), grpc.StaticConnWindowSize(1<<20)).start(t)
+
 			var output bytes.Buffer
 			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestAPausedProcessDoesNotBlameItsPeer$")
-			child.Env = append(os.Environ(), pausedClientVariable+"="+slow.over(nil, grpc.UnknownServiceHandler(health)).start(t))
+			child.Env = append(os.Environ(), pausedClientVariable+"="+address)
 			child.Stdout = &output
 			child.Stderr = &output
 			if err := child.Start(); err != nil {
