@@ -83,7 +83,7 @@ func (c *Cluster) Failover() {
 func (s *Server) seesFirstSlotsAt(owner *Server) bool {
 	for line := range strings.Lines(s.Text("CLUSTER", "NODES")) {
 		if strings.Contains(line, " 0-") {
-			return strings.HasPrefix(line, owner.Text("CLUSTER", "MYID"))
+			return strings.Contains(line, owner.Text("CLUSTER", "MYID"))
 		}
 	}
 	return false
