@@ -16,7 +16,7 @@ import (
 )
 
 func TestKeysAreScopedToTheClient(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		first, renewed, other := w.named("arena"), w.named("arena"), w.named("racing")
 		name, err := first.allocate("", wire.KeyHeader, "match")
 		w.must(err)
@@ -29,7 +29,7 @@ func TestKeysAreScopedToTheClient(t *testing.T) {
 }
 
 func TestHeaders(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		c := w.named("matchmaker")
 		w.expect(c.post(c.h2, nil, wire.PreferHeader, "mars,us"), `"us-1"`, "Allocrouter-Cluster:[us]", "Allocrouter-Choice:[2]")
 		w.expect(c.post(c.h1, nil, wire.AtMostOnceHeader, "maybe"), "400", wire.AtMostOnceHeader)
@@ -39,7 +39,8 @@ func TestHeaders(t *testing.T) {
 		headers := []string{"traceparent", parent, "authorization", "secret"}
 		for _, call := range []func(){func() { _, _ = c.allocate("", headers...) }, func() { c.post(c.h1, nil, headers...) }} {
 			w.lastHeader = nil
-			if call(); strings.Join(w.lastHeader["traceparent"], "") != parent || w.lastHeader["authorization"] != nil {
+			call()
+			if strings.Join(w.lastHeader["traceparent"], "") != parent || w.lastHeader["authorization"] != nil {
 				w.Errorf("the cluster got %v", w.lastHeader)
 			}
 		}
@@ -67,12 +68,14 @@ func TestRESTAgainstWhatAgonesDoes(t *testing.T) {
 }
 
 func TestNoCapacityHasAgonesWordsAndTheChosenCode(t *testing.T) {
-	for httpStatus, code := range map[int]codes.Code{429: codes.ResourceExhausted, 404: codes.NotFound, 500: codes.Internal, 503: codes.Unavailable} {
+	codeOf := map[int]codes.Code{429: codes.ResourceExhausted, 404: codes.NotFound, 500: codes.Internal, 503: codes.Unavailable}
+	for httpStatus, code := range codeOf {
 		inWorld(t, func(w *world) {
 			c := w.named("matchmaker")
 			w.us.SetFull(true)
 			_, err := c.allocate("other")
-			if answer := status.Convert(err); answer.Code() != code || answer.Message() != wire.NoServerMessage || wire.ReasonOf(answer) != wire.NoCapacity {
+			answer := status.Convert(err)
+			if answer.Code() != code || answer.Message() != wire.NoServerMessage || wire.ReasonOf(answer) != wire.NoCapacity {
 				w.Errorf("%d: got %v", httpStatus, err)
 			}
 			w.expect(c.post(c.h1, strings.NewReader(`{"namespace":"other"}`)), http.StatusText(httpStatus), "Allocrouter-Reason:[NO_CAPACITY]")
@@ -81,7 +84,7 @@ func TestNoCapacityHasAgonesWordsAndTheChosenCode(t *testing.T) {
 }
 
 func TestAConnectionMayIdleBeforeItsFirstCall(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		c := w.named("matchmaker")
 		c.conn.Connect()
 		time.Sleep(4 * time.Minute)
@@ -95,7 +98,8 @@ func TestEmbedded(t *testing.T) {
 	inWorld(t, func(w *world) {
 		s, err := server.New(w.router, server.WithTLS(w.trust), server.WithGrant("default", "studio.crt/arena"))
 		w.must(err)
-		grpcPort, restPort := newPort(), newPort()
+		grpcPort := newPort()
+		restPort := newPort()
 		theirs := grpc.NewServer(grpc.Creds(credentials.NewTLS(w.trust.TLS())))
 		s.Register(theirs)
 		go func() { _ = theirs.Serve(grpcPort) }()
@@ -104,13 +108,14 @@ func TestEmbedded(t *testing.T) {
 		go func() { _ = web.ServeTLS(restPort, "", "") }()
 		defer web.Close()
 
-		w.port = grpcPort
-		overGRPC, stranger := w.named("arena"), w.named("racing")
-		w.port = restPort
+		w.grpcPort = grpcPort
+		w.restPort = restPort
+		overGRPC := w.named("arena")
+		ungranted := w.named("racing")
 		overREST := w.named("arena")
 		_, err = overGRPC.allocate("")
 		w.must(err)
-		_, err = stranger.allocate("")
+		_, err = ungranted.allocate("")
 		w.expectCode(err, codes.PermissionDenied)
 		w.expect(overREST.post(overREST.h2, nil), "200 OK")
 

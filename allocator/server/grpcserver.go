@@ -23,10 +23,11 @@ func (s *Server) newGRPCServer(health grpc_health_v1.HealthServer, opts ...grpc.
 		grpc.UnaryInterceptor(s.interceptUnary),
 		grpc.StreamInterceptor(s.interceptStream))
 	server := grpc.NewServer(opts...)
-	// On the wire this is the same unary method. As a stream, its handler runs before the message is read.
+	// On the wire this is the same unary method. As a stream, it passes
+	// through interceptStream before its message is read.
 	server.RegisterService(&grpc.ServiceDesc{
 		ServiceName: allocationpb.ServiceName,
-		Streams:     []grpc.StreamDesc{{StreamName: "Allocate", Handler: s.serveAllocate}},
+		Streams:     []grpc.StreamDesc{{StreamName: "Allocate", Handler: s.serveAllocate, ServerStreams: true}},
 	}, nil)
 	grpc_health_v1.RegisterHealthServer(server, health)
 	return server, registerReflection(server)

@@ -30,40 +30,56 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/server"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/pki"
+	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// world is a Server on a shared port, in memory and on synctest time. The
+// world is a Server in memory and on synctest time. The
 // namespace "default" goes to eu and then us; "other" goes to us.
 type world struct {
 	*testing.T
-	dir        string
-	ca         *pki.Identity
-	eu, us     *allocatortest.Cluster
-	router     *allocator.Router
-	trust      *mtls.Server
-	port       *port
-	stop       func()
-	mu         sync.Mutex
-	logged     bytes.Buffer
-	lastHeader metadata.MD // that eu got
+	dir                string
+	ca                 *pki.Identity
+	eu, us             *allocatortest.Cluster
+	router             *allocator.Router
+	trust              *mtls.Server
+	grpcPort, restPort *port
+	stop               func()
+	mu                 sync.Mutex
+	logged             bytes.Buffer
+	lastHeader         metadata.MD // that eu got
 }
 
-func inWorld(t *testing.T, test func(*world), opts ...server.Option) {
+// inWorld runs test with gRPC and REST on one port.
+func inWorld(t *testing.T, test func(*world), opts ...server.Option) { runWorld(t, true, test, opts) }
+
+// onEachLayout runs test on one port and on two, where gRPC has a transport of its own.
+func onEachLayout(t *testing.T, test func(*world), opts ...server.Option) {
+	t.Run("one port", func(t *testing.T) { runWorld(t, true, test, opts) })
+	t.Run("two ports", func(t *testing.T) { runWorld(t, false, test, opts) })
+}
+
+func runWorld(t *testing.T, sharePort bool, test func(*world), opts []server.Option) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), port: newPort()}
-		network, logger := allocatortest.NewNetwork(), slog.New(slog.NewTextHandler(w, nil))
-		w.eu = allocatortest.New(t, "eu", allocatortest.WithNetwork(network), allocatortest.WithServers(100), allocatortest.WithInterceptor(w.record))
+		w := &world{T: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), grpcPort: newPort(), restPort: newPort()}
+		if sharePort {
+			w.restPort = w.grpcPort
+		}
+		network := allocatortest.NewNetwork()
+		logger := slog.New(slog.NewTextHandler(w, nil))
+		w.eu = allocatortest.New(t, "eu",
+			allocatortest.WithNetwork(network), allocatortest.WithServers(100), allocatortest.WithInterceptor(w.record))
 		w.us = allocatortest.New(t, "us", allocatortest.WithNetwork(network), allocatortest.WithServers(100))
 		other := w.us.Policy(1, 1)
 		other.Namespace = "other"
 		euSecret, usSecret := w.eu.Secret(), w.us.Secret()
 		usSecret.Namespace = ""
 		var err error
-		w.router, err = allocator.New(t.Context(), policy.Static(w.eu.Policy(1, 1), w.us.Policy(2, 1), other), mtls.Static(euSecret, usSecret),
+		policies := policy.Static(w.eu.Policy(1, 1), w.us.Policy(2, 1), other)
+		w.router, err = allocator.New(t.Context(), policies, mtls.Static(euSecret, usSecret),
 			allocator.WithDialOptions(network.DialOption()), allocator.WithLogger(logger), allocator.WithTimeouts(25*time.Second, 0))
 		w.must(err)
 		t.Cleanup(func() { w.router.Close() })
@@ -81,9 +97,12 @@ func inWorld(t *testing.T, test func(*world), opts ...server.Option) {
 		w.must(err)
 		ctx, cancel := context.WithCancel(context.Background())
 		served := make(chan error)
-		shared := server.Listeners{GRPC: w.port, REST: w.port}
-		go func() { served <- s.Serve(ctx, shared) }()
-		w.stop = sync.OnceFunc(func() { cancel(); w.must(<-served) })
+		listeners := server.Listeners{GRPC: w.grpcPort, REST: w.restPort}
+		go func() { served <- s.Serve(ctx, listeners) }()
+		w.stop = sync.OnceFunc(func() {
+			cancel()
+			w.must(<-served)
+		})
 		t.Cleanup(w.stop)
 		test(w)
 	})
@@ -110,7 +129,8 @@ func (w *world) log() string {
 }
 
 func (w *world) must(err error) {
-	if w.Helper(); err != nil {
+	w.Helper()
+	if err != nil {
 		w.Fatal(err)
 	}
 }
@@ -125,7 +145,15 @@ func (w *world) expect(text string, parts ...string) {
 }
 
 func (w *world) expectCode(err error, want codes.Code) {
-	if w.Helper(); status.Code(err) != want {
+	w.Helper()
+	if status.Code(err) != want {
+		w.Errorf("got %v, want %v", err, want)
+	}
+}
+
+func (w *world) expectReason(err error, want wire.Reason) {
+	w.Helper()
+	if wire.ReasonOf(status.Convert(err)) != want {
 		w.Errorf("got %v, want %v", err, want)
 	}
 }
@@ -150,17 +178,20 @@ func (w *world) client(id *pki.Identity) *client {
 	roots, err := certs.Parse(w.ca.CertPEM)
 	w.must(err)
 	c := &client{world: w, tls: &tls.Config{
-		ServerName: "router.test", RootCAs: certs.Pool(roots), Certificates: []tls.Certificate{*id.TLS}, ClientSessionCache: tls.NewLRUClientSessionCache(1),
+		ServerName:         "router.test",
+		RootCAs:            certs.Pool(roots),
+		Certificates:       []tls.Certificate{*id.TLS},
+		ClientSessionCache: tls.NewLRUClientSessionCache(1),
 	}}
 	// Each offers in ALPN what is taken for the mark of the other.
 	proxy := c.tls.Clone()
 	proxy.NextProtos = []string{"h2", "http/1.1"}
-	port := w.port
 	c.conn, err = grpc.NewClient("passthrough:///router.test", grpc.WithTransportCredentials(credentials.NewTLS(proxy)),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return port.DialContext(ctx) }))
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return w.grpcPort.DialContext(ctx) }))
 	w.must(err)
-	c.h1 = &http.Transport{TLSClientConfig: c.tls.Clone(), DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return port.DialContext(ctx) }}
-	c.h2 = &http.Transport{TLSClientConfig: c.tls.Clone(), DialContext: c.h1.DialContext, Protocols: new(http.Protocols)}
+	dialREST := func(ctx context.Context, _, _ string) (net.Conn, error) { return w.restPort.DialContext(ctx) }
+	c.h1 = &http.Transport{TLSClientConfig: c.tls.Clone(), DialContext: dialREST}
+	c.h2 = &http.Transport{TLSClientConfig: c.tls.Clone(), DialContext: dialREST, Protocols: new(http.Protocols)}
 	c.h2.Protocols.SetHTTP2(true)
 	w.Cleanup(func() {
 		c.conn.Close()
@@ -200,7 +231,7 @@ func (c *client) served() (n int) {
 }
 
 func (c *client) dial() *tls.Conn {
-	socket, err := c.port.DialContext(c.Context())
+	socket, err := c.restPort.DialContext(c.Context())
 	c.must(err)
 	conn := tls.Client(socket, c.tls)
 	c.Cleanup(func() { socket.Close() })

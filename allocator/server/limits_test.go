@@ -31,13 +31,14 @@ func (c *client) occupy(calls *sync.WaitGroup, namespace string, n int) {
 }
 
 func TestAStalledNamespaceLeavesRoomForOthers(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		var calls sync.WaitGroup
 		c := w.named("matchmaker")
 		w.eu.SetDelay(5 * time.Second)
 		c.occupy(&calls, "default", 20)
 		_, err := c.allocate("default")
-		if w.expectCode(err, codes.Unavailable); wire.ReasonOf(status.Convert(err)) != wire.Overloaded {
+		w.expectCode(err, codes.Unavailable)
+		if wire.ReasonOf(status.Convert(err)) != wire.Overloaded {
 			w.Errorf("got %v", err)
 		}
 		w.expect(c.post(c.h1, strings.NewReader(`{"namespace":"default"}`)), "503", "OVERLOADED", "Retry-After", `namespace \"default\"`)
@@ -56,7 +57,7 @@ func TestAStalledNamespaceLeavesRoomForOthers(t *testing.T) {
 }
 
 func TestLargeRequestsAreCutOff(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		c := w.named("matchmaker")
 		_, err := c.allocate(strings.Repeat("x", 1<<20))
 		w.expect(err.Error(), "larger than max")
@@ -89,13 +90,19 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 		"gRPC message": func(c *client) {
 			stream, err := c.conn.NewStream(c.Context(), &grpc.StreamDesc{ClientStreams: true}, allocationpb.AllocateMethod)
 			c.must(err)
+			c.expectReason(stream.RecvMsg(new(allocationpb.AllocationResponse)), wire.Unavailable)
+		},
+		"health check": func(c *client) {
+			stream, err := c.conn.NewStream(c.Context(), &grpc.StreamDesc{ClientStreams: true}, "/grpc.health.v1.Health/Check")
+			c.must(err)
 			_ = stream.RecvMsg(new(allocationpb.AllocationResponse))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
+			onEachLayout(t, func(w *world) {
 				began := time.Now()
-				if slow(w.named("matchmaker")); time.Since(began) < 5*time.Second || time.Since(began) > 11*time.Second {
+				slow(w.named("matchmaker"))
+				if time.Since(began) < 5*time.Second || time.Since(began) > 11*time.Second {
 					w.Errorf("cut off after %v", time.Since(began))
 				}
 				time.Sleep(time.Second)
@@ -105,7 +112,7 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 }
 
 func TestASlowClusterIsNotASlowClient(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		w.eu.SetDelay(20 * time.Second)
 		if n := w.named("matchmaker").served(); n != 3 || len(w.eu.Allocated()) != 3 {
 			w.Errorf("served over %d protocols", n)
@@ -114,8 +121,9 @@ func TestASlowClusterIsNotASlowClient(t *testing.T) {
 }
 
 func TestFewLargeBodiesAreReadAtOnce(t *testing.T) {
-	inWorld(t, func(w *world) {
-		c, padding := w.named("matchmaker"), strings.Repeat(" ", 20<<10)
+	onEachLayout(t, func(w *world) {
+		c := w.named("matchmaker")
+		padding := strings.Repeat(" ", 20<<10)
 		for range 8 {
 			_, _ = io.WriteString(c.dial(), "POST /gameserverallocation HTTP/1.1\r\nHost: x\r\nContent-Length: 99999\r\n\r\n"+padding)
 		}
@@ -128,7 +136,7 @@ func TestFewLargeBodiesAreReadAtOnce(t *testing.T) {
 }
 
 func TestABacklogOfUnsentMessagesStopsOnlyItsClient(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		slow := []*client{w.named("slow"), w.named("slow")}
 		for i := range 1024 {
 			_, err := slow[i%2].conn.NewStream(w.Context(), &grpc.StreamDesc{ClientStreams: true}, allocationpb.AllocateMethod)
@@ -147,16 +155,18 @@ func TestABacklogOfUnsentMessagesStopsOnlyItsClient(t *testing.T) {
 }
 
 func TestTheStopWaitsForSlowCallsAndNotForIdleClients(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		var calls sync.WaitGroup
-		c, began := w.named("matchmaker"), time.Now()
+		c := w.named("matchmaker")
+		began := time.Now()
 		w.eu.SetDelay(20 * time.Second)
 		c.occupy(&calls, "", 1)
 		w.named("idle").conn.Connect()
 		_, _ = io.WriteString(c.dial(), "POST /")
 		synctest.Wait()
 		w.stop()
-		if calls.Wait(); time.Since(began) > 26*time.Second {
+		calls.Wait()
+		if time.Since(began) > 26*time.Second {
 			w.Errorf("it took %v", time.Since(began))
 		}
 	})

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,6 +33,8 @@ type config struct {
 	namespaceLimit, totalLimit int
 	noCapacityStatus           int
 	shutdownDelay              time.Duration
+	localCheck                 func(context.Context) error
+	localAdvice                func(string) string
 	logger                     *slog.Logger
 	meters                     metric.MeterProvider
 }
@@ -109,6 +112,21 @@ func WithGrant(namespace string, clients ...string) Option {
 // A request that another Router sent still goes to the local allocator alone:
 // that Router has chosen this cluster, and does the failover itself.
 func WithRouteAll() Option { return option(func(c *config) { c.routeAll = true }) }
+
+// WithLocalCheck tells [Server.Serve] whether a local allocator that the Router
+// cannot judge, one given to allocator.WithLocal, is usable as configured. check
+// is called until the server is ready. It must return an error only for a fault
+// of configuration, such as a missing permission, and not for an outage.
+func WithLocalCheck(check func(context.Context) error) Option {
+	return option(func(c *config) { c.localCheck = check })
+}
+
+// WithLocalAdvice has reword applied to the local allocator's errors, in replies
+// and in the status. The Router's advice speaks of policies and their annotations,
+// which that allocator has none of; reword can name your own settings instead.
+func WithLocalAdvice(reword func(text string) string) Option {
+	return option(func(c *config) { c.localAdvice = reword })
+}
 
 // WithLimits bounds the calls in flight for one namespace (1,024 by default) and
 // for all together. If only one is given, the total is four times the other. A

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	readinessInterval = 500 * time.Millisecond
+	readinessInterval = time.Second
+	localCheckTimeout = 5 * time.Second
 	// maxReasons is how many clusters are named as the reason for not being ready.
 	maxReasons = 3
 )
@@ -33,15 +34,20 @@ var errStopping = errors.New("stopping")
 // would turn unready together, and callers would get no error that says why.
 type readiness struct {
 	status     func() allocator.Status
+	localCheck func(context.Context) error // may be nil
 	logger     *slog.Logger
 	grpcHealth *health.Server
 
 	wasReady, stopping atomic.Bool
+	localErr           atomic.Pointer[error] // of the latest localCheck
 }
 
-func newReadiness(status func() allocator.Status, logger *slog.Logger) *readiness {
-	r := &readiness{status: status, logger: logger, grpcHealth: health.NewServer()}
+func newReadiness(status func() allocator.Status, localCheck func(context.Context) error, logger *slog.Logger) *readiness {
+	r := &readiness{status: status, localCheck: localCheck, logger: logger, grpcHealth: health.NewServer()}
 	r.setGRPCHealth(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	if localCheck != nil {
+		r.localErr.Store(new(errors.New("it has not been checked yet")))
+	}
 	_ = r.check() // so that a sound server is healthy from its first connection
 	return r
 }
@@ -54,7 +60,7 @@ func (r *readiness) check() error {
 	if r.wasReady.Load() {
 		return nil
 	}
-	if err := checkClusters(r.status().Clusters); err != nil {
+	if err := r.checkClusters(); err != nil {
 		return err
 	}
 	r.setGRPCHealth(grpc_health_v1.HealthCheckResponse_SERVING)
@@ -63,13 +69,15 @@ func (r *readiness) check() error {
 }
 
 // checkClusters fails if all are misconfigured. Having none is no fault: a new installation gets its policies later.
-func checkClusters(clusters []allocator.ClusterStatus) error {
+func (r *readiness) checkClusters() error {
+	clusters := r.status().Clusters
 	var reasons []string
 	for _, cluster := range clusters {
-		if cluster.State != allocator.StateMisconfigured {
+		err := r.checkCluster(cluster)
+		if err == nil {
 			return nil
 		}
-		reasons = append(reasons, fmt.Sprintf("cluster %q: %s", cluster.Name, cluster.LastError))
+		reasons = append(reasons, fmt.Sprintf("cluster %q: %v", cluster.Name, err))
 	}
 	if len(reasons) == 0 {
 		return nil
@@ -80,12 +88,41 @@ func checkClusters(clusters []allocator.ClusterStatus) error {
 	return fmt.Errorf("no cluster can be used as configured: %s", strings.Join(reasons, "; "))
 }
 
+func (r *readiness) checkCluster(cluster allocator.ClusterStatus) error {
+	switch {
+	case cluster.State == allocator.StateMisconfigured:
+		return errors.New(cluster.LastError)
+	case r.localCheck != nil && isLocal(cluster):
+		return *r.localErr.Load()
+	default:
+		return nil
+	}
+}
+
+func (r *readiness) checkLocal(ctx context.Context) error {
+	if r.localCheck == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, localCheckTimeout)
+	defer cancel()
+	err := r.localCheck(ctx)
+	r.localErr.Store(&err)
+	return err
+}
+
 // await returns once the server is ready or ctx has ended. It logs each new reason for the wait.
 func (r *readiness) await(ctx context.Context) {
 	var logged string
 	for {
+		localErr := r.checkLocal(ctx)
 		err := r.check()
+		if ctx.Err() != nil {
+			return
+		}
 		if err == nil {
+			if localErr != nil {
+				r.logger.Warn("the local allocator cannot be used as configured", "error", localErr)
+			}
 			r.logger.Info("ready")
 			return
 		}

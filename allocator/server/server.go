@@ -52,7 +52,7 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		largeBodies:   semaphore.NewWeighted(maxLargeBodies),
 		clientStreams: semaphore.NewWeighted(maxClientStreams),
 	}
-	s.readiness = newReadiness(router.Status, config.logger)
+	s.readiness = newReadiness(router.Status, config.localCheck, config.logger)
 	if len(s.propagator.Fields()) == 0 {
 		s.propagator = propagation.TraceContext{}
 	}
@@ -94,7 +94,7 @@ func (s *Server) allocate(
 	ctx = s.propagator.Extract(ctx, header)
 	reply, err := s.router.Allocate(ctx, req, wire.Option{Apply: func(o *wire.Options) { *o = options }}, allocator.ReportTo(&report))
 	if err != nil {
-		return nil, nil, s.asAgones(err)
+		return nil, nil, s.withLocalAdvice(s.asAgones(err), report.Attempts)
 	}
 	return reply, wire.ReplyHeaders(report.Cluster, report.Choice), nil
 }

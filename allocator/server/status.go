@@ -38,7 +38,7 @@ func (s *Server) StatusHandler() http.Handler {
 }
 
 func (s *Server) overview() overview {
-	o := overview{Status: s.router.Status(), Ready: true, CallsInFlight: s.slots.inFlight()}
+	o := overview{Status: s.routerStatus(), Ready: true, CallsInFlight: s.slots.inFlight()}
 	if err := s.readiness.check(); err != nil {
 		o.Ready = false
 		o.NotReady = err.Error()

@@ -24,15 +24,17 @@ func TestOneClientIsShutOut(t *testing.T) {
 			return id, func() { w.must(os.Remove(filepath.Join(w.dir, "ca/leaver.pem"))) }, "unknown authority"
 		},
 		"it is denied under a shared CA": func(w *world) (*pki.Identity, func(), string) {
-			return pki.MustIssue(w.ca, pki.Spec{Usage: pki.Client, Name: "leaver"}), func() { w.write("ca/gone.deny", []byte("leaver\n")) }, "denied by gone.deny"
+			id := pki.MustIssue(w.ca, pki.Spec{Usage: pki.Client, Name: "leaver"})
+			return id, func() { w.write("ca/gone.deny", []byte("leaver\n")) }, "denied by gone.deny"
 		},
 		"it expires": func(w *world) (*pki.Identity, func(), string) {
 			end := time.Now().Add(time.Minute)
-			return pki.MustIssue(w.ca, pki.Spec{Usage: pki.Client, Name: "leaver", NotAfter: end}), func() { time.Sleep(time.Until(end)) }, "expired"
+			id := pki.MustIssue(w.ca, pki.Spec{Usage: pki.Client, Name: "leaver", NotAfter: end})
+			return id, func() { time.Sleep(time.Until(end)) }, "expired"
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
+			onEachLayout(t, func(w *world) {
 				id, revoke, reason := prepare(w)
 				time.Sleep(2 * time.Second)
 				leaver, stayer := w.client(id), w.named("stayer")
@@ -78,7 +80,7 @@ func TestAResumedSessionIsCheckedAgain(t *testing.T) {
 }
 
 func TestACallInFlightOutlivesItsClientsTrust(t *testing.T) {
-	inWorld(t, func(w *world) {
+	onEachLayout(t, func(w *world) {
 		c := w.named("leaver")
 		w.eu.SetDelay(8 * time.Second)
 		w.write("ca/gone.deny", []byte("leaver"))
@@ -93,7 +95,7 @@ func TestACallInFlightOutlivesItsClientsTrust(t *testing.T) {
 
 func TestRejectionsAreLoggedAtALimitedRate(t *testing.T) {
 	inWorld(t, func(w *world) {
-		c := w.client(pki.MustIssue(nil, pki.Spec{Name: "stranger\nlevel=ERROR"}))
+		c := w.client(pki.MustIssue(nil, pki.Spec{Name: "unknown\nlevel=ERROR"}))
 		for range 50 {
 			c.post(c.h1, nil)
 		}

@@ -24,7 +24,8 @@ func onEachLayout(t *testing.T, n int, test func(*site)) {
 				free.Close()
 				s.env = append(s.env, "GRPC_PORT="+strconv.Itoa(free.Addr().(*net.TCPAddr).Port))
 			}
-			if s.start(); (s.addresses["grpc-port"] == s.addresses["http-port"]) != (layout == "one port") {
+			s.start()
+			if (s.addresses["grpc-port"] == s.addresses["http-port"]) != (layout == "one port") {
 				t.Fatalf("it listens on %v", s.addresses)
 			}
 			test(s)
@@ -38,7 +39,8 @@ func TestCurl(t *testing.T) {
 			onEachLayout(t, 2, func(s *site) {
 				s.expect(s.post(`{"selectors":[{"match_labels":{"agones.dev/fleet":"other"}}]}`, flag),
 					version+" 429", `{"code":8,"message":"there is no available GameServer to allocate","details":[]}`)
-				s.expect(s.post(`{"selectors":[{"matchLabel":{}}]}`, flag), version+" 400", `{"code":3,"message":"selectors[0].matchLabel: unknown field`)
+				s.expect(s.post(`{"selectors":[{"matchLabel":{}}]}`, flag),
+					version+" 400", `{"code":3,"message":"selectors[0].matchLabel: unknown field`)
 				for range 2 {
 					s.expect(s.post("", flag, "-H", "Idempotency-Key: match-1"), version+" 200", "luster: eu\n", "application/json",
 						`{"gameServerName":"eu-1",`, `"counters":{"rooms":{"count":"0","capacity":"10"}},"lists":{"players":{"values":[],"capacity":"10"}}`)
@@ -57,22 +59,27 @@ func TestGrpcurl(t *testing.T) {
 	program := need(t, "grpcurl", "go install github.com/fullstorydev/grpcurl/cmd/grpcurl@latest")
 	onEachLayout(t, 1, func(s *site) {
 		grpcurl := func(data string, args ...string) string {
-			return s.run(program, append([]string{"-v", "-cacert", "client/ca.crt", "-cert", "client/tls.crt", "-key", "client/tls.key", "-d", data, s.addresses["grpc-port"]}, args...)...)
+			options := []string{"-v", "-cacert", "client/ca.crt", "-cert", "client/tls.crt", "-key", "client/tls.key", "-d", data}
+			return s.run(program, append(append(options, s.addresses["grpc-port"]), args...)...)
 		}
-		const request = `{"gameServerSelectors":[{"matchLabels":{"agones.dev/fleet":"arena"}}],"counters":{"rooms":{"action":"Increment","amount":3}}}`
+		const request = `{"gameServerSelectors":[{"matchLabels":{"agones.dev/fleet":"arena"}}],
+			"counters":{"rooms":{"action":"Increment","amount":3}}}`
 		s.expect(grpcurl("", "list"), "allocation.AllocationService\n", "grpc.health.v1.Health\n")
 		s.expect(grpcurl("", "describe"), "rpc Allocate ( .allocation.AllocationRequest ) returns ( .allocation.AllocationResponse )")
 		s.expect(grpcurl("", "grpc.health.v1.Health/Check"), `"SERVING"`)
 		s.expect(grpcurl(request, "allocation.AllocationService/Allocate"), `"gameServerName": "eu-1"`, `"count": "3"`, "allocrouter-cluster: eu")
-		s.expect(grpcurl(request, "allocation.AllocationService/Allocate"), "Code: ResourceExhausted", "Message: there is no available GameServer to allocate\n", `"NO_CAPACITY"`)
+		s.expect(grpcurl(request, "allocation.AllocationService/Allocate"),
+			"Code: ResourceExhausted", "Message: there is no available GameServer to allocate\n", `"NO_CAPACITY"`)
 	})
 }
 
 func TestPython(t *testing.T) {
 	const how = "apt install python3-grpcio python3-protobuf protobuf-compiler libprotobuf-dev"
-	protoc, python := need(t, "protoc", how), ""
+	protoc := need(t, "protoc", how)
+	var python string
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if candidate := filepath.Join(dir, "python3"); python == "" && exec.Command(candidate, "-c", "import grpc, google.protobuf").Run() == nil {
+		candidate := filepath.Join(dir, "python3")
+		if python == "" && exec.Command(candidate, "-c", "import grpc, google.protobuf").Run() == nil {
 			python = candidate
 		}
 	}
@@ -82,17 +89,20 @@ func TestPython(t *testing.T) {
 	onEachLayout(t, 1, func(s *site) {
 		here, err := filepath.Abs(".")
 		s.must(err)
-		if out := s.run(protoc, "--python_out=.", "-I", here+"/../../allocator/allocationpb", "allocation.proto"); strings.Contains(out, "exit status") {
+		out := s.run(protoc, "--python_out=.", "-I", here+"/../../allocator/allocationpb", "allocation.proto")
+		if strings.Contains(out, "exit status") {
 			s.Fatal(out)
 		}
-		s.expect(s.run(python, here+"/testdata/client.py", s.addresses["grpc-port"]), "eu-1 eu\neu-1 eu\nRESOURCE_EXHAUSTED there is no available GameServer to allocate\n")
+		s.expect(s.run(python, here+"/testdata/client.py", s.addresses["grpc-port"]),
+			"eu-1 eu\neu-1 eu\nRESOURCE_EXHAUSTED there is no available GameServer to allocate\n")
 	})
 }
 
 func TestACertificateFromOpenSSLIsAllowedAsItIs(t *testing.T) {
 	openssl := need(t, "openssl", "apt install openssl")
 	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithEndlessServers()))
-	s.run(openssl, "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/O=Studio", "-keyout", "client/tls.key", "-out", "client/tls.crt")
+	s.run(openssl, "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/O=Studio",
+		"-keyout", "client/tls.key", "-out", "client/tls.crt")
 	s.run("cp", "client/tls.crt", "client-ca/tool.crt")
 	other := s.start().dial()
 	s.expect(s.post(""), " 200")

@@ -14,11 +14,11 @@ import (
 	"github.com/allocrouter/allocrouter/examples/internal/sources"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/mtls"
-	"github.com/allocrouter/allocrouter/policy"
 )
 
 type flags struct {
 	sources sources.Flags
+	local   localFlags
 
 	bind                                      string
 	grpcPort, httpPort, healthPort, adminPort int
@@ -26,78 +26,68 @@ type flags struct {
 	tls        mtls.ServerConfig
 	disableTLS bool
 
-	local, localTLSDir string
-	localTLS           policy.TLS
-
 	namespace, pinned          string
-	grants                     []server.Option
+	permissions                []permission
+	routeAll                   bool
 	namespaceLimit, totalLimit int
 
 	attemptTimeout, totalTimeout, shutdownDelay time.Duration
 	noCapacityStatus                            int
 	logLevel                                    slog.Level
+	showVersion                                 bool
 }
+
+// permission is one value of --grant.
+type permission struct{ namespace, client string }
+
+const usage = `Routes allocations across Agones clusters, behind Agones' gRPC and REST API.
+
+Each flag is also an environment variable: --tls-dir is TLS_DIR.
+A port of 0 is any free one, and a negative one is off.
+
+`
 
 // logLevels has Agones' names too.
 var logLevels = map[string]slog.Level{
-	"trace": slog.LevelDebug, "debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn,
+	"trace": slog.LevelDebug, "debug": slog.LevelDebug, "info": slog.LevelInfo,
+	"warn": slog.LevelWarn, "warning": slog.LevelWarn,
 	"error": slog.LevelError, "fatal": slog.LevelError, "panic": slog.LevelError,
 }
 
 func parseFlags(args []string) (*flags, error) {
-	f, set := new(flags), pflag.NewFlagSet("allocator-server", pflag.ContinueOnError)
+	set := pflag.NewFlagSet("allocator-server", pflag.ContinueOnError)
 	set.SortFlags = false
-	set.Usage = func() {
-		fmt.Fprintf(os.Stdout, "Routes allocations across Agones clusters, behind Agones' gRPC and REST API.\n\n"+
-			"Each flag is also an environment variable: --tls-dir is TLS_DIR.\nA port of 0 is any free one, and a negative one is off.\n\n%s", set.FlagUsagesWrapped(120))
-	}
-	f.sources.Register(set)
-	set.StringVar(&f.bind, "bind", "", "`address` to listen on (default: all)")
-	set.IntVar(&f.grpcPort, "grpc-port", 8443, "`port` for gRPC")
-	set.IntVar(&f.httpPort, "http-port", 8443, "`port` for REST, which may be the same")
-	set.IntVar(&f.healthPort, "health-port", 8080, "`port` for /live and /ready, in plain HTTP")
-	set.IntVar(&f.adminPort, "admin-port", -1, "`port` for the status page, /status, /metrics and /debug/pprof, in plain HTTP")
-	set.StringVar(&f.tls.Dir, "tls-dir", "/home/allocator/tls", "`folder` with the server's tls.crt and tls.key")
-	set.StringVar(&f.tls.ClientCADir, "client-ca-dir", "/home/allocator/client-ca", "`folder` of CAs and certificates that may call (*.crt, *.pem), and of those that may not (*.deny)")
-	set.BoolVar(&f.tls.AnyClient, "disable-mtls", false, "ask for no client certificate")
-	set.BoolVar(&f.disableTLS, "disable-tls", false, "serve plain text, to anyone")
-	set.StringVar(&f.local, "local", "", "`host:port` of this cluster's own Agones allocator")
-	set.StringVar(&f.localTLSDir, "local-tls-dir", "", "`folder` with tls.crt, tls.key and ca.crt for calling --local (default: --tls-dir)")
-	set.StringVar(&f.localTLS.ServerName, "local-server-name", "", "`name` to expect in the certificate of --local")
-	set.BoolVar(&f.localTLS.ChainOnly, "local-chain-only", false, "accept any name in the certificate of --local, if ca.crt signed it")
-	set.BoolVar(&f.localTLS.NoClientCertificate, "local-no-client-certificate", false, "present no certificate to --local")
-	set.BoolVar(&f.localTLS.Plaintext, "local-plaintext", false, "call --local without TLS")
-	set.StringVar(&f.namespace, "default-namespace", "default", "`namespace` of requests and policies that name none")
-	set.StringVar(&f.pinned, "pinned-namespace", "", "the only `namespace` that may be used, and so the default")
-	grants := set.StringSlice("grant", nil, "`namespace=client` that is allowed, where client is ca.crt or ca.crt/name (repeat; default: all)")
-	set.IntVar(&f.namespaceLimit, "max-namespace-calls", 0, "`calls` in flight for one namespace (default: 1024, or a quarter of --max-calls)")
-	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: four times --max-namespace-calls)")
-	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second, "time for one attempt at one cluster")
-	set.DurationVar(&f.totalTimeout, "total-remote-allocation-timeout", 30*time.Second, "time for a whole call")
-	set.DurationVar(&f.shutdownDelay, "readiness-shutdown-duration", 0, "time to go on serving after SIGTERM has turned /ready off")
-	set.IntVar(&f.noCapacityStatus, "http-unallocated-status-code", 429, "HTTP `status` of \"no server\", which sets the gRPC code too")
+	set.Usage = func() { fmt.Fprint(os.Stdout, usage, set.FlagUsagesWrapped(120)) }
+	f := new(flags)
+	f.register(set)
+	grants := set.StringSlice("grant", nil,
+		"`namespace=client` that is allowed, where client is ca.crt or ca.crt/name (repeat; default: all)")
 	level := set.String("log-level", "info", "`level`: debug, info, warn or error")
+	set.BoolVar(&f.showVersion, "version", false, "print the version and exit")
 
 	if err := set.Parse(args); err != nil {
 		return nil, err
-	} else if set.NArg() > 0 {
+	}
+	if f.showVersion {
+		return f, nil
+	}
+	if set.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; see --help", set.Arg(0))
-	} else if err := readEnvironment(set); err != nil {
+	}
+	if err := readEnvironment(set); err != nil {
 		return nil, err
 	}
-	var known bool
-	if f.logLevel, known = logLevels[strings.ToLower(*level)]; !known {
+	logLevel, known := logLevels[strings.ToLower(*level)]
+	if !known {
 		return nil, fmt.Errorf("--log-level is %q, and must be debug, info, warn or error", *level)
 	}
-	for _, grant := range *grants {
-		namespace, client, _ := strings.Cut(grant, "=")
-		if namespace, client = strings.TrimSpace(namespace), strings.TrimSpace(client); namespace == "" || client == "" {
-			return nil, fmt.Errorf("--grant %q is not namespace=client", grant)
+	f.logLevel = logLevel
+	for _, text := range *grants {
+		parsed, err := parsePermission(text)
+		if err != nil {
+			return nil, err
 		}
-		if file, _, _ := strings.Cut(client, "/"); !certs.IsCAFile(file) {
-			return nil, fmt.Errorf("--grant %q: a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker", grant)
-		}
-		f.grants = append(f.grants, server.WithGrant(namespace, client))
+		f.permissions = append(f.permissions, parsed)
 	}
 	if f.tls.AnyClient {
 		f.tls.ClientCADir = ""
@@ -105,32 +95,84 @@ func parseFlags(args []string) (*flags, error) {
 	return f, f.check()
 }
 
+func (f *flags) register(set *pflag.FlagSet) {
+	f.sources.Register(set)
+	set.StringVar(&f.bind, "bind", "", "`address` to listen on (default: all)")
+	set.IntVar(&f.grpcPort, "grpc-port", 8443, "`port` for gRPC")
+	set.IntVar(&f.httpPort, "http-port", 8443, "`port` for REST, which may be the same")
+	set.IntVar(&f.healthPort, "health-port", 8080, "`port` for /live and /ready, in plain HTTP")
+	set.IntVar(&f.adminPort, "admin-port", -1, "`port` for the status page, /status, /metrics and /debug/pprof, in plain HTTP")
+	set.StringVar(&f.tls.Dir, "tls-dir", "/home/allocator/tls", "`folder` with the server's tls.crt and tls.key")
+	set.StringVar(&f.tls.ClientCADir, "client-ca-dir", "/home/allocator/client-ca",
+		"`folder` of CAs and certificates that may call (*.crt, *.pem), and of those that may not (*.deny)")
+	set.BoolVar(&f.tls.AnyClient, "disable-mtls", false, "ask for no client certificate")
+	set.BoolVar(&f.disableTLS, "disable-tls", false, "serve plain text, to anyone")
+	f.local.register(set)
+	set.BoolVar(&f.routeAll, "route-all", false,
+		"route requests with multi-cluster off too, such as those from Agones' router, rather than send them to the local allocator")
+	set.StringVar(&f.namespace, "default-namespace", "default", "`namespace` of requests and policies that name none")
+	set.StringVar(&f.pinned, "pinned-namespace", "", "the only `namespace` that may be used, and so the default")
+	set.IntVar(&f.namespaceLimit, "max-namespace-calls", 0,
+		"`calls` in flight for one namespace (default: 1024, or a quarter of --max-calls)")
+	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: four times --max-namespace-calls)")
+	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second, "time for one attempt at one cluster")
+	set.DurationVar(&f.totalTimeout, "total-remote-allocation-timeout", 30*time.Second, "time for a whole call")
+	set.DurationVar(&f.shutdownDelay, "readiness-shutdown-duration", 0, "time to go on serving after SIGTERM has turned /ready off")
+	set.IntVar(&f.noCapacityStatus, "http-unallocated-status-code", 429, "HTTP `status` of \"no server\", which sets the gRPC code too")
+}
+
+func parsePermission(text string) (permission, error) {
+	namespace, client, _ := strings.Cut(text, "=")
+	p := permission{namespace: strings.TrimSpace(namespace), client: strings.TrimSpace(client)}
+	if p.namespace == "" || p.client == "" {
+		return p, fmt.Errorf("--grant %q is not namespace=client", text)
+	}
+	file, _, _ := strings.Cut(p.client, "/")
+	if !certs.IsCAFile(file) {
+		return p, fmt.Errorf("--grant %q: a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker", text)
+	}
+	return p, nil
+}
+
 // readEnvironment fills in the flags that were not given.
-func readEnvironment(set *pflag.FlagSet) (err error) {
+func readEnvironment(set *pflag.FlagSet) error {
+	var errs []error
 	set.VisitAll(func(flag *pflag.Flag) {
 		name := strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		value := strings.TrimSpace(os.Getenv(name))
-		// KUBECONFIG may be a list, and client-go reads it itself. Kubernetes sets ADMIN_PORT for a Service named admin.
-		notOurs := name == "KUBECONFIG" || strings.HasSuffix(name, "_PORT") && strings.Contains(value, "://")
-		if value != "" && !flag.Changed && !notOurs {
-			if bad := set.Set(flag.Name, value); bad != nil {
-				err = errors.Join(err, fmt.Errorf("environment variable %s: %w", name, bad))
-			}
+		if value == "" || flag.Changed || isForAnotherProgram(name, value) {
+			return
+		}
+		if err := set.Set(flag.Name, value); err != nil {
+			errs = append(errs, fmt.Errorf("environment variable %s: %w", name, err))
 		}
 	})
-	return err
+	return errors.Join(errs...)
+}
+
+// isForAnotherProgram reports whether a variable only happens to have the name of a flag.
+func isForAnotherProgram(name, value string) bool {
+	switch name {
+	case "KUBECONFIG": // it may be a list, and client-go reads it itself
+		return true
+	case "VERSION": // images and deployments often set it
+		return true
+	default: // Kubernetes sets ADMIN_PORT for a Service named admin
+		return strings.HasSuffix(name, "_PORT") && strings.Contains(value, "://")
+	}
 }
 
 func (f *flags) check() error {
+	checksClients := !f.disableTLS && !f.tls.AnyClient
 	switch {
 	case f.grpcPort < 0 && f.httpPort < 0:
 		return errors.New("--grpc-port and --http-port are both off")
-	case !f.disableTLS && !f.tls.AnyClient && f.tls.ClientCADir == "":
+	case checksClients && f.tls.ClientCADir == "":
 		return errors.New("--client-ca-dir is empty; to let anyone call, give --disable-mtls")
-	case len(f.grants) > 0 && (f.disableTLS || f.tls.AnyClient):
+	case len(f.permissions) > 0 && !checksClients:
 		return errors.New("--grant needs client certificates, which --disable-mtls and --disable-tls turn off")
-	case f.local == "" && (f.localTLSDir != "" || f.localTLS != policy.TLS{}):
-		return errors.New("the --local-* flags need --local")
+	case f.routeAll && !f.sources.Given():
+		return errors.New("--route-all needs policies to route by: give --policies or --kubernetes")
 	case f.namespaceLimit < 0 || f.totalLimit < 0:
 		return errors.New("--max-namespace-calls and --max-calls cannot be negative")
 	case f.attemptTimeout <= 0 || f.totalTimeout <= 0:
@@ -138,15 +180,22 @@ func (f *flags) check() error {
 	case f.shutdownDelay < 0:
 		return errors.New("--readiness-shutdown-duration cannot be negative")
 	}
-	return nil
+	return f.local.check()
 }
 
 func (f *flags) serverOptions() []server.Option {
-	return append([]server.Option{
+	options := []server.Option{
 		server.WithDefaultNamespace(f.namespace),
 		server.WithPinnedNamespace(f.pinned),
 		server.WithLimits(f.namespaceLimit, f.totalLimit),
 		server.WithNoCapacityStatus(f.noCapacityStatus),
 		server.WithShutdownDelay(f.shutdownDelay),
-	}, f.grants...)
+	}
+	for _, p := range f.permissions {
+		options = append(options, server.WithGrant(p.namespace, p.client))
+	}
+	if f.routeAll {
+		options = append(options, server.WithRouteAll())
+	}
+	return options
 }

@@ -26,12 +26,15 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 	"github.com/allocrouter/allocrouter/internal/pki"
 	"github.com/allocrouter/allocrouter/internal/render"
 )
 
 // patience only ends a test that has already failed.
 const patience = time.Minute
+
+const testVersion = "v1.2.3-test"
 
 var binary string
 
@@ -41,25 +44,35 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	binary = filepath.Join(dir, "allocator-server")
-	args := []string{"build", "-buildvcs=false", "-o", binary}
+	stamp := "-X github.com/allocrouter/allocrouter/examples/internal/version.stamped=" + testVersion
+	args := []string{"build", "-buildvcs=false", "-ldflags", stamp, "-o", binary}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
 	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		panic(string(out))
 	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+	goleak.VerifyTestMain(suite{m}, goleak.Cleanup(func(code int) {
 		_ = os.RemoveAll(dir)
 		os.Exit(code)
 	}))
 }
 
+// suite stops the control plane before the search for leaked goroutines.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	defer controlplane.Stop()
+	return s.M.Run()
+}
+
 // site is a server's files and, once it is started, its process.
 type site struct {
-	*testing.T
+	testing.TB
 	dir        string
 	ca, client *pki.Identity
 	env        []string
+	wrapper    []string // a command to run the server under
 	process    *exec.Cmd
 	exited     context.Context
 	stop       func()            // once, since a second signal would kill it
@@ -67,8 +80,8 @@ type site struct {
 }
 
 // newSite routes to the clusters, each at a priority of its own.
-func newSite(t *testing.T, clusters ...*allocatortest.Cluster) *site {
-	s := &site{T: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), addresses: map[string]string{}}
+func newSite(t testing.TB, clusters ...*allocatortest.Cluster) *site {
+	s := &site{TB: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), addresses: map[string]string{}}
 	s.client = pki.MustIssue(s.ca, pki.Spec{Usage: pki.Client, Name: "matchmaker"})
 	s.writePair("tls", pki.MustIssue(s.ca, pki.Spec{Usage: pki.Server, Name: "router", Hosts: []string{"127.0.0.1"}}))
 	s.writePair("client", s.client)
@@ -78,7 +91,10 @@ func newSite(t *testing.T, clusters ...*allocatortest.Cluster) *site {
 		s.write("policies/"+cluster.Name()+".yaml", render.Policy(cluster.Policy(int32(i), 100)))
 		s.write("policies/"+cluster.Name()+"-secret.yaml", render.Secret(cluster.Secret()))
 	}
-	s.env = []string{"BIND=127.0.0.1", "GRPC_PORT=0", "HTTP_PORT=0", "HEALTH_PORT=0", "ADMIN_PORT=0", "TLS_DIR=tls", "CLIENT_CA_DIR=client-ca", "GORACE=atexit_sleep_ms=0"}
+	s.env = []string{
+		"BIND=127.0.0.1", "GRPC_PORT=0", "HTTP_PORT=0", "HEALTH_PORT=0", "ADMIN_PORT=0",
+		"TLS_DIR=tls", "CLIENT_CA_DIR=client-ca", "GORACE=atexit_sleep_ms=0",
+	}
 	if len(clusters) > 0 {
 		s.env = append(s.env, "POLICIES=policies")
 	}
@@ -86,7 +102,8 @@ func newSite(t *testing.T, clusters ...*allocatortest.Cluster) *site {
 }
 
 func (s *site) must(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }
@@ -105,27 +122,40 @@ func (s *site) launch(args ...string) {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	s.must(err)
 	defer log.Close()
-	process := exec.Command(binary, args...)
-	process.Dir, process.Env, process.Stdout, process.Stderr = s.dir, s.env, log, log
+	command := slices.Concat(s.wrapper, []string{binary}, args)
+	process := exec.Command(command[0], command[1:]...)
+	process.Dir = s.dir
+	process.Env = s.env
+	process.Stdout = log
+	process.Stderr = log
 	s.must(process.Start())
 	exited, done := context.WithCancel(context.Background())
-	s.process, s.exited = process, exited
+	s.process = process
+	s.exited = exited
 	s.stop = sync.OnceFunc(func() { _ = process.Process.Signal(syscall.SIGTERM) })
-	go func() { _ = process.Wait(); done() }()
+	go func() {
+		_ = process.Wait()
+		done()
+	}()
 }
 
 // start runs the server until the test ends, and then expects a clean exit.
 func (s *site) start(args ...string) *site {
 	s.launch(args...)
 	s.Cleanup(func() {
-		if s.stop(); s.exitCode() != 0 || s.Failed() {
+		s.stop()
+		if s.exitCode() != 0 || s.Failed() {
 			s.Errorf("the server exited with %d:\n%s", s.exitCode(), s.log())
 		}
 	})
-	s.until("the start", func() bool { return strings.Contains(s.log(), `"msg":"ready"`) || s.exited.Err() != nil })
+	s.until("the start", func() bool {
+		log := s.log()
+		return strings.Contains(log, `"msg":"ready"`) || strings.Contains(log, `"msg":"not ready"`) || s.exited.Err() != nil
+	})
 	for line := range strings.Lines(s.log()) {
 		var entry struct{ Msg, Flag, Address string }
-		if s.must(json.Unmarshal([]byte(line), &entry)); entry.Msg == "listening" {
+		s.must(json.Unmarshal([]byte(line), &entry))
+		if entry.Msg == "listening" {
 			s.addresses[entry.Flag] = entry.Address
 		}
 	}
@@ -195,7 +225,7 @@ func (s *site) allocate(conn *grpc.ClientConn) (*allocationpb.AllocationResponse
 }
 
 // need finds a program, or skips the test and says how to get it.
-func need(t *testing.T, program, how string) string {
+func need(t testing.TB, program, how string) string {
 	t.Helper()
 	path, err := exec.LookPath(program)
 	if err != nil {
@@ -209,7 +239,8 @@ func (s *site) run(program string, args ...string) string {
 	ctx, cancel := context.WithTimeout(s.Context(), patience)
 	defer cancel()
 	command := exec.CommandContext(ctx, program, args...)
-	command.Dir, command.Env = s.dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir}
+	command.Dir = s.dir
+	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir}
 	out, err := command.CombinedOutput()
 	if err != nil {
 		out = fmt.Appendf(out, "\n%v", err)
@@ -218,8 +249,8 @@ func (s *site) run(program string, args ...string) string {
 }
 
 func (s *site) curl(path string, args ...string) string {
-	return s.run(need(s.T, "curl", "apt install curl"), append(args, "-sSi", "--cacert", "client/ca.crt", "--cert", "client/tls.crt", "--key", "client/tls.key",
-		"https://"+s.addresses["http-port"]+path)...)
+	args = append(args, "-sSi", "--cacert", "client/ca.crt", "--cert", "client/tls.crt", "--key", "client/tls.key")
+	return s.run(need(s.TB, "curl", "apt install curl"), append(args, "https://"+s.addresses["http-port"]+path)...)
 }
 
 func (s *site) post(body string, args ...string) string {

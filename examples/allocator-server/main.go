@@ -18,6 +18,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/server"
+	"github.com/allocrouter/allocrouter/examples/internal/version"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
@@ -27,16 +28,23 @@ const startTimeout = 20 * time.Second
 
 func main() {
 	f, err := parseFlags(os.Args[1:])
-	if errors.Is(err, pflag.ErrHelp) {
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
 		return
-	} else if err != nil {
+	case err != nil:
 		fmt.Fprintln(os.Stderr, "allocator-server:", err)
 		os.Exit(2)
+	case f.showVersion:
+		fmt.Fprintln(os.Stdout, "allocator-server", version.String())
+		return
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(150) // fewer collections, within 50 MiB for ten clusters
 	}
-	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: f.logLevel})))
+	logOptions := &slog.HandlerOptions{Level: f.logLevel, ReplaceAttr: f.local.rewordLoggedError}
+	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logOptions)))
+	slog.Info("starting", "version", version.String())
+
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := run(ctx, f); err != nil {
@@ -50,18 +58,18 @@ func run(ctx context.Context, f *flags) error {
 	if err != nil {
 		return err
 	}
-	flush, err := exportTraces(ctx)
+	flush, err := startTelemetry(ctx, admin != nil)
 	if err != nil {
 		return err
 	}
 	defer flush()
-	if admin != nil {
-		if err := collectMetrics(); err != nil {
-			return err
-		}
-	}
 
-	options := f.serverOptions()
+	local, err := openLocal(f)
+	if err != nil {
+		return err
+	}
+	defer local.close()
+	options := append(f.serverOptions(), local.serverOptions...)
 	if f.disableTLS {
 		options = append(options, server.WithoutTLS())
 	} else {
@@ -72,10 +80,12 @@ func run(ctx context.Context, f *flags) error {
 		defer credentials.Close()
 		options = append(options, server.WithTLS(credentials))
 	}
-	router, err := newRouter(ctx, f)
+
+	router, err := newRouter(ctx, f, local.routerOptions)
 	if errors.Is(err, context.Canceled) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer router.Close()
@@ -84,27 +94,32 @@ func run(ctx context.Context, f *flags) error {
 		return fmt.Errorf("--http-unallocated-status-code: %w", err) // the other options were checked as flags
 	}
 	if admin != nil {
-		defer serveAdmin(admin, api.StatusHandler()).Close()
+		adminServer := serveAdmin(admin, api.StatusHandler())
+		defer adminServer.Close()
 	}
 	return api.Serve(ctx, listeners)
 }
 
-func newRouter(ctx context.Context, f *flags) (_ *allocator.Router, err error) {
-	policies, secrets := policy.Static(), mtls.Static()
-	if !f.sources.Empty() || f.local == "" {
-		if policies, secrets, err = f.sources.Open(); err != nil {
-			return nil, err
-		}
+func newRouter(ctx context.Context, f *flags, options []allocator.Option) (*allocator.Router, error) {
+	policies, secrets, err := openSources(f)
+	if err != nil {
+		return nil, err
 	}
-	options := []allocator.Option{allocator.WithDefaultNamespace(cmp.Or(f.pinned, f.namespace)), allocator.WithTimeouts(f.attemptTimeout, f.totalTimeout)}
-	if f.local != "" {
-		var credentials mtls.Source
-		if !f.localTLS.Plaintext {
-			credentials = mtls.Dir(cmp.Or(f.localTLSDir, f.tls.Dir))
-		}
-		options = append(options, allocator.WithLocalEndpoint(f.local, f.localTLS, credentials))
-	}
+	options = append(options,
+		allocator.WithDefaultNamespace(cmp.Or(f.pinned, f.namespace)),
+		allocator.WithTimeouts(f.attemptTimeout, f.totalTimeout))
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	return allocator.New(ctx, policies, secrets, options...)
+}
+
+func openSources(f *flags) (policy.Source, mtls.Source, error) {
+	sources := f.sources
+	if f.local.kubernetes && !sources.Kubernetes {
+		sources.Kubeconfig = "" // it is for --local-kubernetes alone
+	}
+	if sources.Empty() && f.local.given() {
+		return policy.Static(), mtls.Static(), nil
+	}
+	return sources.Open()
 }

@@ -18,9 +18,6 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/internal/pki"
-	"github.com/allocrouter/allocrouter/internal/render"
-	"github.com/allocrouter/allocrouter/mtls"
-	"github.com/allocrouter/allocrouter/policy"
 )
 
 func TestATakenPortEndsTheProcess(t *testing.T) {
@@ -30,7 +27,8 @@ func TestATakenPortEndsTheProcess(t *testing.T) {
 	defer taken.Close()
 	_, port, _ := net.SplitHostPort(taken.Addr().String())
 	for _, flag := range []string{"--grpc-port", "--http-port", "--health-port", "--admin-port"} {
-		if s.launch(flag, port); s.exitCode() != 1 {
+		s.launch(flag, port)
+		if s.exitCode() != 1 {
 			t.Errorf("%s: exit code %d", flag, s.exitCode())
 		}
 		s.expect(s.log(), "port "+port, flag, "in use")
@@ -56,10 +54,15 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--tls-dir missing":                  "missing/tls.crt",
 		"--policies missing":                 "missing: no such file",
 		"--grpc-port -1 --http-port -1":      "both off",
+		"--local a:1 --local-kubernetes":     "not both",
+		"--local-kubernetes":                 "found no cluster",
+		"--local a:b:c/":                     "--local: ",
+		"--route-all --policies=":            "--route-all needs policies",
 		"--local-plaintext":                  "need --local",
 		"--http-unallocated-status-code 200": "--http-unallocated-status-code",
 	} {
-		if s.launch(strings.Fields(args)...); s.exitCode() == 0 {
+		s.launch(strings.Fields(args)...)
+		if s.exitCode() == 0 {
 			t.Errorf("%s: exit code 0", args)
 		}
 		s.expect(s.log(), want)
@@ -105,7 +108,8 @@ func TestProbesAreCountedAndTrafficIsQuiet(t *testing.T) {
 		"go_goroutines", "process_open_fds", "go_memstats_heap_inuse_bytes", "allocrouter_server_certificate_expiry_seconds")
 	s.expect(s.get("admin-port", "/status"), `"name": "eu"`, `"allocated": 100`, `"ready": true`)
 	s.expect(s.get("admin-port", "/debug/pprof/goroutine?debug=1"), "goroutine profile")
-	for path, want := range map[string]string{"/live": "200", "/ready": "200", "/": "404", "/metrics": "404", "/status": "404", "/debug/pprof/": "404"} {
+	statuses := map[string]string{"/live": "200", "/ready": "200", "/": "404", "/metrics": "404", "/status": "404", "/debug/pprof/": "404"}
+	for path, want := range statuses {
 		s.expect(s.get("health-port", path)[:3], want)
 	}
 }
@@ -164,34 +168,29 @@ func TestSIGTERMFinishesCallsInFlight(t *testing.T) {
 func TestLocal(t *testing.T) {
 	home, eu := allocatortest.New(t, "home", allocatortest.WithServers(2)), allocatortest.New(t, "eu", allocatortest.WithServers(2))
 	withLocal := func(s *site) *site {
-		s.write("local/tls.crt", home.Secret().Certificate)
-		s.write("local/tls.key", home.Secret().Key)
-		s.write("local/ca.crt", home.Secret().CA)
-		return s.start("--local", home.Endpoints()[0], "--local-tls-dir", "local", "--http-unallocated-status-code", "503")
+		return s.start(s.localArgs(home, "--http-unallocated-status-code", "503")...)
 	}
 	s := withLocal(newSite(t, eu))
 	s.expect(s.post(`{}`), `"home-1"`, `"source":"local"`)
 	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`), `"eu-1"`, `"source":"`+eu.Endpoints()[0])
 	s.expect(s.post(`{}`, "-H", "allocrouter-prefer: eu"), `"eu-2"`)
-	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`), " 503", `{"code":14,"message":"there is no available GameServer to allocate",`)
+	s.expect(s.post(`{"multiClusterSetting":{"enabled":true}}`),
+		" 503", `{"code":14,"message":"there is no available GameServer to allocate",`)
 	s.expect(withLocal(newSite(t)).post(`{}`), `"home-2"`)
 }
 
 func TestRoutersThatPointAtEachOtherDoNotLoop(t *testing.T) {
 	a, b := newSite(t, allocatortest.New(t, "a")).start(), newSite(t, allocatortest.New(t, "b")).start()
-	for from, to := range map[*site]*site{a: b, b: a} {
-		from.write("policies/peer.yaml", []byte(string(render.Policy(policy.Policy{
-			Name: "peer", Namespace: "default", Weight: 1, Endpoints: []string{to.addresses["grpc-port"]}, TargetNamespace: "default", SecretName: "peer",
-		}))+"\n---\n"+string(render.Secret(mtls.Secret{Namespace: "default", Name: "peer", Certificate: to.client.CertPEM, Key: to.client.KeyPEM, CA: to.ca.CertPEM}))))
-		from.until("the policy", func() bool { return strings.Contains(from.get("admin-port", "/status"), `"peer"`) })
-	}
+	a.routeTo(b)
+	b.routeTo(a)
 	a.expect(a.post(""), " 429")
 	a.expect(a.get("admin-port", "/metrics"), `allocrouter_allocation_duration_seconds_count{allocrouter_result="no_capacity"} 2`)
 	b.expect(b.get("admin-port", "/metrics"), `allocrouter_allocation_duration_seconds_count{allocrouter_result="no_capacity"} 1`)
 }
 
 func TestNamespaceFlags(t *testing.T) {
-	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1))).start("--default-namespace=games", "--grant=default=studio.crt/matchmaker")
+	s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1)))
+	s.start("--default-namespace=games", "--grant=default=studio.crt/matchmaker")
 	s.expect(s.post(""), " 403", `client \"studio.crt/matchmaker\" may not allocate in namespace \"games\"`)
 	s.expect(s.post(`{"namespace":"default"}`), " 200")
 	s.writePair("client", pki.MustIssue(s.ca, pki.Spec{Usage: pki.Client, Name: "other"}))
@@ -201,7 +200,7 @@ func TestNamespaceFlags(t *testing.T) {
 }
 
 func TestTracesAreExported(t *testing.T) {
-	for _, protocol := range []string{"http/protobuf", "grpc"} {
+	for _, protocol := range []string{"http/protobuf", "http/json", "grpc"} {
 		exports := make(chan string, 10)
 		collector := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
@@ -215,19 +214,26 @@ func TestTracesAreExported(t *testing.T) {
 		collector.Start()
 		t.Cleanup(collector.Close)
 		s := newSite(t, allocatortest.New(t, "eu", allocatortest.WithServers(1)))
-		s.env = append(s.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=my-router")
+		s.env = append(s.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol,
+			"OTEL_SERVICE_NAME=my-router")
+		if protocol == "http/json" {
+			s.env = append(s.env, "OTEL_TRACES_EXPORTER=OTLP")
+		}
 		s.start().post("", "-H", "traceparent: 00-"+strings.Repeat("41", 16)+"-4242424242424242-01")
-		if s.stop(); s.exitCode() != 0 || len(exports) == 0 {
+		s.stop()
+		if s.exitCode() != 0 || len(exports) == 0 {
 			t.Fatalf("nothing was exported over %s by the exit", protocol)
 		}
-		s.expect(<-exports, strings.TrimPrefix(protocol, "http/"), "my-router", "allocrouter.Allocate", strings.Repeat("A", 16), "BBBBBBBB")
+		export := strings.NewReplacer("41", "A", "42", "B").Replace(<-exports) // JSON has the ids in hexadecimal
+		s.expect(export, strings.TrimPrefix(protocol, "http/"), "my-router", "allocrouter.Allocate", strings.Repeat("A", 16), "BBBBBBBB")
 	}
 }
 
 func TestTheManifestsSetOnlyFlagsThatExist(t *testing.T) {
 	s := newSite(t)
 	help := s.run(binary, "--help")
-	for _, file := range []string{"deploy/base/deployment.yaml", "deploy/kubernetes/component/deployment.yaml"} {
+	for _, folder := range []string{"base", "kubernetes/component", "local-kubernetes/component"} {
+		file := "deploy/" + folder + "/deployment.yaml"
 		manifest, err := os.ReadFile(file)
 		s.must(err)
 		variables := regexp.MustCompile(`name: ([A-Z_]+),`).FindAllStringSubmatch(string(manifest), -1)

@@ -20,7 +20,7 @@ func (s *site) browse(args ...string) string {
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=browser", "--enable-logging=stderr",
 		"--no-sandbox", // containers have none, and the page is our own
 		"--dump-dom", "http://"+s.addresses["admin-port"])
-	return s.run(need(s.T, "chromium", "apt install chromium"), args...)
+	return s.run(need(s.TB, "chromium", "apt install chromium"), args...)
 }
 
 func TestStatusPageInABrowser(t *testing.T) {

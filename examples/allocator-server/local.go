@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/server"
+	"github.com/allocrouter/allocrouter/internal/hostport"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// localFlags say how to reach this cluster's own Agones.
+type localFlags struct {
+	address, tlsDir string
+	tls             policy.TLS
+	kubernetes      bool
+}
+
+func (l *localFlags) register(set *pflag.FlagSet) {
+	set.BoolVar(&l.kubernetes, "local-kubernetes", false,
+		"allocate in this cluster through the Kubernetes API, with --kubeconfig or the pod's service account")
+	set.StringVar(&l.address, "local", "", "`host:port` of this cluster's own Agones allocator")
+	set.StringVar(&l.tlsDir, "local-tls-dir", "", "`folder` with tls.crt, tls.key and ca.crt for calling --local (default: --tls-dir)")
+	set.StringVar(&l.tls.ServerName, "local-server-name", "", "`name` to expect in the certificate of --local")
+	set.BoolVar(&l.tls.ChainOnly, "local-chain-only", false, "accept any name in the certificate of --local, if ca.crt signed it")
+	set.BoolVar(&l.tls.NoClientCertificate, "local-no-client-certificate", false, "present no certificate to --local")
+	set.BoolVar(&l.tls.Plaintext, "local-plaintext", false, "call --local without TLS")
+}
+
+func (l *localFlags) given() bool { return l.address != "" || l.kubernetes }
+
+func (l *localFlags) check() error {
+	hasTLSFlags := l.tlsDir != "" || l.tls != policy.TLS{}
+	switch {
+	case l.address != "" && l.kubernetes:
+		return errors.New("give --local or --local-kubernetes, not both")
+	case l.address == "" && hasTLSFlags:
+		return errors.New("--local-tls-dir and the other --local-* flags for TLS need --local")
+	case l.address == "":
+		return nil
+	}
+	if _, err := hostport.Normalize(l.address); err != nil {
+		return fmt.Errorf("--local: %w", err)
+	}
+	return nil
+}
+
+// localAllocator is what the Router and the server need to know of this cluster's own Agones.
+type localAllocator struct {
+	routerOptions []allocator.Option
+	serverOptions []server.Option
+	close         func()
+}
+
+func openLocal(f *flags) (localAllocator, error) {
+	switch {
+	case f.local.kubernetes:
+		return openLocalKubernetes(f)
+	case f.local.address == "":
+		return localAllocator{close: func() {}}, nil
+	}
+	var credentials mtls.Source
+	if !f.local.tls.Plaintext {
+		credentials = mtls.Dir(cmp.Or(f.local.tlsDir, f.tls.Dir))
+	}
+	return localAllocator{
+		routerOptions: []allocator.Option{allocator.WithLocalEndpoint(f.local.address, f.local.tls, credentials)},
+		serverOptions: []server.Option{server.WithLocalAdvice(rewordAsFlags)},
+		close:         func() {},
+	}, nil
+}
+
+// annotationAdvice matches the mention of a policy annotation. Each has a --local flag of the same name.
+var annotationAdvice = regexp.MustCompile(
+	`(?:the policy annotation )?allocrouter/(server-name|chain-only|no-client-certificate|plaintext)(?:: "true")?`)
+
+var policyAdvice = strings.NewReplacer(
+	"annotate the policy with", "give",
+	"a policy without", "a server without",
+	"in serverCa or in the Secret's ca.crt", "in ca.crt under --local-tls-dir",
+	"in serverCa or ca.crt", "in ca.crt under --local-tls-dir",
+	"name a Secret that has one", "put one in --local-tls-dir, and leave out --local-no-client-certificate",
+)
+
+// rewordAsFlags turns the library's advice, which is about policies, into advice about --local.
+func rewordAsFlags(text string) string {
+	return policyAdvice.Replace(annotationAdvice.ReplaceAllString(text, "--local-$1"))
+}
+
+// rewordLoggedError is a slog ReplaceAttr that applies rewordAsFlags to the failures of --local.
+func (l *localFlags) rewordLoggedError(_ []string, attr slog.Attr) slog.Attr {
+	err, isError := attr.Value.Any().(error)
+	if !isError {
+		return attr
+	}
+	failure, isFailure := errors.AsType[*transport.Error](err)
+	address, _ := hostport.Normalize(l.address) // it was checked, or is empty
+	if !isFailure || failure.Address != address {
+		return attr
+	}
+	return slog.String(attr.Key, rewordAsFlags(err.Error()))
+}
