@@ -49,7 +49,7 @@ func (c *Cluster) GoAwayThenSilence() {
 // [Cluster.Replicas], or to all if none is given.
 //
 // No server is taken during the hang. When it ends, the requests take effect: the
-// first 100 of each replica even if their callers have left, and the others only
+// first 101 of each replica even if their callers have left, and the others only
 // if their callers still wait.
 func (c *Cluster) SetHung(hung bool, replicas ...int) {
 	for _, i := range replicas {

@@ -7,8 +7,9 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// updateWorkers is how many updates a replica of Agones has under way at most.
-const updateWorkers = 100
+// maxUnderWay is how many calls a replica of Agones takes from its queue while no
+// update ends: one for each of 100 workers, and one that waits for a worker.
+const maxUnderWay = 101
 
 // ReplicaStats is what one allocator replica has seen.
 type ReplicaStats struct {
@@ -43,8 +44,8 @@ type replica struct {
 	hungCalls atomic.Int64
 }
 
-// waitOutHang returns nil when the call is to go ahead. A call that an update
-// worker has picked up does so even if its caller has left. The others are still
+// waitOutHang returns nil when the call is to go ahead. A call that is already
+// under way does so even if its caller has left. The others are still
 // in the queue, where Agones drops them.
 func (r *replica) waitOutHang(ctx context.Context, clusterClosed <-chan struct{}) error {
 	if !r.hang.isShut() {
@@ -53,7 +54,7 @@ func (r *replica) waitOutHang(ctx context.Context, clusterClosed <-chan struct{}
 	position := r.hungCalls.Add(1)
 	defer r.hungCalls.Add(-1)
 	cancel := ctx.Done()
-	if position <= updateWorkers {
+	if position <= maxUnderWay {
 		cancel = clusterClosed
 	}
 	if !r.hang.wait(cancel) {

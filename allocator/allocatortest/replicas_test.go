@@ -62,7 +62,7 @@ func TestAHungReplicaPassesHealthChecksAndAllocatesAfterwards(t *testing.T) {
 	}, allocatortest.WithReplicas(2))
 }
 
-func TestAHangKeeps100CallsWhoseCallersLeft(t *testing.T) {
+func TestAHangKeeps101CallsWhoseCallersLeft(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
 		f.AddServers(200, allocatortest.GameServer{})
 		f.SetHung(true)
@@ -75,7 +75,7 @@ func TestAHangKeeps100CallsWhoseCallersLeft(t *testing.T) {
 		time.AfterFunc(time.Minute, func() { f.SetHung(false) })
 		wantCode(t, c.allocate(t.Context(), "patient"), codes.OK)
 		synctest.Wait()
-		f.wantAllocated(t, 101)
+		f.wantAllocated(t, 102)
 	})
 }
 
