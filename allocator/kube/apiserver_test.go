@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"net/http"
 	"testing"
@@ -9,14 +10,15 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/allocator/kube"
 	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
-	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
@@ -42,12 +44,21 @@ func newWorld(t *testing.T, opts ...allocatortest.Option) *world {
 	w.client = shippedClient(t, w.plane)
 	w.local = allocatortest.New(t, "local", append(opts, allocatortest.WithServers(5))...)
 	w.remote = allocatortest.New(t, "remote", allocatortest.WithServers(5))
-	conn, err := rig.Dial(w.local.Endpoints()[0], w.local.Secret())
-	must(t, err)
-	t.Cleanup(func() { conn.Close() })
-	w.stopExtension = w.plane.ServeAllocations(t, allocationpb.NewAllocationServiceClient(conn))
+	w.stopExtension = w.plane.ServeAllocations(t, dial(t, w.local))
 	must(t, w.client.Check(t.Context(), "default"))
 	return w
+}
+
+func dial(t *testing.T, cluster *allocatortest.Cluster) allocationpb.AllocationServiceClient {
+	secret := cluster.Secret()
+	certificate, err := tls.X509KeyPair(secret.Certificate, secret.Key)
+	must(t, err)
+	config, err := mtls.ClientConfig{Certificate: &certificate, CA: secret.CA}.TLS()
+	must(t, err)
+	conn, err := grpc.NewClient(cluster.Endpoints()[0], grpc.WithTransportCredentials(credentials.NewTLS(config)))
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	return allocationpb.NewAllocationServiceClient(conn)
 }
 
 func (w *world) router() *allocator.Router {

@@ -85,7 +85,7 @@ func (c *Client) Allocate(
 	}
 	namespace := req.GetNamespace()
 	if !isNamespace(namespace) { // Agones' allocator finds no server there
-		return nil, status.Errorf(codes.ResourceExhausted, "%s: %q is not a namespace", wire.NoServerMessage, namespace)
+		return nil, status.Error(codes.ResourceExhausted, wire.NoServerMessage)
 	}
 	result, err := c.create(ctx, namespace, convertRequest(req))
 	if err != nil {

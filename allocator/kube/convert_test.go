@@ -213,6 +213,6 @@ func TestNamespaceCannotChangeThePath(t *testing.T) {
 	client := newClient(t, serve(t, refusingServer(t)))
 	for _, req := range []*allocationpb.AllocationRequest{nil, {}, {Namespace: ".."}, {Namespace: "a/b"}, {Namespace: "a?b"}} {
 		_, err := client.Allocate(t.Context(), req)
-		wantMeaning(t, err, wire.NoCapacity, "is not a namespace")
+		wantMeaning(t, err, wire.NoCapacity, wire.NoServerMessage)
 	}
 }
