@@ -8,10 +8,11 @@ rules:
   - apiGroups: [multicluster.agones.dev]
     resources: [gameserverallocationpolicies]
     verbs: [list, watch]
-  - apiGroups: [""]
+  - apiGroups: [""] # docs/migration.md patches this rule by its position
     resources: [secrets]
     # Every secretName that the policies use. The router can read no other Secret.
-    resourceNames: [allocator-client]
+    # The second is the one that Agones' chart makes.
+    resourceNames: [allocator-client, allocator-client.default]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
