@@ -16,6 +16,9 @@ const (
 	stallAfter = time.Second
 	// failuresToStall is how many failures in a row have the same effect.
 	failuresToStall = 2
+	// maxLag is for how long every answer on a connection may take stallAfter or
+	// more before calls move to another.
+	maxLag = 10 * time.Second
 	// replaceAfter is how long a stalled connection has to answer before it is replaced.
 	replaceAfter = 2 * time.Second
 	// maxReplaceDelay caps the backoff between replacements while no connection answers.
@@ -34,14 +37,16 @@ const (
 // picker chooses the connection for each call.
 //
 // Agones' replicas contend for the same servers, and the loser waits for another
-// batch. So calls stay on one connection, the preferred one, while it keeps up.
-// When it does not, they go to each in turn, and the first to answer promptly
-// becomes the preferred one. Only new calls move: a call that was sent is waited for.
+// batch. So calls stay on one connection, the preferred one, while it answers.
+// When it stalls, they go to each in turn, and the first to answer becomes the
+// preferred one. Slow answers never spread calls, since contention would make
+// them slower still. Only new calls move: a call that was sent is waited for.
 type picker struct {
-	mu          sync.Mutex
-	preferred   *conn // nil while the connections are tried in turn
-	preferredAt time.Time
-	picks       uint64
+	mu        sync.Mutex
+	preferred *conn         // nil while the connections are tried in turn
+	lag       time.Duration // for how long all of its answers have been slow
+	lagSince  time.Time     // zero if its last answer was prompt
+	picks     uint64
 
 	answeredAt time.Time
 	// latency is that of the last answer. It keeps a slow cluster from looking like a hung one.
@@ -118,13 +123,16 @@ func (p *picker) pick(live []*conn) *conn {
 
 func (p *picker) choose(live []*conn, now time.Time) *conn {
 	if p.picks == 0 {
-		p.prefer(live[0], now)
+		p.prefer(live[0])
 	}
 	if !slices.Contains(live, p.preferred) || p.stalled(p.preferred, now) {
 		p.preferred = nil
 	}
 	if p.preferred == nil {
 		return p.nextInTurn(live, now)
+	}
+	if p.lag >= maxLag {
+		p.prefer(p.nextInTurn(live, now))
 	}
 	if p.preferred.load.calls < spillAt {
 		return p.preferred
@@ -154,9 +162,10 @@ func (p *picker) nextInTurn(live []*conn, now time.Time) *conn {
 	return next
 }
 
-func (p *picker) prefer(c *conn, now time.Time) {
+func (p *picker) prefer(c *conn) {
 	p.preferred = c
-	p.preferredAt = now
+	p.lag = 0
+	p.lagSince = time.Time{}
 }
 
 // done records the end of a call that was sent on c at began.
@@ -166,20 +175,21 @@ func (p *picker) done(c *conn, began time.Time, how result) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.load.end(now, how)
-	if how == answered {
-		p.answeredAt = now
-		p.latency = took
-		p.replaceDelay = 0
+	if how != answered {
+		return
 	}
-
-	late := took >= stallAfter || how == abandoned && took >= batchTime
+	p.answeredAt = now
+	p.latency = took
+	p.replaceDelay = 0
 	switch {
-	case p.preferred == nil && how == answered && !late:
-		p.prefer(c, now)
-	case p.preferred != c || began.Before(p.preferredAt):
-		// The call says nothing about the present choice.
-	case late || how == failed:
-		p.preferred = nil
+	case p.preferred != nil && p.preferred != c:
+		// The answer says nothing about the present choice.
+	case p.preferred == nil || took < stallAfter:
+		p.prefer(c)
+	case p.lagSince.IsZero():
+		p.lagSince = now
+	default:
+		p.lag = now.Sub(p.lagSince)
 	}
 }
 

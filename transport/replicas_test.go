@@ -179,6 +179,31 @@ func TestCallsStayOnOneReplica(t *testing.T) {
 	})
 }
 
+// Spreading them would add contention, and so make more answers slow.
+func TestSlowAnswersAndSingleFailuresDoNotSpreadCalls(t *testing.T) {
+	behindBalancer(t, "abc", func(w *balanced) {
+		var turn atomic.Int32
+		w.allAnswerWith(func(ctx context.Context) error {
+			n := turn.Add(1)
+			switch {
+			case n%25 == 0:
+				return after(batch, status.Error(codes.Unknown, "could not update the selected GameServer"))(ctx)
+			case n%3 == 0:
+				return after(2500*time.Millisecond, nil)(ctx)
+			default:
+				return after(batch, nil)(ctx)
+			}
+		})
+		w.send(300, 50*time.Millisecond, time.Minute)
+		want(w.T, "calls to the first", w.a.calls.Load(), 300)
+	})
+	behindBalancer(t, "abc", func(w *balanced) {
+		w.allAnswerWith(after(2*time.Second, nil))
+		w.send(1, 0, time.Minute)
+		want(w.T, "replicas in use when all are slow", len(w.send(100, 50*time.Millisecond, time.Minute).servedBy), 1)
+	})
+}
+
 func TestCallsSettleOnOneReplicaAfterRenewal(t *testing.T) {
 	behindBalancer(t, "abc", func(w *balanced) {
 		w.send(310, time.Second, time.Minute)
@@ -258,7 +283,7 @@ func TestCallsLeaveAReplicaThatFailsOrLags(t *testing.T) {
 				w.allAnswerWith(after(900*time.Millisecond, nil))
 				w.send(50, 25*time.Millisecond, time.Minute)
 				w.a.answerWith(answer)
-				seen := w.send(120, 25*time.Millisecond, time.Minute)
+				seen := w.send(520, 25*time.Millisecond, time.Minute)
 				wantAtMost(w.T, "failures", seen.failures, 4)
 				before := w.a.calls.Load()
 				w.send(40, 25*time.Millisecond, time.Minute)
