@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
@@ -61,11 +62,10 @@ func (p sharedPort) serveGRPC(w http.ResponseWriter, r *http.Request) error {
 		// Its client sends one message after another, and waits for each answer.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	} else {
-		message, err := io.ReadAll(counted)
+		body, err = readAhead(counted)
 		if err != nil {
-			return p.server.uploadError(endBody(upload, len(message), err))
+			return p.server.uploadError(endBody(upload, 0, err))
 		}
-		body = bytes.NewReader(message)
 	}
 
 	if isStandard(r.URL.Path) {
@@ -77,6 +77,21 @@ func (p sharedPort) serveGRPC(w http.ResponseWriter, r *http.Request) error {
 	call.Body = readCloser{body, r.Body}
 	p.grpc.ServeHTTP(&replyWriter{ResponseWriter: w}, call)
 	return nil
+}
+
+// readAhead reads all of body, and returns it to be read again. A large one goes
+// into gRPC's pooled buffers, so that an aborted upload leaves little garbage.
+func readAhead(body io.Reader) (io.Reader, error) {
+	start, err := io.ReadAll(io.LimitReader(body, smallBody))
+	if err != nil || len(start) < smallBody {
+		return bytes.NewReader(start), err
+	}
+	rest, err := mem.ReadAll(body, mem.DefaultBufferPool())
+	defer rest.Free() // its Reader has references of its own
+	if err != nil {
+		return nil, err
+	}
+	return io.MultiReader(bytes.NewReader(start), rest.Reader()), nil
 }
 
 type readCloser struct {

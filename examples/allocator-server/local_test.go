@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -12,7 +14,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
-	"github.com/allocrouter/allocrouter/internal/devtools/rig"
+	"github.com/allocrouter/allocrouter/internal/pki"
 	"github.com/allocrouter/allocrouter/internal/render"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
@@ -126,14 +128,23 @@ func TestErrorsAboutLocalNameItsFlags(t *testing.T) {
 	}
 }
 
+func (s *site) clientOf(cluster *allocatortest.Cluster) allocationpb.AllocationServiceClient {
+	secret := cluster.Secret()
+	id, err := pki.Load(secret.Certificate, secret.Key)
+	s.must(err)
+	config, err := mtls.ClientConfig{Certificate: id.TLS, CA: secret.CA}.TLS()
+	s.must(err)
+	conn, err := grpc.NewClient(cluster.Endpoints()[0], grpc.WithTransportCredentials(credentials.NewTLS(config)))
+	s.must(err)
+	s.Cleanup(func() { conn.Close() })
+	return allocationpb.NewAllocationServiceClient(conn)
+}
+
 func TestLocalKubernetes(t *testing.T) {
 	plane := controlplane.Shared(t)
 	home := allocatortest.New(t, "home", allocatortest.WithServers(1))
-	conn, err := rig.Dial(home.Endpoints()[0], home.Secret())
 	s := newSite(t)
-	s.must(err)
-	t.Cleanup(func() { conn.Close() })
-	plane.ServeAllocations(t, allocationpb.NewAllocationServiceClient(conn))
+	plane.ServeAllocations(t, s.clientOf(home))
 	config := plane.Config(plane.ServiceAccountToken(t, "allocrouter"))
 	cluster := &clientcmdapi.Cluster{
 		Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData, InsecureSkipTLSVerify: config.Insecure,

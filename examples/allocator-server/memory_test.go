@@ -26,7 +26,7 @@ import (
 //
 //	go test -run '^$' -bench Memory -benchtime 1x ./examples/allocator-server
 //
-// MEMORY_WRAPPER names a command to run the server under, such as "prlimit --data=268435456".
+// MEMORY_WRAPPER names a command to run the server under, such as "prlimit --data=536870912".
 func BenchmarkMemory(b *testing.B) {
 	for _, load := range []struct {
 		name string

@@ -67,7 +67,7 @@ func TestEachOfManyClustersHasItsOwnSeries(t *testing.T) {
 	}
 	s.write("many.yaml", manifests)
 	s.run("mv", "many.yaml", "policies")
-	s.until("the policies", func() bool { return strings.Contains(s.log(), `"policies":2499`) })
+	s.until("the policies", func() bool { return strings.Contains(s.get("admin-port", "/status"), `"c0"`) })
 	metrics := s.get("admin-port", "/metrics")
 	series := strings.Count(metrics, "\nallocrouter_cluster_up{")
 	if series != clusters || strings.Contains(metrics, "overflow") {
