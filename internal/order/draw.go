@@ -14,33 +14,57 @@ type Query struct {
 	// is empty. Their clusters go first, in that order.
 	Label  string
 	Prefer []string
+	// Tied replaces Prefer. The values of each element tie, so that priority and weight decide among them.
+	Tied [][]string
 	// Only leaves out the clusters that are not preferred.
 	Only bool
+	// Drained lets in the policies with weight 0, as if it were 1.
+	Drained bool
 }
+
+func (q *Query) preferences() int { return max(len(q.Prefer), len(q.Tied)) }
 
 // steps is the number of filters that a draw goes through: one for each
 // preference, and one for the rest.
 func (q *Query) steps() int {
 	if q.Only {
-		return len(q.Prefer)
+		return q.preferences()
 	}
-	return len(q.Prefer) + 1
+	return q.preferences() + 1
 }
 
-func (q *Query) filter(step int) *filter {
-	f := &filter{namespace: q.Namespace, selector: q.Selector}
-	if step < len(q.Prefer) {
-		f.narrowed, f.label, f.value = true, q.Label, q.Prefer[step]
+func (q *Query) filter(step int) filter {
+	f := filter{namespace: q.Namespace, selector: q.Selector, drained: q.Drained}
+	if step >= q.preferences() {
+		return f
+	}
+	f.narrowed = true
+	f.label = q.Label
+	if len(q.Tied) > 0 {
+		f.values = q.Tied[step]
+	} else {
+		f.values = q.Prefer[step : step+1]
 	}
 	return f
+}
+
+// choice is the Pick.Choice of a step's clusters.
+func (q *Query) choice(step int) int {
+	if step >= q.preferences() {
+		return 0
+	}
+	return step + 1
 }
 
 // Pick is one cluster of a draw.
 type Pick struct {
 	// Policy is the index of the policy whose connection to use.
 	Policy int
-	// Choice is the cluster's place in Query.Prefer, from 1, or 0 if it has none.
+	// Choice is the cluster's place in the query's preferences, from 1, or 0 if it has none.
 	Choice int
+	// Point is evenly spread over [0, 1), and lowest in the draws that have this
+	// cluster first in its priority. So a cap on it takes from those draws last.
+	Point float64
 }
 
 // Draw yields the clusters for one request: by preference, then by priority,
@@ -55,6 +79,9 @@ type Draw struct {
 	tiers [][]candidate // what is left of the step's plan
 	// shuffled is the rest of the first tier, once guessing has stopped paying.
 	shuffled []candidate
+	// firstFraction is the tier's first random number, if it has had one.
+	firstFraction float64
+	started       bool
 
 	drawn     int
 	firstSeen [4]int
@@ -74,34 +101,44 @@ func (d *Draw) Next() (Pick, bool) {
 			if d.step == d.query.steps() {
 				return Pick{}, false
 			}
-			d.tiers = d.table.plan(d.query.filter(d.step)).tiers
+			f := d.query.filter(d.step)
+			d.tiers = d.table.plan(&f).tiers
 			d.step++
 		}
-		if policy, ok := d.fromTier(d.tiers[0]); ok {
-			d.see(policy)
-			return Pick{Policy: policy, Choice: d.step % (len(d.query.Prefer) + 1)}, true
+		if c := d.fromTier(d.tiers[0]); c != nil {
+			d.see(c.policy)
+			point := d.firstFraction - c.from
+			return Pick{Policy: c.policy, Choice: d.query.choice(d.step - 1), Point: point - math.Floor(point)}, true
 		}
-		d.tiers, d.shuffled = d.tiers[1:], nil
+		d.tiers = d.tiers[1:]
+		d.shuffled = nil
+		d.started = false
 	}
 }
 
-func (d *Draw) fromTier(tier []candidate) (policy int, ok bool) {
+// fromTier returns nil when the tier has no cluster left.
+func (d *Draw) fromTier(tier []candidate) *candidate {
 	if d.shuffled == nil {
 		// Drawing from the whole tier and rejecting repeats is drawing without replacement.
 		for range 4 {
 			fraction := d.random()
+			if !d.started {
+				d.started = true
+				d.firstFraction = fraction
+			}
 			start := tier[int(fraction*float64(len(tier)))].guide
 			if c := &tier[find(tier, start, fraction)]; !d.seen(c.policy) {
-				return c.policy, true
+				return c
 			}
 		}
 		d.shuffled = d.shuffle(tier)
 	}
 	if len(d.shuffled) == 0 {
-		return 0, false
+		return nil
 	}
-	policy, d.shuffled = d.shuffled[0].policy, d.shuffled[1:]
-	return policy, true
+	next := &d.shuffled[0]
+	d.shuffled = d.shuffled[1:]
+	return next
 }
 
 // shuffle orders the unseen candidates by weight in one go: each waits an

@@ -23,7 +23,8 @@ func (t *Table) Explain(query Query) (places []Place, leftOut map[int]string) {
 	placed := map[int]int{} // cluster to policy
 	rank := 0
 	for step := range query.steps() {
-		for _, tier := range t.plan(query.filter(step)).tiers {
+		f := query.filter(step)
+		for _, tier := range t.plan(&f).tiers {
 			tier = slices.DeleteFunc(slices.Clone(tier), func(c candidate) bool {
 				_, done := placed[t.clusterOf[c.policy]]
 				return done
@@ -35,7 +36,7 @@ func (t *Table) Explain(query Query) (places []Place, leftOut map[int]string) {
 			rank += min(len(tier), 1)
 			for _, c := range tier {
 				placed[t.clusterOf[c.policy]] = c.policy
-				pick := Pick{Policy: c.policy, Choice: (step + 1) % (len(query.Prefer) + 1)}
+				pick := Pick{Policy: c.policy, Choice: query.choice(step)}
 				places = append(places, Place{Pick: pick, Rank: rank, Weight: c.weight, Share: float64(c.weight) / total})
 			}
 		}
@@ -62,8 +63,9 @@ func (t *Table) whyNot(query Query, index, winner int) string {
 		}
 	}
 	preferred := !query.Only
-	for step := range query.Prefer {
-		preferred = preferred || query.filter(step).passes(p)
+	for step := range query.preferences() {
+		f := query.filter(step)
+		preferred = preferred || f.passes(p)
 	}
 	switch {
 	case !preferred:
@@ -81,7 +83,7 @@ func (t *Table) whyNot(query Query, index, winner int) string {
 
 // WhyNone says why a draw for query yields nothing.
 func (t *Table) WhyNone(query Query) string {
-	all := t.plan(&filter{namespace: query.Namespace, selector: query.Selector})
+	all := t.plan(&filter{namespace: query.Namespace, selector: query.Selector, drained: query.Drained})
 	switch {
 	case !t.Has(query.Namespace):
 		return fmt.Sprintf("namespace %.80q has none", query.Namespace)
@@ -89,7 +91,10 @@ func (t *Table) WhyNone(query Query) string {
 		return fmt.Sprintf("none in namespace %q matches the policy selector %.80q", query.Namespace, query.Selector)
 	case len(all.tiers) == 0:
 		return fmt.Sprintf("every matching policy in namespace %q has weight 0", query.Namespace)
+	case query.Label != "" && !t.HasLabel(query.Namespace, query.Label):
+		return fmt.Sprintf("none in namespace %q has the label %.80q, and there is no fallback", query.Namespace, query.Label)
 	default:
-		return fmt.Sprintf("none in namespace %q with a weight above 0 is among the preferred %.80q, and there is no fallback", query.Namespace, query.Prefer)
+		return fmt.Sprintf("none in namespace %q with a weight above 0 is among the preferred %.80q, and there is no fallback",
+			query.Namespace, query.Prefer)
 	}
 }

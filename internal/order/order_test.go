@@ -148,7 +148,7 @@ func model(all []policy.Policy, query Query) (ranks []map[Pick]int64) {
 					sum.Add(sum, big.NewInt(all[i].Weight))
 				}
 				if average := sum.Div(sum, big.NewInt(int64(len(members)))).Int64(); average > 0 {
-					weights[Pick{members[0], choice}], visited[cluster] = average, true
+					weights[Pick{Policy: members[0], Choice: choice}], visited[cluster] = average, true
 				}
 			}
 			if len(weights) > 0 {
@@ -182,6 +182,7 @@ func TestDrawsAndExplanationsFollowTheModel(t *testing.T) {
 			}
 			drawn, placed := map[Pick]int64{}, map[Pick]int64{}
 			for j, place := range places[:min(len(weights), len(places))] {
+				picks[j].Point = 0 // it differs from draw to draw
 				drawn[picks[j]], placed[place.Pick] = weights[picks[j]], place.Weight
 				if place.Rank != i+1 || math.Abs(place.Share-float64(place.Weight)/total) > 1e-9 || leftOut[place.Policy] != "" {
 					t.Fatalf("seed %d: rank %d of %v has %+v", seed, i+1, weights, place)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -26,7 +27,8 @@ const (
 type Table struct {
 	policies    []policy.Policy
 	byNamespace map[string][]int
-	clusterOf   []int // for each policy, a number that stands for its cluster name
+	labels      map[[2]string]bool // each namespace with each label name that a policy there has
+	clusterOf   []int              // for each policy, a number that stands for its cluster name
 
 	seed       maphash.Seed
 	plans      atomic.Pointer[map[uint64]*plan] // copied on write, so reading takes no lock
@@ -38,10 +40,12 @@ type Table struct {
 type filter struct {
 	namespace string
 	selector  map[string]string
-	// When narrowed, only policies whose label has the value pass. An empty
-	// label stands for the cluster name.
-	narrowed     bool
-	label, value string
+	// When narrowed, only policies whose label has one of the values pass. An
+	// empty label stands for the cluster name.
+	narrowed bool
+	label    string
+	values   []string
+	drained  bool
 }
 
 // plan is the clusters that pass a filter, by priority.
@@ -57,6 +61,7 @@ type candidate struct {
 	policy int
 	weight int64
 	upTo   float64 // the sum of the weights in the tier up to and including this one
+	from   float64 // the fraction of the tier's weight that comes before this one
 	// guide spares a binary search: in the k-th of n candidates, it is the index
 	// of the one that holds the point k/n of the way through the tier's weight.
 	guide int
@@ -66,9 +71,13 @@ type candidate struct {
 // indexes into the slice.
 func NewTable(policies []policy.Policy) *Table {
 	t := &Table{policies: policies, byNamespace: map[string][]int{}, clusterOf: make([]int, len(policies)), seed: maphash.MakeSeed()}
+	t.labels = map[[2]string]bool{}
 	numbers := map[string]int{}
 	for i, p := range policies {
 		t.byNamespace[p.Namespace] = append(t.byNamespace[p.Namespace], i)
+		for label := range p.Labels {
+			t.labels[[2]string{p.Namespace, label}] = true
+		}
 		if _, known := numbers[p.Cluster()]; !known {
 			numbers[p.Cluster()] = i
 		}
@@ -80,6 +89,16 @@ func NewTable(policies []policy.Policy) *Table {
 
 // Has reports whether any policy serves namespace.
 func (t *Table) Has(namespace string) bool { return len(t.byNamespace[namespace]) > 0 }
+
+// HasLabel reports whether any policy in namespace has a label of that name.
+func (t *Table) HasLabel(namespace, label string) bool { return t.labels[[2]string{namespace, label}] }
+
+// Matches reports whether a draw for query yields any cluster.
+func (t *Table) Matches(query Query) bool {
+	draw := t.Draw(query, 0)
+	_, ok := draw.Next()
+	return ok
+}
 
 func (t *Table) plan(f *filter) *plan {
 	hash, size := f.hash(t.seed)
@@ -93,8 +112,10 @@ func (t *Table) plan(f *filter) *plan {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	plans := *t.plans.Load()
-	if t.candidates += p.matched; len(plans) >= maxPlans || t.candidates > maxCandidates {
-		plans, t.candidates = map[uint64]*plan{}, p.matched
+	t.candidates += p.matched
+	if len(plans) >= maxPlans || t.candidates > maxCandidates {
+		plans = map[uint64]*plan{}
+		t.candidates = p.matched
 	}
 	plans = maps.Clone(plans)
 	plans[hash] = p
@@ -117,8 +138,12 @@ func (t *Table) compile(f *filter) *plan {
 	}
 	slices.SortStableFunc(matched, byPlace)
 
-	p := &plan{filter: *f, matched: len(matched)}
-	p.filter.selector = nil
+	p := &plan{matched: len(matched)}
+	// Copies, since these may be small parts of something large.
+	p.filter = filter{namespace: strings.Clone(f.namespace), narrowed: f.narrowed, label: strings.Clone(f.label), drained: f.drained}
+	for _, value := range f.values {
+		p.filter.values = append(p.filter.values, strings.Clone(value))
+	}
 	for label, value := range f.selector {
 		p.labels = append(p.labels, [2]string{label, value})
 	}
@@ -127,7 +152,11 @@ func (t *Table) compile(f *filter) *plan {
 		for merged < len(rest) && byPlace(rest[0], rest[merged]) == 0 {
 			merged++
 		}
-		if weight := t.averageWeight(rest[:merged]); weight > 0 {
+		weight := t.averageWeight(rest[:merged])
+		if f.drained {
+			weight = max(weight, 1)
+		}
+		if weight > 0 {
 			p.add(t, candidate{policy: rest[0], weight: weight, upTo: float64(weight)})
 		}
 		rest = rest[merged:]
@@ -135,6 +164,7 @@ func (t *Table) compile(f *filter) *plan {
 	for _, tier := range p.tiers {
 		for k := 1; k < len(tier); k++ {
 			tier[k].guide = find(tier, tier[k-1].guide, float64(k)/float64(len(tier)))
+			tier[k].from = tier[k-1].upTo / tier[len(tier)-1].upTo
 		}
 	}
 	return p
@@ -172,16 +202,19 @@ func (t *Table) averageWeight(policies []int) int64 {
 }
 
 func (f *filter) passes(p *policy.Policy) bool {
-	has := func(label, want string) bool {
-		got, ok := p.Labels[label]
-		return ok && got == want
-	}
-	for label, value := range f.selector {
-		if !has(label, value) {
+	for label, want := range f.selector {
+		if got, ok := p.Labels[label]; !ok || got != want {
 			return false
 		}
 	}
-	return !f.narrowed || f.label == "" && p.Cluster() == f.value || f.label != "" && has(f.label, f.value)
+	if !f.narrowed {
+		return true
+	}
+	if f.label == "" {
+		return slices.Contains(f.values, p.Cluster())
+	}
+	value, ok := p.Labels[f.label]
+	return ok && slices.Contains(f.values, value)
 }
 
 func (f *filter) hash(seed maphash.Seed) (hash uint64, size int) {
@@ -191,7 +224,13 @@ func (f *filter) hash(seed maphash.Seed) (hash uint64, size int) {
 	}
 	hash = maphash.String(seed, f.namespace)
 	if f.narrowed {
-		hash += 7 * pair(f.label, f.value)
+		hash++
+	}
+	if f.drained {
+		hash += 2
+	}
+	for _, value := range f.values {
+		hash += 7 * pair(f.label, value)
 	}
 	if len(f.selector) > 0 { // starting to range over a map costs more than all the rest
 		for label, value := range f.selector {
@@ -207,6 +246,7 @@ func (p *plan) isFor(f *filter) bool {
 			return false
 		}
 	}
-	return len(p.labels) == len(f.selector) &&
-		p.filter.namespace == f.namespace && p.filter.narrowed == f.narrowed && p.filter.label == f.label && p.filter.value == f.value
+	ours := &p.filter
+	sameNarrowing := ours.narrowed == f.narrowed && ours.label == f.label && slices.Equal(ours.values, f.values)
+	return sameNarrowing && len(p.labels) == len(f.selector) && ours.namespace == f.namespace && ours.drained == f.drained
 }
