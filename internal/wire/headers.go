@@ -5,8 +5,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-
-	"google.golang.org/grpc"
 )
 
 // Request headers: the metadata form of the per-call options.
@@ -18,6 +16,14 @@ const (
 	PreferHeader     = "allocrouter-prefer"
 	PreferOnlyHeader = "allocrouter-prefer-only"
 	AtMostOnceHeader = "allocrouter-at-most-once"
+	// WaitHeader is how long to wait for capacity, such as "30s".
+	WaitHeader = "allocrouter-wait"
+	// InClusterHeader is the percent-encoded name of the only cluster to ask.
+	InClusterHeader = "allocrouter-in-cluster"
+	// LatencyHeader is "label=limit/time,limit", such as "region=50ms/10s,100ms".
+	LatencyHeader = "allocrouter-latency"
+	// PingsHeader is "region=ping,region=ping" for each player, with semicolons between players.
+	PingsHeader = "allocrouter-pings"
 	// ViaHeader lists the routers that a request has passed.
 	ViaHeader = "allocrouter-via"
 )
@@ -30,62 +36,73 @@ const (
 	ChoiceHeader = "allocrouter-choice"
 )
 
-// MaxPreferences bounds the work that one request can ask for.
-const MaxPreferences = 64
-
 // OptionHeaders are consumed by the first router, and not passed on.
-var OptionHeaders = []string{KeyHeader, BinaryKeyHeader, PreferHeader, PreferOnlyHeader, AtMostOnceHeader}
-
-// Options are the per-call options, however they arrived.
-type Options struct {
-	Key        string
-	Keyed      bool
-	Label      string
-	Prefer     []string
-	Only       bool
-	AtMostOnce bool
-	// LocalOnly sends the request to the local allocator alone, if there is
-	// one. Only the server sets it, and it has no header.
-	LocalOnly bool
-}
-
-// Option is a gRPC call option that a Router reads and a real connection ignores.
-type Option struct {
-	grpc.EmptyCallOption
-	Apply func(*Options)
+var OptionHeaders = []string{
+	KeyHeader, BinaryKeyHeader, PreferHeader, PreferOnlyHeader, AtMostOnceHeader, WaitHeader, InClusterHeader, LatencyHeader, PingsHeader,
 }
 
 // ReadOptions reads the options from headers. get returns a header's values.
-func ReadOptions(get func(name string) []string) (Options, error) {
-	var o Options
-	var err error
-	if keys := get(BinaryKeyHeader); len(keys) > 0 {
-		o.Key, o.Keyed = keys[len(keys)-1], true
-	} else if keys := get(KeyHeader); len(keys) > 0 {
-		if o.Key, o.Keyed = keys[len(keys)-1], true; o.Key == "" {
-			return o, fmt.Errorf("header %s is empty", KeyHeader)
-		}
-	}
-	if o.Only, err = readBool(get, PreferOnlyHeader); err != nil {
+func ReadOptions(get func(name string) []string) (o Options, err error) {
+	o.Key, o.Keyed, err = readKey(get)
+	if err != nil {
 		return o, err
 	}
-	if o.AtMostOnce, err = readBool(get, AtMostOnceHeader); err != nil {
+	o.Only, err = readBool(get, PreferOnlyHeader)
+	if err != nil {
 		return o, err
 	}
-	if o.Label, o.Prefer, err = ParsePreference(strings.Join(get(PreferHeader), ",")); err != nil {
+	o.AtMostOnce, err = readBool(get, AtMostOnceHeader)
+	if err != nil {
+		return o, err
+	}
+	o.Label, o.Prefer, err = ParsePreference(strings.Join(get(PreferHeader), ","))
+	if err != nil {
 		return o, fmt.Errorf("header %s: %w", PreferHeader, err)
 	}
-	return o, nil
+	if text, ok := lastValue(get, WaitHeader); ok {
+		o.Wait, err = parseDuration(text)
+		if err != nil {
+			return o, fmt.Errorf("header %s: %w", WaitHeader, err)
+		}
+	}
+	if text, ok := lastValue(get, InClusterHeader); ok {
+		o.Pinned = true
+		o.Cluster, err = url.PathUnescape(text)
+		if err != nil {
+			return o, fmt.Errorf("header %s: %w", InClusterHeader, err)
+		}
+	}
+	o.Latency, err = ParseLatency(strings.Join(get(LatencyHeader), ","), strings.Join(get(PingsHeader), ";"))
+	return o, err
+}
+
+func lastValue(get func(string) []string, name string) (string, bool) {
+	values := get(name)
+	if len(values) == 0 {
+		return "", false
+	}
+	return values[len(values)-1], true
+}
+
+func readKey(get func(string) []string) (key string, keyed bool, err error) {
+	if key, ok := lastValue(get, BinaryKeyHeader); ok {
+		return key, true, nil
+	}
+	key, keyed = lastValue(get, KeyHeader)
+	if keyed && key == "" {
+		return "", true, fmt.Errorf("header %s is empty", KeyHeader)
+	}
+	return key, keyed, nil
 }
 
 func readBool(get func(string) []string, name string) (bool, error) {
-	values := get(name)
-	if len(values) == 0 {
+	text, ok := lastValue(get, name)
+	if !ok {
 		return false, nil
 	}
-	value, err := strconv.ParseBool(values[len(values)-1])
+	value, err := strconv.ParseBool(text)
 	if err != nil {
-		return false, fmt.Errorf("header %s is %.20q, and must be true or false", name, values[len(values)-1])
+		return false, fmt.Errorf("header %s is %.20q, and must be true or false", name, text)
 	}
 	return value, nil
 }
@@ -93,7 +110,8 @@ func readBool(get func(string) []string, name string) (bool, error) {
 // ParsePreference reads the value of PreferHeader.
 func ParsePreference(text string) (label string, values []string, err error) {
 	if before, after, found := strings.Cut(text, "="); found {
-		if label, err = url.PathUnescape(strings.TrimSpace(before)); err != nil {
+		label, err = url.PathUnescape(strings.TrimSpace(before))
+		if err != nil {
 			return "", nil, err
 		}
 		text = after
@@ -133,6 +151,15 @@ func (o Options) Headers() (pairs []string) {
 	}
 	if o.AtMostOnce {
 		pairs = append(pairs, AtMostOnceHeader, "true")
+	}
+	if o.Wait != 0 {
+		pairs = append(pairs, WaitHeader, formatDuration(o.Wait))
+	}
+	if o.Pinned {
+		pairs = append(pairs, InClusterHeader, escape(o.Cluster))
+	}
+	if o.Latency != nil {
+		pairs = append(pairs, o.Latency.headers()...)
 	}
 	return pairs
 }

@@ -13,6 +13,10 @@ const (
 	MaxSelectors = 1024
 	// MaxEntries bounds the list elements and map entries of a request, at any depth.
 	MaxEntries = 16384
+	// MaxAnnotationBytes leaves 1 KiB of Kubernetes' 256 KiB to the server's own
+	// annotations. Past that a request passes Agones' validation and then fails
+	// every update, which looks like a broken cluster.
+	MaxAnnotationBytes = 255 << 10
 )
 
 // The errors of a request that is past one of the limits.
@@ -31,6 +35,18 @@ func CheckCounts(req *allocationpb.AllocationRequest) error {
 	default:
 		return nil
 	}
+}
+
+// CheckAnnotations returns an error if req is past MaxAnnotationBytes.
+func CheckAnnotations(req *allocationpb.AllocationRequest) error {
+	size := 0
+	for name, value := range Patch(req).GetAnnotations() {
+		size += len(name) + len(value)
+	}
+	if size > MaxAnnotationBytes {
+		return fmt.Errorf("metadata.annotations has %d bytes, and a game server has room for %d", size, MaxAnnotationBytes)
+	}
+	return nil
 }
 
 // CountEntries returns the number that MaxEntries bounds.

@@ -20,7 +20,11 @@ const (
 	NoPolicy       Reason = "NO_POLICY"
 	InvalidRequest Reason = "INVALID_REQUEST"
 	Closed         Reason = "CLOSED"
-	// Overloaded is the server's refusal past one of its limits.
+	NoRegion       Reason = "NO_REGION"
+	// NotFound and Shared come only from finding and releasing.
+	NotFound Reason = "NOT_FOUND"
+	Shared   Reason = "SHARED"
+	// Overloaded is a refusal past a limit of the server, or of the calls that wait.
 	Overloaded Reason = "OVERLOADED"
 	// Refused is never sent. It is what Meaning makes of "not permitted" and "not implemented".
 	Refused Reason = "REFUSED"
@@ -53,6 +57,8 @@ func Meaning(s *status.Status) Reason {
 	switch reason := ReasonOf(s); reason {
 	case NoCapacity, Unavailable, OutcomeUnknown, NoPolicy, InvalidRequest, Closed, Overloaded:
 		return reason
+	case NoRegion:
+		return NoPolicy
 	}
 	switch code, message := s.Code(), s.Message(); {
 	case code == InvalidCode, strings.HasPrefix(message, "grpc: error while marshaling"):

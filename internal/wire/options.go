@@ -1,0 +1,67 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+)
+
+const (
+	// MaxPreferences bounds the work that one request can ask for.
+	MaxPreferences = 64
+	// MaxWait bounds how long a call may wait for capacity.
+	MaxWait = time.Hour
+)
+
+// Options are the per-call options, however they arrived.
+type Options struct {
+	Key        string
+	Keyed      bool
+	Label      string
+	Prefer     []string
+	Only       bool
+	AtMostOnce bool
+	Wait       time.Duration
+	Latency    *Latency
+	// Cluster is the only cluster to ask, if Pinned.
+	Cluster string
+	Pinned  bool
+
+	// Only the server sets the rest, which have no header.
+
+	// LocalOnly sends the request to the local allocator alone, if there is one.
+	LocalOnly bool
+	// StopWaiting ends the call's wait for capacity when it is closed.
+	StopWaiting <-chan struct{}
+}
+
+// Option is a gRPC call option that a Router reads and a real connection ignores.
+type Option struct {
+	grpc.EmptyCallOption
+	Apply func(*Options)
+}
+
+// ChoosesClusters reports whether the options say anything about where the request goes.
+func (o *Options) ChoosesClusters() bool {
+	return len(o.Prefer) > 0 || o.Only || o.Latency != nil || o.Pinned
+}
+
+// Validate returns what is wrong with the options, if anything.
+func (o *Options) Validate() error {
+	switch {
+	case len(o.Prefer) > MaxPreferences:
+		return fmt.Errorf("it has %d preferences, and the limit is %d", len(o.Prefer), MaxPreferences)
+	case o.Wait < 0 || o.Wait > MaxWait:
+		return fmt.Errorf("it would wait %v for capacity, and may wait from 0 to %v", o.Wait, MaxWait)
+	case o.Pinned && o.Cluster == "":
+		return errors.New("the name of the cluster to allocate in is empty")
+	case o.Latency == nil:
+		return nil
+	case len(o.Prefer) > 0 || o.Only:
+		return errors.New("it has both a preference and latency steps, and may have only one")
+	default:
+		return o.Latency.validate()
+	}
+}
