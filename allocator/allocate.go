@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -44,10 +43,19 @@ func (c *call) run(ctx context.Context, req *allocationpb.AllocationRequest, opt
 	case refusal != nil:
 		return result{failure: refusal}
 	case c.request.options.Keyed:
-		return c.routeOncePerKey(ctx)
+		return c.serveOncePerKey(ctx)
 	default:
-		return c.route(ctx)
+		return c.serve(ctx)
 	}
+}
+
+// serve asks the clusters and then, if the caller wants to, waits for capacity.
+func (c *call) serve(ctx context.Context) result {
+	first := c.withJournal(ctx, c.route)
+	if c.shouldWait(ctx, first) {
+		return c.wait(ctx)
+	}
+	return first
 }
 
 // route goes through the clusters, and through them again after a pause if that could help.
@@ -56,18 +64,18 @@ func (c *call) route(ctx context.Context) result {
 	for {
 		snapshot := c.router.routes.Snapshot()
 		earlier := len(c.attempts)
-		reply, final := c.pass(ctx, snapshot)
+		reply, final := c.pass(ctx, c.candidates(snapshot))
 		latest := c.attempts[earlier:]
 		switch {
 		case reply != nil:
 			return c.served(reply)
 		case final:
 			return c.failed(ctx)
-		case len(c.attempts) == 0:
-			return result{failure: &failure{reason: wire.NoPolicy, detail: snapshot.WhyNone(c.request.query())}}
+		case c.firstChoice == nil:
+			return result{failure: c.request.whyNoCluster(snapshot)}
 		case slices.ContainsFunc(latest, Attempt.lostItsEndpoint) && snapshot != c.router.routes.Snapshot():
 			continue // the policies changed under the call, which is no cluster's failure
-		case slices.ContainsFunc(latest, Attempt.isWorthAnotherPass) && retries.wait(ctx, c.remaining()):
+		case !c.mayWait() && slices.ContainsFunc(latest, Attempt.isWorthAnotherPass) && retries.wait(ctx, c.remaining()):
 			continue
 		default:
 			return c.failed(ctx)
@@ -75,22 +83,21 @@ func (c *call) route(ctx context.Context) result {
 	}
 }
 
-// pass tries each cluster once, with no wait in between. final means that no
+// pass tries each candidate once, with no wait in between. final means that no
 // further attempt may be made.
-func (c *call) pass(ctx context.Context, snapshot *routes.Snapshot) (reply *allocationpb.AllocationResponse, final bool) {
-	candidates := newCandidates(snapshot, &c.request, c.seed)
-	for ended(ctx) == nil && time.Now().Before(c.limit) {
+func (c *call) pass(ctx context.Context, candidates candidates) (reply *allocationpb.AllocationResponse, final bool) {
+	defer c.noteOrder(&candidates)
+	for ended(ctx) == nil && time.Now().Before(c.limit) && !c.journal.Superseded() {
 		next, ok := candidates.next(c.remaining())
 		if !ok {
 			return nil, false
-		}
-		if c.firstChoice == nil {
-			c.firstChoice = candidates.first
 		}
 		reply, attempt := c.attempt(ctx, next)
 		switch move := rules[attempt.Outcome].move; {
 		case move == finish, attempt.Outcome == OutcomeUnknown && c.limits().AtMostOnce:
 			return reply, true
+		case attempt.wasHidden() && c.mayAskAgain():
+			candidates.retryNext(next)
 		case move == nextCluster:
 			candidates.skipCluster(next)
 		case attempt.Outcome == OutcomeNotSent && attempt.Duration >= next.connectTimeout:

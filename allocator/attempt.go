@@ -3,19 +3,25 @@ package allocator
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
-	"github.com/allocrouter/allocrouter/allocator/internal/labels"
-	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/internal/outcome"
 )
 
+const (
+	// agonesBatch is how long a healthy Agones can take to answer.
+	agonesBatch = 500 * time.Millisecond
+	// maxHiddenMisses bounds how often a call asks again for a shared server that others keep getting first.
+	maxHiddenMisses = 10
+)
+
 var (
-	errStillMarked = errors.New("its server has an old orphan mark, which could not be cleared")
-	errCallerLeft  = errors.New("the reply came after the caller had left")
+	errNoTime = errors.New("too little time was left")
+	errHidden = errors.New("another call in the same batch got the shared server that it wanted")
 )
 
 // attempt tries one candidate, and records how it went.
@@ -25,161 +31,84 @@ func (c *call) attempt(ctx context.Context, at candidate) (*allocationpb.Allocat
 	attempt := Attempt{Cluster: at.route.Policy.Cluster(), Policy: at.route.Policy.Name}
 	answer := routes.Answer{Outcome: outcome.Refused, Err: at.route.Err}
 	if at.endpoint != nil {
-		x := exchange{call: c, to: at, namespace: at.route.TargetNamespace(c.request.Namespace)}
-		answer = x.run(ctx)
-		attempt.ID = x.labels.ID
 		attempt.Endpoint = at.endpoint.Source
-		at.endpoint.Health.Observe(health.Observation{
-			Request: &c.request, Outcome: answer.Outcome, Err: answer.Err, Began: began, Hung: x.hung, CallerLeft: ended(ctx) != nil,
-		})
+		answer, attempt.ID = c.ask(ctx, at)
 	}
 	attempt.Outcome = Outcome(answer.Outcome)
 	attempt.Err = answer.Err
 	attempt.Duration = time.Since(began)
 	c.attempts = append(c.attempts, attempt)
-	c.latest = at
+	c.choice = at.choice
 	at.route.Stats.Observe(answer, attempt.Duration)
 	c.router.telemetry.EndAttempt(ctx, span, attemptEvent(at.route, &attempt))
 	return answer.Reply, attempt
 }
 
-// exchange is what passes between a call and one endpoint: the request, and the
-// lookups that it needs.
-type exchange struct {
-	call      *call
-	to        candidate
-	namespace string
-	labels    labels.Attempt
-	// hung is set if the endpoint left a request unanswered, and the outcome may not show it.
-	hung bool
+// ask has one exchange with an endpoint, and tells its health how that went.
+func (c *call) ask(ctx context.Context, at candidate) (answer routes.Answer, id string) {
+	if err := c.checkTimeLeft(at); err != nil {
+		return routes.Answer{Outcome: outcome.NotSent, Err: err}, ""
+	}
+	x := exchange{call: c, to: at, place: at.route.Place(at.endpoint, c.request.Namespace)}
+	if !x.record() {
+		return routes.Answer{Outcome: outcome.NotSent, Err: errSuperseded}, ""
+	}
+
+	began := time.Now()
+	shared := c.request.MayShareServer()
+	at.endpoint.Health.Begin()
+	if shared {
+		at.route.Batches.Begin()
+	}
+	answer = x.send(ctx)
+	took := time.Since(began)
+	if shared {
+		at.route.Batches.End(answer.Reply)
+	}
+	if answer.Outcome == outcome.NoCapacity && c.request.MayBackfill() && at.route.Batches.WasHidden(ctx, began, c.request.Selectors()) {
+		answer = routes.Answer{Outcome: outcome.Contention, Err: errHidden}
+	}
+	at.endpoint.Health.Observe(health.Observation{
+		Request: &c.request, Outcome: answer.Outcome, Err: answer.Err, Began: began, Took: took, Hung: x.hung, CallerLeft: ended(ctx) != nil,
+	})
+	return x.settle(ctx, answer), x.labels.ID
 }
 
-// run sends the request and, if the reply is lost, looks for its server.
-func (x *exchange) run(ctx context.Context) routes.Answer {
-	c := x.call
-	if c.labelled {
-		x.labels = labels.NewAttempt(c.key, c.request.MayShareServer())
+// checkTimeLeft holds back a failover attempt that cannot be answered in time.
+// It could only take a server for nobody.
+func (c *call) checkTimeLeft(at candidate) error {
+	if len(c.attempts) == 0 && !c.queued {
+		return nil
 	}
-	sending, cancel := context.WithDeadline(ctx, earliest(time.Now().Add(c.router.config.attemptTimeout), c.limit))
-	defer cancel()
-
-	findKey := x.labels.Key.IsSet()
-	if findKey && c.request.HasCounterActions() { // a hit in the allocation itself would count again
-		if answer := x.findByKey(sending); answer.Outcome != outcome.NoCapacity {
-			return answer
-		}
-		findKey = false
+	needed, known := at.endpoint.Health.TimeNeeded(&c.request)
+	if !known {
+		needed = min(c.longestAnswer(), agonesBatch)
 	}
-	answer := x.send(sending, c.request.Forward(x.namespace, x.labels, findKey))
-	if answer.Outcome == outcome.Unknown && c.labelled && ended(ctx) == nil {
-		x.hung = ended(sending) != nil
-		answer = x.recoverReply(ctx, answer)
-	}
-	if answer.Reply != nil {
-		if err := x.checkBeforeGiving(ctx, answer.Reply); err != nil {
-			answer.Outcome = outcome.Unknown
-			answer.Err = err
-		}
-	}
-	if answer.Outcome == outcome.Unknown {
-		x.startSearch(ctx, answer.Reply)
-		answer.Reply = nil
-	}
-	return answer
-}
-
-func (x *exchange) send(ctx context.Context, req *allocationpb.AllocationRequest) routes.Answer {
-	call := routes.Call{Request: req, Options: x.call.request.grpcOptions, ConnectTimeout: x.to.connectTimeout}
-	answer := x.to.endpoint.Backend.Allocate(ctx, call)
-	if answer.Reply != nil {
-		answer.Reply.Source = x.to.endpoint.Source
-	}
-	return answer
-}
-
-// findByKey looks for the server of an earlier call with the same key. NoCapacity means that there is none.
-func (x *exchange) findByKey(ctx context.Context) routes.Answer {
-	answer := x.send(ctx, labels.Lookup(x.namespace, x.labels.KeySelectors(), labels.Unmark()))
-	switch answer.Outcome {
-	case outcome.Allocated:
-		answer.Outcome = outcome.Recovered
-	case outcome.Unknown: // of the lookup; the request itself has not left
-		answer.Outcome = outcome.NotSent
-		x.hung = true
-	}
-	return answer
-}
-
-// recoverReply looks for the server of a lost reply, while the caller waits.
-func (x *exchange) recoverReply(ctx context.Context, lost routes.Answer) routes.Answer {
-	allowed := x.timeForLookups()
-	if x.hung { // the lookup is likely to hang as the request did
-		allowed = min(allowed, routes.MaxConnectTimeout)
-	}
-	ctx, cancel := context.WithTimeout(ctx, allowed)
-	defer cancel()
-	reply := recovery.Recover(ctx, x.finder(x.to.endpoint), x.labels)
-	if reply == nil {
-		return lost
-	}
-	return routes.Answer{Outcome: outcome.Recovered, Reply: reply, Err: lost.Err}
-}
-
-// checkBeforeGiving returns why the server of reply must not go to the caller, if so.
-func (x *exchange) checkBeforeGiving(ctx context.Context, reply *allocationpb.AllocationResponse) error {
-	if x.call.labelled && !x.clearStaleLabels(ctx, reply) {
-		return errStillMarked
-	}
-	if ctx.Err() != nil {
-		return errCallerLeft
+	if left := c.remaining(); left <= needed {
+		return fmt.Errorf("%w: %v, where an answer takes about %v", errNoTime, left.Round(time.Millisecond), needed.Round(time.Millisecond))
 	}
 	return nil
 }
 
-// clearStaleLabels is for a server that went back to Ready with the labels of
-// its last match. It reports whether the server is safe to give out.
-func (x *exchange) clearStaleLabels(ctx context.Context, reply *allocationpb.AllocationResponse) bool {
-	fix := x.labels.StaleLabelFix(reply.GetMetadata().GetLabels())
-	if fix == nil {
-		return true
+func (c *call) longestAnswer() (longest time.Duration) {
+	for _, attempt := range c.attempts {
+		if attempt.Outcome == OutcomeNoCapacity || attempt.Outcome == OutcomeContention {
+			longest = max(longest, attempt.Duration)
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, x.timeForLookups())
-	defer cancel()
-	if !recovery.Relabel(ctx, x.finder(nil), x.labels, reply, fix) {
-		x.call.router.config.logger.Warn("a reused game server keeps labels from its last match",
-			"cluster", x.to.route.Policy.Cluster(), "server", reply.GetGameServerName())
-	}
-	return !labels.IsMarked(reply.GetMetadata().GetLabels())
+	return longest
 }
 
-// startSearch hands the attempt to the orphan search. reply is its reply, if that came and could not be used.
-func (x *exchange) startSearch(ctx context.Context, reply *allocationpb.AllocationResponse) {
-	c := x.call
-	if c.request.relayed {
-		return
+// mayAskAgain reports whether a call whose server was hidden should wait for the
+// next batch. It keeps half of its time for the other clusters.
+func (c *call) mayAskAgain() bool {
+	misses := 0
+	var spent time.Duration
+	for _, attempt := range c.attempts {
+		if attempt.wasHidden() {
+			misses++
+			spent += attempt.Duration
+		}
 	}
-	router, cluster := c.router, clusterOf(&x.to.route.Policy)
-	orphan := Orphan{Cluster: cluster.Name, Namespace: x.namespace, Attempt: x.labels.ID, Key: c.request.options.Key}
-	done := func(finding recovery.Finding) { router.reportOrphan(cluster, orphan, finding) }
-	if !c.labelled {
-		done(recovery.Unsearched(reply, "labels are off, so it cannot be looked up"))
-		return
-	}
-	router.searches.Start(ctx, recovery.Lost{
-		Attempt: x.labels,
-		Counted: c.request.HasCounterActions(),
-		Cluster: cluster.Name,
-		Finder:  x.finder(x.to.endpoint),
-		Server:  reply,
-		Done:    done,
-	})
-}
-
-func (x *exchange) finder(failed *routes.Endpoint) *routes.Finder {
-	return x.call.router.routes.Finder(x.to.route, x.namespace, failed, x.call.request.detachedOptions())
-}
-
-// timeForLookups leaves at least half of the call's time for other clusters.
-func (x *exchange) timeForLookups() time.Duration {
-	return min(x.call.router.config.attemptTimeout, x.call.remaining()) / 2
+	return misses <= maxHiddenMisses && spent < c.remaining()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
+	"github.com/allocrouter/allocrouter/allocator/internal/journal"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
@@ -26,15 +28,25 @@ type call struct {
 	// labelled is whether this router labels the attempts and looks for their servers.
 	labelled bool
 
-	// limit is the router's bound on the whole call.
+	// limit is the router's bound on the call, or on its present turn if it waits.
 	limit time.Time
 	// own are the caller's limits. shared replace them while the call runs for all who have its key.
 	own    idempotency.Limits
 	shared *atomic.Pointer[idempotency.Limits]
 
+	journal journal.Call
+	// findKey is set if the key may have a server that only its label can tell of.
+	findKey bool
+
+	// queued is set once it waits for capacity.
+	queued bool
+
 	attempts    []Attempt
+	passedOver  []PassedOver
 	firstChoice *routes.Route
-	latest      candidate // of the latest attempt
+	choice      int // of the latest attempt
+	// allocation is what the key was given.
+	allocation *idempotency.Allocation
 }
 
 // result is the end of a call: a reply or a failure, and the report.
@@ -49,13 +61,15 @@ type result struct {
 func (c *call) prepare(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) (context.Context, *failure) {
 	config := &c.router.config
 	ctx, refusal := c.request.read(ctx, c.router, req, opts)
+	options := &c.request.options
 	c.seed = rand.Uint64()
 	c.labelled = !config.unlabelled && !c.request.relayed
 	c.limit = c.began.Add(config.totalTimeout)
 	deadline, _ := ctx.Deadline()
-	c.own = idempotency.Limits{
-		Deadline:   cmp.Or(deadline, c.limit),
-		AtMostOnce: c.request.options.AtMostOnce || config.atMostOnce || c.request.relayed,
+	c.own.Deadline = cmp.Or(deadline, c.limit.Add(options.Wait))
+	c.own.AtMostOnce = options.AtMostOnce || config.atMostOnce || c.request.relayed
+	if options.Wait > 0 {
+		c.own.WaitUntil = c.began.Add(options.Wait)
 	}
 	return ctx, refusal
 }
@@ -72,17 +86,41 @@ func (c *call) remaining() time.Duration {
 	return time.Until(earliest(c.limits().Deadline, c.limit))
 }
 
+// timeForLookups leaves at least half of the call's time for other clusters.
+func (c *call) timeForLookups() time.Duration {
+	return min(c.router.config.attemptTimeout, c.remaining()) / 2
+}
+
+// noteOrder keeps, for the report, what a pass has made of the policies' order.
+func (c *call) noteOrder(candidates *candidates) {
+	if c.firstChoice == nil {
+		c.firstChoice = candidates.first
+	}
+	for _, passed := range candidates.passedOver {
+		if len(c.passedOver) < maxListed && !slices.Contains(c.passedOver, passed) {
+			c.passedOver = append(c.passedOver, passed)
+		}
+	}
+}
+
+func (c *call) report() Report { return Report{Attempts: c.attempts, PassedOver: c.passedOver} }
+
 func (c *call) served(reply *allocationpb.AllocationResponse) result {
 	last := c.attempts[len(c.attempts)-1]
-	if c.firstChoice.Policy.Cluster() != last.Cluster {
+	if c.firstChoice != nil && c.firstChoice.Policy.Cluster() != last.Cluster {
 		c.router.telemetry.CountFailover(clusterOf(&c.firstChoice.Policy))
 	}
-	report := Report{Cluster: last.Cluster, Policy: last.Policy, Endpoint: last.Endpoint, Choice: c.latest.choice, Attempts: c.attempts}
+	report := c.report()
+	report.Cluster = last.Cluster
+	report.Policy = last.Policy
+	report.Endpoint = last.Endpoint
+	report.Choice = c.choice
 	return result{reply: reply, report: report}
 }
 
 func (c *call) failed(ctx context.Context) result {
-	return result{failure: summarizeFailure(c.attempts, ended(ctx)), report: Report{Attempts: c.attempts}}
+	report := c.report()
+	return result{failure: summarizeFailure(report, ended(ctx)), report: report}
 }
 
 // ended is ctx.Err, but does not lag behind the deadline as that can.

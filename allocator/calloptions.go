@@ -3,6 +3,7 @@ package allocator
 import (
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -13,10 +14,11 @@ import (
 // IdempotencyKey makes calls with the same key, in one namespace, get the same
 // game server. Use the match's id. Any string is a key, the empty one included.
 //
-// The Router remembers a key for ten minutes, and refuses it for a different
-// request with [ErrInvalidRequest]. Later, or in another process, the same
-// request finds its server by a label. That is best effort: two processes that
-// ask at the same moment, or that reach different clusters, get a server each.
+// The Router remembers a key for [WithKeyLifetime], and refuses it for a different
+// request with [ErrInvalidRequest]. [WithStore] makes that hold across routers.
+// Without one, another process finds the key's server by a label. That is best
+// effort: two that ask at the same moment, or that reach different clusters, get
+// a server each.
 func IdempotencyKey(key string) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) {
 		o.Key = key
@@ -26,6 +28,7 @@ func IdempotencyKey(key string) grpc.CallOption {
 
 // AtMostOnce makes a call fail with [ErrOutcomeUnknown] when a reply is lost
 // and cannot be recovered, rather than go on and risk taking a second server.
+// A repeat of its key fails likewise, until that attempt's search has ended.
 func AtMostOnce() grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) { o.AtMostOnce = true }}
 }
@@ -52,6 +55,57 @@ func Prefer(p Preference) grpc.CallOption {
 	}}
 }
 
+// Latency is the players' pings, and how much of it a match will accept.
+type Latency struct {
+	// Label is the policy label whose values name the regions, such as "region".
+	// If it is empty, the regions are cluster names.
+	Label string
+	// Pings has one map of region to ping for each player. A region is out of reach
+	// if a player's ping to it is missing or negative. An empty map has no say.
+	Pings []map[string]time.Duration
+	// Steps are the limits, from 1 to 8 of them, each above the one before.
+	Steps []LatencyStep
+}
+
+// LatencyStep allows the regions where every player's ping is within Limit.
+type LatencyStep struct {
+	Limit time.Duration
+	// For is how long the call keeps to this step before it takes the next. The last holds to the end.
+	For time.Duration
+}
+
+// WithinLatency gets the cheapest cluster that is close enough. The regions of
+// one step tie, so priority and weight decide among them. A call that has
+// [WaitForCapacity] widens its limit step by step, and any call passes over a step
+// that has no cluster. If no step has one, the error is [ErrNoRegion].
+//
+// It cannot be combined with [Prefer].
+func WithinLatency(l Latency) grpc.CallOption {
+	latency := &wire.Latency{Label: l.Label, Worst: wire.WorstPings(l.Pings)}
+	for _, step := range l.Steps {
+		latency.Steps = append(latency.Steps, wire.LatencyStep(step))
+	}
+	return wire.Option{Apply: func(o *wire.Options) { o.Latency = latency }}
+}
+
+// InCluster sends a call to that cluster only, whatever else it prefers. Use it
+// for a backfill, with the match's [Report.Cluster]. A request whose selectors
+// are all for Allocated servers reaches a drained or capped cluster too.
+func InCluster(name string) grpc.CallOption {
+	return wire.Option{Apply: func(o *wire.Options) {
+		o.Cluster = name
+		o.Pinned = true
+	}}
+}
+
+// WaitForCapacity has a call wait its turn for up to d, an hour at most, while
+// its clusters are full or down. The oldest waiter gets the next server, and no
+// other call of this Router passes it. The wait is not bound by [WithTimeouts].
+// It ends with [ErrNoCapacity] after d, or when the caller's context ends.
+func WaitForCapacity(d time.Duration) grpc.CallOption {
+	return wire.Option{Apply: func(o *wire.Options) { o.Wait = d }}
+}
+
 // ReportTo has report filled in when the call returns, with or without an error.
 func ReportTo(report *Report) grpc.CallOption { return reportOption{report: report} }
 
@@ -60,8 +114,8 @@ type reportOption struct {
 	report *Report
 }
 
-// OutgoingContext returns ctx with [IdempotencyKey], [AtMostOnce] and [Prefer]
-// options as gRPC metadata. In that form they also cross a real connection to
+// OutgoingContext returns ctx with this package's call options, but for [ReportTo],
+// as gRPC metadata. In that form they also cross a real connection to
 // an allocator server, which call options do not. They replace any of their
 // kind that ctx has. Other options are ignored.
 func OutgoingContext(ctx context.Context, opts ...grpc.CallOption) context.Context {

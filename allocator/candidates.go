@@ -5,46 +5,57 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
+	"github.com/allocrouter/allocrouter/allocator/internal/queue"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
-	"github.com/allocrouter/allocrouter/internal/order"
-	"github.com/allocrouter/allocrouter/policy"
 )
 
-// onlyFirstRoute draws the first route and nothing else.
-var onlyFirstRoute = order.NewTable([]policy.Policy{{Weight: 1}})
+// The reasons to leave a cluster out. Those of package health only move it to the end.
+const (
+	reasonCapped  = "over its max-share"
+	reasonWaiters = "older calls wait for it"
+)
 
 // candidate is one endpoint that a call may try.
 type candidate struct {
-	route    *routes.Route
+	cluster
 	endpoint *routes.Endpoint // nil if the route is unusable
-	// choice is the cluster's place in the call's preference.
-	choice  int
-	demoted bool
+	demoted  bool
 	// connectTimeout is how long to wait for a connection.
 	connectTimeout time.Duration
 }
 
-// candidates yields the endpoints of one pass. Those that are expected to fail
-// go to the end, and are never left out.
+// candidates yields the endpoints of one pass. Those that are expected to fail go to the end.
 type candidates struct {
-	request health.Request
-	routes  []*routes.Route
-	draw    order.Draw
-	// first is the cluster that the policies put first.
-	first *routes.Route
+	request  *request
+	seed     uint64
+	queue    *queue.Queue
+	clusters clusters
 
-	current candidate          // the cluster being visited
-	ahead   []*routes.Endpoint // its endpoints that are still to come
-	// Clusters that work come before endpoints that are ejected: they answer
+	// first is the cluster that the policies put first.
+	first      *routes.Route
+	passedOver []PassedOver
+
+	again   *candidate
+	current cluster
+	ahead   []*routes.Endpoint // the endpoints of current that are still to come
+	// Endpoints that work come before those that are ejected: they answer
 	// sooner, and "full" is sometimes false.
 	working, ejected []candidate
 }
 
-func newCandidates(snapshot *routes.Snapshot, req *request, seed uint64) candidates {
-	if req.options.LocalOnly {
-		return candidates{request: req, routes: []*routes.Route{snapshot.Local}, draw: onlyFirstRoute.Draw(order.Query{}, 0)}
+func (c *call) candidates(snapshot *routes.Snapshot) candidates {
+	return candidates{request: &c.request, seed: c.seed, queue: c.router.queue, clusters: c.request.clusters(snapshot, c.seed, 0)}
+}
+
+// candidatesIn yields the endpoints of one cluster that are not ejected, for a call whose turn it is there.
+func (c *call) candidatesIn(at cluster) candidates {
+	only := candidates{clusters: noClusters()}
+	for _, endpoint := range at.route.Endpoints {
+		if reason := endpoint.Health.Admit(&c.request, c.seed); !reason.IsEjection() {
+			only.working = append(only.working, candidate{cluster: at, endpoint: endpoint})
+		}
 	}
-	return candidates{request: req, routes: snapshot.Routes, draw: snapshot.Table.Draw(req.query(), seed)}
+	return only
 }
 
 // next returns the next endpoint to try, for a call with that much time left.
@@ -62,49 +73,59 @@ func (cs *candidates) next(remaining time.Duration) (candidate, bool) {
 }
 
 func (cs *candidates) nextInOrder() (candidate, bool) {
+	if again := cs.again; again != nil {
+		cs.again = nil
+		return *again, true
+	}
 	for {
-		for len(cs.ahead) > 0 {
-			next := cs.takeEndpoint()
-			if next.endpoint.Health.Admit() == health.Admitted {
-				return next, true
-			}
-			cs.ejected = append(cs.ejected, next)
+		if next, ok := cs.nextEndpoint(); ok {
+			return next, true
 		}
-		pick, ok := cs.draw.Next()
+		next, ok := cs.clusters.next()
 		if !ok {
 			return candidate{}, false
 		}
-		route := cs.routes[pick.Policy]
-		cs.current = candidate{route: route, choice: pick.Choice}
-		cs.ahead = route.Endpoints
 		if cs.first == nil {
-			cs.first = route
+			cs.first = next.route
 		}
-		if route.Err != nil {
-			return cs.current, true
-		}
-		if route.Health.Admit(cs.request) != health.Admitted {
-			cs.demoteCluster()
+		cs.current = next
+		switch {
+		case next.capped:
+			cs.passOver(reasonCapped)
+		case next.route.Err != nil:
+			return candidate{cluster: next}, true
+		case !cs.queue.IsEmpty() && cs.queue.IsTaken(cs.request.lineIn(next.route)):
+			cs.passOver(reasonWaiters)
+		default:
+			cs.ahead = next.route.Endpoints
 		}
 	}
 }
 
-func (cs *candidates) takeEndpoint() candidate {
-	next := cs.current
-	next.endpoint = cs.ahead[0]
-	cs.ahead = cs.ahead[1:]
-	return next
-}
-
-func (cs *candidates) demoteCluster() {
+// nextEndpoint returns the next endpoint of the current cluster that health admits, and demotes those before it.
+func (cs *candidates) nextEndpoint() (candidate, bool) {
 	for len(cs.ahead) > 0 {
-		next := cs.takeEndpoint()
-		if next.endpoint.Health.Ejected() {
+		next := candidate{cluster: cs.current, endpoint: cs.ahead[0]}
+		cs.ahead = cs.ahead[1:]
+		reason := next.endpoint.Health.Admit(cs.request, cs.seed)
+		switch {
+		case reason == health.Admitted:
+			return next, true
+		case reason.IsEjection():
 			cs.ejected = append(cs.ejected, next)
-		} else {
+		default:
 			cs.working = append(cs.working, next)
 		}
+		if len(cs.ahead) == 0 {
+			cs.passOver(string(reason))
+		}
 	}
+	return candidate{}, false
+}
+
+func (cs *candidates) passOver(reason string) {
+	p := &cs.current.route.Policy
+	cs.passedOver = append(cs.passedOver, PassedOver{Cluster: p.Cluster(), Policy: p.Name, Reason: reason})
 }
 
 func (cs *candidates) nextDemoted() (candidate, bool) {
@@ -128,6 +149,9 @@ func (cs *candidates) skipCluster(answered candidate) {
 	cs.working = slices.DeleteFunc(cs.working, sameCluster)
 	cs.ejected = slices.DeleteFunc(cs.ejected, sameCluster)
 }
+
+// retryNext gives a candidate one more turn, at once.
+func (cs *candidates) retryNext(same candidate) { cs.again = &same }
 
 // retryLast gives a candidate one more turn, at the end.
 func (cs *candidates) retryLast(slow candidate) {

@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// Every error from Allocate matches exactly one of these with errors.Is, and
+// Every error from Allocate, Find and Release matches exactly one of these with errors.Is, and
 // carries a gRPC status. If the caller's context ended, the error matches the
 // context's error too, and has its code.
 var (
@@ -19,12 +20,12 @@ var (
 	// server. Requeue the match. The code is ResourceExhausted.
 	ErrNoCapacity = errors.New(wire.NoServerMessage)
 	// ErrUnavailable means that not every cluster could be asked, and that
-	// nothing was allocated. The code is Unavailable, or Aborted if the only
-	// trouble was contention.
+	// nothing was allocated, or that too many calls are waiting. The code is
+	// Unavailable, or Aborted if the only trouble was contention.
 	ErrUnavailable = errors.New("no cluster could allocate")
 	// ErrOutcomeUnknown means that a request was sent and its reply never came,
-	// so a server may have been allocated. Repeating the call with the same
-	// IdempotencyKey finds it. The code is Unknown.
+	// so a server may have been allocated. A repeat with the same IdempotencyKey
+	// asks that cluster for it first. The code is Unknown.
 	ErrOutcomeUnknown = errors.New("the outcome of the allocation is unknown")
 	// ErrNoPolicy means that no policy can serve the request. The code is FailedPrecondition.
 	ErrNoPolicy = errors.New(wire.NoPolicyMessage)
@@ -32,6 +33,13 @@ var (
 	ErrInvalidRequest = errors.New("invalid allocation request")
 	// ErrClosed means that the Router was closed. The code is Unavailable.
 	ErrClosed = errors.New("the router is closed")
+	// ErrNoRegion means that the policies are sound, and that no cluster is within
+	// the last limit of the call's [Latency]. The code is FailedPrecondition.
+	ErrNoRegion = errors.New("no region is close enough")
+	// ErrNotFound means that Find or Release knows no such server. The code is NotFound.
+	ErrNotFound = errors.New("no such allocation")
+	// ErrShared means that Release left a server alone. The code is FailedPrecondition.
+	ErrShared = errors.New("the game server may host other matches")
 )
 
 var kinds = map[wire.Reason]struct {
@@ -44,6 +52,10 @@ var kinds = map[wire.Reason]struct {
 	wire.NoPolicy:       {ErrNoPolicy, codes.FailedPrecondition},
 	wire.InvalidRequest: {ErrInvalidRequest, codes.InvalidArgument},
 	wire.Closed:         {ErrClosed, codes.Unavailable},
+	wire.Overloaded:     {ErrUnavailable, codes.Unavailable},
+	wire.NoRegion:       {ErrNoRegion, codes.FailedPrecondition},
+	wire.NotFound:       {ErrNotFound, codes.NotFound},
+	wire.Shared:         {ErrShared, codes.FailedPrecondition},
 }
 
 // maxListed keeps the text within what fits in a gRPC trailer.
@@ -55,17 +67,27 @@ type failure struct {
 	detail   string
 	ended    error // the context's error, if that is why the call stopped
 	attempts []Attempt
+	leftOut  []PassedOver
 }
 
 func invalidRequestError(cause error) *failure {
 	return &failure{reason: wire.InvalidRequest, detail: cause.Error()}
 }
 
-// summarizeFailure sums up attempts of which none served.
-func summarizeFailure(attempts []Attempt, ended error) *failure {
-	f := &failure{reason: wire.Unavailable, ended: ended, attempts: attempts}
-	switch last := f.lastOutcomes(); {
-	case slices.ContainsFunc(attempts, func(a Attempt) bool { return a.Outcome == OutcomeUnknown }):
+// summarizeFailure sums up a call that nothing served.
+func summarizeFailure(report Report, ended error) *failure {
+	f := &failure{reason: wire.Unavailable, ended: ended, attempts: report.Attempts}
+	for _, passed := range report.PassedOver {
+		if passed.wasLeftOut() {
+			f.leftOut = append(f.leftOut, passed)
+		}
+	}
+	last := f.lastOutcomes()
+	if len(f.leftOut) > 0 {
+		last[OutcomeNoCapacity] = true
+	}
+	switch {
+	case f.mayHaveAllocated():
 		f.reason = wire.OutcomeUnknown
 	case last[OutcomeInvalid]:
 		f.reason = wire.InvalidRequest
@@ -73,6 +95,10 @@ func summarizeFailure(attempts []Attempt, ended error) *failure {
 		f.reason = wire.NoCapacity
 	}
 	return f
+}
+
+func (f *failure) mayHaveAllocated() bool {
+	return slices.ContainsFunc(f.attempts, func(a Attempt) bool { return a.Outcome == OutcomeUnknown })
 }
 
 // lastOutcomes is the set of the outcomes that the clusters ended on.
@@ -96,8 +122,11 @@ func (f *failure) Error() string {
 	if f.detail != "" {
 		parts = append(parts, f.detail)
 	}
+	for _, passed := range f.leftOut {
+		parts = append(parts, fmt.Sprintf("cluster %q (policy %q): not asked: %s", passed.Cluster, passed.Policy, passed.Reason))
+	}
 	for _, a := range f.attempts {
-		if len(parts) == maxListed {
+		if len(parts) >= maxListed {
 			parts = append(parts, "and more")
 			break
 		}

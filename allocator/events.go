@@ -22,6 +22,7 @@ func callEvent(req *request, began time.Time, end *result) telemetry.Call {
 		Namespace: req.Namespace,
 		Result:    string(OutcomeAllocated),
 		Took:      time.Since(began),
+		Waited:    end.report.Waited,
 		Attempts:  len(end.report.Attempts),
 		Cluster:   end.report.Cluster,
 		Server:    end.reply.GetGameServerName(),
@@ -54,6 +55,13 @@ func gaugeState(status Status) telemetry.State {
 		Problems: len(status.Problems),
 		Stale:    status.Stale != "",
 		Clusters: map[telemetry.Cluster]telemetry.ClusterState{},
+	}
+	if status.Store != nil {
+		state.HasStore = true
+		state.StoreUp = status.Store.Error == ""
+	}
+	for _, q := range status.Queues {
+		state.Queues = append(state.Queues, telemetry.Queue{Namespace: q.Namespace, Fleet: q.Fleet, Waiters: q.Depth, Oldest: q.OldestWait})
 	}
 	for _, cluster := range status.Clusters {
 		id := telemetry.Cluster{Name: cluster.Name, Namespace: cluster.Namespace}

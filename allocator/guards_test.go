@@ -42,7 +42,7 @@ func TestNothingIsMarkedWhileACallWithItsKeyIsUnderWay(t *testing.T) {
 		tap.landLate(500 * time.Millisecond)
 		w.wantError(w.ask(router, key("m")), allocator.ErrOutcomeUnknown, codes.Unknown)
 		tap.run(func(req *request, serve func() (any, error)) (any, error) {
-			if req.GetMetadata().GetLabels()["allocrouter/attempt"] != "" {
+			if req.GetMetadata().GetLabels()["allocrouter/key"] != "" {
 				time.Sleep(5 * time.Second) // the repeat is slow, and the search is not
 			}
 			return serve()

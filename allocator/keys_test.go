@@ -125,7 +125,7 @@ func TestARepeatAnswersForOnlyOneLostCount(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var tap tap
 		a := w.cluster("a", tap.option())
-		router, land := w.router(allocator.WithAtMostOnce()), make(chan struct{})
+		router, land := w.router(allocator.WithMaxPasses(1)), make(chan struct{})
 		tap.run(func(req *request, serve func() (any, error)) (any, error) {
 			if len(req.GetCounters()) == 0 {
 				return serve()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/allocator/internal/store"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -42,6 +43,9 @@ type config struct {
 	onOrphan       func(Orphan)
 	searchWindow   time.Duration
 	searchLimit    int
+	store          store.Backend
+	keyLifetime    time.Duration
+	maxWaiters     int
 	logger         *slog.Logger
 	tracers        trace.TracerProvider
 	meters         metric.MeterProvider
@@ -58,6 +62,11 @@ func newConfig(opts []Option) (config, error) {
 	c.passes = cmp.Or(c.passes, 4)
 	c.searchWindow = cmp.Or(c.searchWindow, 5*time.Minute)
 	c.searchLimit = cmp.Or(c.searchLimit, 1024)
+	c.maxWaiters = cmp.Or(c.maxWaiters, 10_000)
+	if c.store != nil {
+		c.keyLifetime = cmp.Or(c.keyLifetime, 2*time.Hour)
+	}
+	c.keyLifetime = cmp.Or(c.keyLifetime, 10*time.Minute)
 	c.logger = cmp.Or(c.logger, slog.Default())
 	c.tracers = cmp.Or(c.tracers, otel.GetTracerProvider())
 	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
@@ -65,8 +74,8 @@ func newConfig(opts []Option) (config, error) {
 }
 
 func (c *config) validate() error {
-	shortest := min(c.attemptTimeout, c.totalTimeout, c.searchWindow)
-	lowest := min(c.passes, c.searchLimit, c.pool.Connections, c.pool.Endpoints)
+	shortest := min(c.attemptTimeout, c.totalTimeout, c.searchWindow, c.keyLifetime)
+	lowest := min(c.passes, c.searchLimit, c.maxWaiters, c.pool.Connections, c.pool.Endpoints)
 	switch {
 	case shortest < 0 || lowest < 0:
 		return errors.New("a timeout or a limit among the options is negative")
@@ -150,6 +159,37 @@ func WithOrphanSearch(window time.Duration, limit int) Option {
 		c.searchWindow = window
 		c.searchLimit = limit
 	})
+}
+
+// Store is a database that routers share. Package redisstore has one.
+type Store interface{ store.Provider }
+
+// WithStore shares keys and open attempts with the other routers that have the
+// same store and policies. A key then gets one server through all of them, and
+// when a router dies another looks for the servers that it had asked for. While
+// the store is away, the Router goes on as it does without one.
+//
+// The store stays yours to close, after the Router.
+func WithStore(s Store) Option {
+	return option(func(c *config) {
+		c.store = nil
+		if s != nil {
+			c.store = store.BackendOf(s)
+		}
+	})
+}
+
+// WithKeyLifetime sets how long an [IdempotencyKey] keeps its server. Make it
+// as long as a match can last. The default is 2 hours with a store, and 10
+// minutes without, where only the last 10,000 keys are kept.
+func WithKeyLifetime(lifetime time.Duration) Option {
+	return option(func(c *config) { c.keyLifetime = lifetime })
+}
+
+// WithMaxWaiters sets how many calls may [WaitForCapacity] at once (10,000 by
+// default). A request counts once more for every 4 KiB of its size.
+func WithMaxWaiters(limit int) Option {
+	return option(func(c *config) { c.maxWaiters = limit })
 }
 
 // WithAtMostOnce makes every call behave as with [AtMostOnce].

@@ -1,7 +1,10 @@
 package allocator
 
 import (
+	"context"
+
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/journal"
 	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 )
@@ -35,15 +38,44 @@ const (
 	OrphanUnresolved OrphanState = "unresolved"
 )
 
-// reportOrphan completes orphan with what its search found, and tells the user.
-func (r *Router) reportOrphan(cluster telemetry.Cluster, orphan Orphan, finding recovery.Finding) {
+// startSearch follows up an attempt in the background. lost has what the journal does not know of it.
+func (r *Router) startSearch(ctx context.Context, search *journal.Search, lost recovery.Lost) {
+	lost.Attempt = search.Labels
+	lost.Counted = search.Counted
+	lost.Doubtful = search.State == journal.Doubtful
+	lost.Cluster = search.Place.Cluster
+	lost.Dropped = search.Dropped
+	lost.Done = func(finding recovery.Finding) {
+		if search.Finish(finding) {
+			r.reportOrphan(search.Attempt, finding)
+		}
+	}
+	r.config.logger.Info("searching for the server of a lost reply", "cluster", search.Place.Cluster,
+		"namespace", search.Place.Namespace, "attempt", search.Labels.ID, "adopted", lost.Adopted)
+	r.searches.Start(ctx, lost)
+}
+
+// adoptSearch follows up an attempt of another router.
+func (r *Router) adoptSearch(search *journal.Search) {
+	lost := recovery.Lost{Finder: r.routes.FinderAt(search.Place, nil), Adopted: true}
+	r.startSearch(r.lookupContext(context.Background()), search, lost)
+}
+
+// reportOrphan tells the user what the search for an attempt has found.
+func (r *Router) reportOrphan(attempt journal.Attempt, finding recovery.Finding) {
 	if finding.State == recovery.NoOrphan {
 		return
 	}
-	orphan.State = OrphanState(finding.State)
-	orphan.Reason = finding.Reason
-	orphan.Server = finding.Server
-	r.telemetry.CountOrphan(cluster, string(orphan.State))
+	orphan := Orphan{
+		State:     OrphanState(finding.State),
+		Reason:    finding.Reason,
+		Cluster:   attempt.Place.Cluster,
+		Namespace: attempt.Place.Namespace,
+		Attempt:   attempt.Labels.ID,
+		Key:       attempt.KeyText,
+		Server:    finding.Server,
+	}
+	r.telemetry.CountOrphan(telemetry.Cluster{Name: orphan.Cluster, Namespace: attempt.Place.PolicyNamespace}, string(orphan.State))
 	r.config.logger.Warn("orphaned allocation", "state", orphan.State, "reason", orphan.Reason, "cluster", orphan.Cluster,
 		"namespace", orphan.Namespace, "attempt", orphan.Attempt, "server", orphan.Server.GetGameServerName())
 	if r.config.onOrphan != nil {

@@ -17,7 +17,8 @@ const (
 	// OutcomeNotSent means that the request never left this process.
 	OutcomeNotSent    Outcome = "not_sent"
 	OutcomeNoCapacity Outcome = "no_capacity"
-	// OutcomeContention means that the allocator was too busy, and allocated nothing.
+	// OutcomeContention means that the allocator was too busy, or gave the shared
+	// server to another call of the same batch. It allocated nothing.
 	OutcomeContention Outcome = "contention"
 	OutcomeInvalid    Outcome = "invalid"
 	// OutcomeRefused means that the allocator would not or could not take the request.
@@ -52,7 +53,11 @@ var rules = map[Outcome]struct {
 	OutcomeUnknown:    {nextEndpoint, true, "outcome unknown"},
 }
 
-func (a Attempt) isWorthAnotherPass() bool { return rules[a.Outcome].retry }
+func (a Attempt) isWorthAnotherPass() bool {
+	return rules[a.Outcome].retry && !errors.Is(a.Err, errNoTime)
+}
+
+func (a Attempt) wasHidden() bool { return errors.Is(a.Err, errHidden) }
 
 // lostItsEndpoint reports whether the attempt's policy was withdrawn before it could be sent.
 func (a Attempt) lostItsEndpoint() bool { return errors.Is(a.Err, transport.ErrClosed) }

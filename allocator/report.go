@@ -9,16 +9,29 @@ import (
 type Report struct {
 	// Cluster, Policy and Endpoint are who served. They are empty after an error.
 	Cluster, Policy, Endpoint string
-	// Choice is the cluster's place in the call's [Preference], from 1. It is 0
-	// if the call had none, or fell back past it.
+	// Choice is the cluster's place in the call's [Preference], or the step of its
+	// [Latency] that allowed it, from 1. It is 0 if the call had neither, or fell back.
 	Choice int
-	// Replayed means that the reply is that of an earlier or concurrent call,
-	// in this process, with the same key.
+	// Replayed means that the reply is that of an earlier or concurrent call
+	// with the same key: in this process or, with a store, in any.
 	Replayed bool
+	// Waited is how long the call stood in line; see [WaitForCapacity].
+	Waited time.Duration
 	// Attempts are in order. One with [OutcomeUnknown] may have left an
-	// [Orphan], even if a later one served.
+	// [Orphan], even if a later one served. A call that waits keeps about 32.
 	Attempts []Attempt
+	// PassedOver lists up to 16 clusters that were not asked in their turn.
+	PassedOver []PassedOver
 }
+
+// PassedOver is a cluster that a call left out, or moved to the end of its order.
+type PassedOver struct {
+	Cluster, Policy string
+	// Reason is in words, such as "down", "full" or "over its max-share".
+	Reason string
+}
+
+func (p PassedOver) wasLeftOut() bool { return p.Reason == reasonCapped || p.Reason == reasonWaiters }
 
 // Attempt is one try at one endpoint.
 type Attempt struct {

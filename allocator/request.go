@@ -12,7 +12,6 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
-	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -28,6 +27,7 @@ const (
 // request is what a caller asked for: its message, options and headers.
 type request struct {
 	labels.Request
+	size    int // in bytes
 	options wire.Options
 	// relayed is set when another router sent the request. That one labels it and looks for its server.
 	relayed bool
@@ -45,11 +45,12 @@ func (r *request) read(
 	if err := r.readOptions(outgoing, opts); err != nil {
 		return ctx, invalidRequestError(err)
 	}
-	if err := checkMessage(message); err != nil {
+	if err := r.checkMessage(message); err != nil {
 		return ctx, invalidRequestError(err)
 	}
 	r.Request = labels.NewRequest(message, router.config.namespace)
 	r.options.LocalOnly = r.options.LocalOnly && router.routes.Snapshot().Local != nil
+	router.checkLabel(r)
 
 	via := outgoing.Get(wire.ViaHeader) // from a Router that has this one as its local allocator
 	if len(via) == 0 {
@@ -81,18 +82,25 @@ func (r *request) readOptions(outgoing metadata.MD, opts []grpc.CallOption) (err
 			r.grpcOptions = append(r.grpcOptions, opt)
 		}
 	}
-	if err == nil && len(r.options.Prefer) > wire.MaxPreferences {
-		err = fmt.Errorf("it has %d preferences, and the limit is %d", len(r.options.Prefer), wire.MaxPreferences)
+	if err != nil {
+		return err
 	}
-	return err
+	return r.options.Validate()
 }
 
-func checkMessage(message *allocationpb.AllocationRequest) error {
+func (r *request) checkMessage(message *allocationpb.AllocationRequest) error {
 	if message == nil {
 		return errors.New("the request is nil")
 	}
-	if size := proto.Size(message); size > maxRequestBytes {
-		return fmt.Errorf("it has %d bytes, and the limit is %d", size, maxRequestBytes)
+	if err := wire.CheckCounts(message); err != nil {
+		return err
+	}
+	r.size = proto.Size(message)
+	if r.size > maxRequestBytes {
+		return fmt.Errorf("it has %d bytes, and the limit is %d", r.size, maxRequestBytes)
+	}
+	if r.size > wire.MaxAnnotationBytes {
+		return wire.CheckAnnotations(message)
 	}
 	return nil
 }
@@ -109,19 +117,9 @@ func (r *Router) forwardedMetadata(outgoing metadata.MD, via []string) metadata.
 	return metadata.Join(outgoing, metadata.MD{wire.ViaHeader: append(via, r.id)})
 }
 
-func (r *request) query() order.Query {
-	return order.Query{
-		Namespace: r.Namespace,
-		Selector:  r.PolicySelector(),
-		Label:     r.options.Label,
-		Prefer:    r.options.Prefer,
-		Only:      r.options.Only,
-	}
-}
-
 // detached returns a copy that is safe to use once the caller has returned.
 func (r *request) detached() request {
-	return request{Request: r.Clone(), options: r.options, relayed: r.relayed, grpcOptions: r.detachedOptions()}
+	return request{Request: r.Clone(), size: r.size, options: r.options, relayed: r.relayed, grpcOptions: r.detachedOptions()}
 }
 
 // detachedOptions are the caller's gRPC options that write to nothing of its own.

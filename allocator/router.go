@@ -5,11 +5,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/metadata"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
+	"github.com/allocrouter/allocrouter/allocator/internal/journal"
+	"github.com/allocrouter/allocrouter/allocator/internal/queue"
 	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
@@ -17,8 +18,6 @@ import (
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
-
-const keyLifetime = 10 * time.Minute
 
 // Router allocates game servers across clusters. It is safe for concurrent
 // use, and a program needs only one.
@@ -29,9 +28,13 @@ type Router struct {
 
 	routes    *routes.Follower
 	keys      *idempotency.Keys[result]
+	journal   *journal.Journal
+	queue     *queue.Queue
 	searches  *recovery.Searches
 	telemetry *telemetry.Telemetry
-	budget    retryBudget
+
+	budget        retryBudget
+	unknownLabels unknownLabels
 
 	gate    sync.RWMutex // orders the start of a call against Close
 	calls   sync.WaitGroup
@@ -76,13 +79,22 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 	if err != nil {
 		return err
 	}
-	r.keys = idempotency.NewKeys[result](keyLifetime)
+	r.queue = queue.New(config.maxWaiters)
+	r.keys = idempotency.NewKeys[result](config.keyLifetime, config.store == nil)
+	r.journal = journal.New(journal.Config{
+		Store:       config.store,
+		Owner:       r.id,
+		KeyLifetime: config.keyLifetime,
+		Logger:      config.logger,
+		Adopted:     r.adoptSearch,
+	})
 	r.searches = recovery.NewSearches(recovery.Config{
 		Window:      config.searchWindow,
 		Limit:       config.searchLimit,
 		LookTimeout: config.attemptTimeout,
 		Keys:        r.keys,
 	})
+	r.journal.Start()
 	err = r.telemetry.PublishGauges(func() telemetry.State { return gaugeState(r.Status()) })
 	if err != nil {
 		_ = r.Close()
@@ -91,14 +103,16 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 }
 
 // Close refuses new calls and waits for those in flight, since cutting one off
-// could leak its server. It then reports the orphan searches that are still
-// open, and closes every connection. It may be called more than once.
+// could leak its server. Calls that wait for capacity end at once, with
+// [ErrClosed]. Orphan searches that are still open are left in the store for
+// another router, or else reported. It may be called more than once.
 func (r *Router) Close() (err error) {
 	r.closing.Do(func() {
 		r.gate.Lock()
 		close(r.closed)
 		r.gate.Unlock()
 		r.calls.Wait()
+		r.journal.Stop()
 		r.searches.Close()
 		r.routes.Close()
 		err = r.telemetry.Close()

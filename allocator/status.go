@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/health"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
 
@@ -19,6 +20,29 @@ type Status struct {
 	Stale string `json:"stale,omitempty"`
 	// OrphanSearches is how many lost replies are still being followed up.
 	OrphanSearches int `json:"orphanSearches"`
+	// Store is nil without [WithStore].
+	Store *StoreStatus `json:"store,omitempty"`
+	// Queues has the fleets that calls are waiting for, the deepest first.
+	Queues []QueueStatus `json:"queues,omitempty"`
+}
+
+// StoreStatus is the store that the Router shares with others.
+type StoreStatus struct {
+	// Name is its address, without a password.
+	Name string `json:"name"`
+	// Error is why it has been away since AwaySince. It is empty while it answers.
+	Error     string    `json:"error,omitempty"`
+	AwaySince time.Time `json:"awaySince,omitzero"`
+}
+
+// QueueStatus is the calls that wait for one fleet, in this Router.
+type QueueStatus struct {
+	// Namespace is that of the requests.
+	Namespace string `json:"namespace"`
+	// Fleet is the first value of agones.dev/fleet in their selectors, or empty.
+	Fleet      string        `json:"fleet"`
+	Depth      int           `json:"depth"`
+	OldestWait time.Duration `json:"oldestWaitNanos"`
 }
 
 // ClusterStatus is one policy and the cluster that it leads to.
@@ -29,6 +53,12 @@ type ClusterStatus struct {
 	Priority  int32        `json:"priority"`
 	Weight    int64        `json:"weight"`
 	State     ClusterState `json:"state"`
+	// RampUp, MaxShare and MaxLatency are the policy's steering, or zero.
+	RampUp     time.Duration `json:"rampUpNanos,omitempty"`
+	MaxShare   float64       `json:"maxShare,omitempty"`
+	MaxLatency time.Duration `json:"maxLatencyNanos,omitempty"`
+	// Ramp is the part of its traffic that it takes so far, while its state is [StateRampingUp].
+	Ramp float64 `json:"ramp,omitempty"`
 	// Attempts and Allocated count from when the policy was loaded.
 	Attempts  uint64 `json:"attempts"`
 	Allocated uint64 `json:"allocated"`
@@ -65,6 +95,10 @@ const (
 	StateDegraded ClusterState = "degraded"
 	// StateFull means that its last few answers were all "no server".
 	StateFull ClusterState = "full"
+	// StateSlow means that it answers more slowly than its max-latency.
+	StateSlow ClusterState = "slow"
+	// StateRampingUp means that it is back, and takes only a part of its traffic so far.
+	StateRampingUp ClusterState = "ramping"
 	// StateDown means that all its endpoints are ejected.
 	StateDown ClusterState = "down"
 	// StateDrained means that its policy has weight 0.
@@ -83,7 +117,15 @@ func (r *Router) Status() Status {
 	for _, problem := range snapshot.Problems {
 		status.Problems = append(status.Problems, problem.Error())
 	}
+	status.Problems = append(status.Problems, r.unknownLabels.problems(snapshot)...)
 	status.Stale = errorText(snapshot.Stale)
+	if r.journal.HasStore() {
+		store := r.journal.Status()
+		status.Store = &StoreStatus{Name: store.Name, Error: errorText(store.Err), AwaySince: store.Since}
+	}
+	for _, d := range r.queue.Depths() {
+		status.Queues = append(status.Queues, QueueStatus{Namespace: d.Namespace, Fleet: d.Name, Depth: d.Waiters, OldestWait: d.Oldest})
+	}
 	return status
 }
 
@@ -95,6 +137,9 @@ func clusterStatus(route *routes.Route, local bool) ClusterStatus {
 		Namespace:               route.Policy.Namespace,
 		Priority:                route.Policy.Priority,
 		Weight:                  route.Policy.Weight,
+		RampUp:                  route.Policy.Steering.RampUp,
+		MaxShare:                route.Policy.Steering.MaxShare,
+		MaxLatency:              route.Policy.Steering.MaxLatency,
 		Attempts:                counts.Attempts,
 		Allocated:               counts.Allocated,
 		Latency:                 counts.Latency,
@@ -112,20 +157,39 @@ func clusterStatus(route *routes.Route, local bool) ClusterStatus {
 		s.LastError = wrongNow
 		s.LastErrorAt = time.Now()
 	}
-	s.State = clusterState(route, local, s.Endpoints)
+	best := bestState(route)
+	s.State = clusterState(route, local, best, s.Endpoints)
+	if s.State == StateRampingUp {
+		s.Ramp = best.Ramp
+	}
 	return s
 }
 
-func clusterState(route *routes.Route, local bool, endpoints []EndpointStatus) ClusterState {
+// bestState sums up a cluster by the best of its endpoints that are not ejected.
+func bestState(route *routes.Route) health.State {
+	best := health.State{Ejected: true, Slow: true}
+	for _, endpoint := range route.Endpoints {
+		if state := endpoint.Health.State(); !state.Ejected {
+			best = health.State{Slow: best.Slow && state.Slow, Ramp: max(best.Ramp, state.Ramp)}
+		}
+	}
+	return best
+}
+
+func clusterState(route *routes.Route, local bool, best health.State, endpoints []EndpointStatus) ClusterState {
 	switch {
 	case route.Err != nil:
 		return StateMisconfigured
 	case route.Policy.Weight == 0 && !local:
 		return StateDrained
-	case !slices.ContainsFunc(endpoints, func(e EndpointStatus) bool { return !e.Ejected }):
+	case best.Ejected:
 		return StateDown
 	case route.Health.Full():
 		return StateFull
+	case best.Slow:
+		return StateSlow
+	case best.Ramp < 1:
+		return StateRampingUp
 	case slices.ContainsFunc(endpoints, func(e EndpointStatus) bool { return e.Ejected || e.Error != "" }):
 		return StateDegraded
 	default:
@@ -137,7 +201,7 @@ func endpointStatus(endpoint *routes.Endpoint) EndpointStatus {
 	state := endpoint.Backend.State()
 	return EndpointStatus{
 		Address:                 endpoint.Source,
-		Ejected:                 endpoint.Health.Ejected(),
+		Ejected:                 endpoint.Health.State().Ejected,
 		Connections:             state.Connections,
 		Error:                   errorText(state.Err),
 		ServerCertificateExpiry: state.ServerExpiry,

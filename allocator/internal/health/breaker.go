@@ -37,12 +37,16 @@ func (b *breaker) admit(r rule, now time.Time) bool {
 // strike counts a bad answer, and reports whether that opened the breaker.
 func (b *breaker) strike(r rule, now time.Time) (opened bool) {
 	b.strikes++
-	return b.strikes >= r.strikes && b.trip(r, now)
+	return (b.open || b.strikes >= r.strikes) && b.trip(r, now)
 }
 
 // trip opens the breaker at once, and reports whether it was closed.
 func (b *breaker) trip(r rule, now time.Time) (opened bool) {
 	if b.open {
+		// This answer says as much as a trial would.
+		if next := now.Add(r.firstPause); next.After(b.trialAt) {
+			b.trialAt = next
+		}
 		return false
 	}
 	b.open = true

@@ -2,6 +2,7 @@ package health
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -21,6 +22,8 @@ const (
 
 // Cluster is the health of one policy's cluster, as far as it does not depend on the endpoint.
 type Cluster struct {
+	steering atomic.Pointer[steering]
+
 	mu sync.Mutex
 	// fleets has a breaker for each request fingerprint that lately got "no server".
 	fleets     *simplelru.LRU[uint64, *fleet]
@@ -40,15 +43,18 @@ func (c *Cluster) Full() bool {
 	return c.fullRun >= fullRule.strikes && time.Since(c.lastFullAt) <= fullMemory
 }
 
-// Admit returns why req should ask the other clusters first, if it should.
-func (c *Cluster) Admit(req Request) Reason {
+// admit reports whether req should ask the cluster in its turn, full or not.
+func (c *Cluster) admit(req Request, now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := time.Now()
-	if f := c.fleetLocked(req, now); f != nil && !f.admit(fullRule, now) {
-		return Full
-	}
-	return Admitted
+	f := c.fleetLocked(req, now)
+	return f == nil || f.admit(fullRule, now)
+}
+
+func (c *Cluster) wasFull(req Request, now time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.fleetLocked(req, now) != nil
 }
 
 // fleetLocked returns nil unless req has lately got "no server".
@@ -87,7 +93,6 @@ func (c *Cluster) observeFullLocked(req Request, now time.Time) {
 		c.fleets.Add(req.Fingerprint(), f)
 	}
 	f.strike(fullRule, now)
-	f.trialAt = now.Add(fullRule.firstPause) // this answer is as good as a trial's
 	f.lastFullAt = now
 	c.lastFullAt = now
 	c.fullRun++

@@ -18,12 +18,15 @@ type prober struct{ down bool }
 
 func (p *prober) Down() bool { return p.down }
 
+func (*prober) RecoveredAt() time.Time { return time.Time{} }
+
 const arena, duel = fingerprint(1), fingerprint(2)
 
 func newEndpoint(p Prober) *Endpoint { return new(Cluster).NewEndpoint(p, func(error) {}) }
 
 func (e *Endpoint) answer(results ...outcome.Outcome) {
 	for _, result := range results {
+		e.Begin()
 		e.Observe(Observation{Request: arena, Outcome: result, Err: errors.New("cause"), Began: time.Now()})
 	}
 }
@@ -47,7 +50,7 @@ func TestWhatEjectsAnEndpoint(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			e := newEndpoint(row.prober)
 			e.answer(row.answers...)
-			if got := e.Admit(); got != row.want || e.Ejected() != (row.want != Admitted) {
+			if got := e.Admit(arena, 0); got != row.want || e.State().Ejected != (row.want != Admitted) {
 				t.Errorf("%s: got %q, want %q", name, got, row.want)
 			}
 		})
@@ -59,7 +62,7 @@ func TestFailuresWhileDownNeedNoTrial(t *testing.T) {
 	e := newEndpoint(p)
 	e.answer(outcome.Unknown, outcome.Unknown)
 	p.down = false
-	if got := e.Admit(); got != Admitted {
+	if got := e.Admit(arena, 0); got != Admitted {
 		t.Errorf("it is still %s", got)
 	}
 }
@@ -70,7 +73,7 @@ func TestTrialsComeAtDoublingPauses(t *testing.T) {
 		e.answer(outcome.Refused)
 		var trials []int
 		for second := range 12 {
-			if e.Admit() == Admitted {
+			if e.Admit(arena, 0) == Admitted {
 				trials = append(trials, second)
 			}
 			time.Sleep(time.Second)
@@ -85,7 +88,7 @@ func TestFullIsRememberedForTheSameSelectorsAndBriefly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newEndpoint(nil)
 		expect := func(when string, req Request, want Reason) {
-			if got := e.cluster.Admit(req); got != want {
+			if got := e.Admit(req, 0); got != want {
 				t.Errorf("%s: got %q, want %q", when, got, want)
 			}
 		}

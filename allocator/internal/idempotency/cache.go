@@ -8,6 +8,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
 
 const (
@@ -18,29 +19,29 @@ const (
 
 // Allocation is the server that a key was given.
 type Allocation struct {
+	routes.Place
 	// KeyLabel tells the key's request from a different one.
 	KeyLabel string
-	// Cluster, Policy, Endpoint and Choice are as in allocator.Report.
-	Cluster, Policy, Endpoint string
-	Choice                    int
+	// Choice is as in allocator.Report.
+	Choice int
 	// Inherited is set if the call found the server by its key, and so took
-	// over the count of one earlier attempt. That attempt's search clears it.
+	// over the count of one earlier attempt.
 	Inherited bool
-
-	server string
-	reply  []byte // encoded, which is a fraction of the size
+	Server    string
+	// EncodedReply is a fraction of the size of the message.
+	EncodedReply []byte
 }
 
 // SetReply keeps a copy of reply.
 func (a *Allocation) SetReply(reply *allocationpb.AllocationResponse) {
-	a.server = reply.GetGameServerName()
-	a.reply, _ = proto.Marshal(reply) // it has just been decoded
+	a.Server = reply.GetGameServerName()
+	a.EncodedReply, _ = proto.Marshal(reply) // it has just been decoded
 }
 
 // Reply returns a copy of the reply that the caller may change.
 func (a *Allocation) Reply() (*allocationpb.AllocationResponse, error) {
 	reply := new(allocationpb.AllocationResponse)
-	return reply, proto.Unmarshal(a.reply, reply)
+	return reply, proto.Unmarshal(a.EncodedReply, reply)
 }
 
 type cachedReply struct {
@@ -58,7 +59,7 @@ type cache struct {
 
 func newCache(lifetime time.Duration) *cache {
 	c := &cache{lifetime: lifetime}
-	evicted := func(_ uint64, old *cachedReply) { c.bytes -= len(old.reply) }
+	evicted := func(_ uint64, old *cachedReply) { c.bytes -= len(old.EncodedReply) }
 	c.replies, _ = simplelru.NewLRU(maxCachedKeys, evicted) // fails only for a size below 1
 	return c
 }
@@ -71,10 +72,16 @@ func (c *cache) get(key labels.KeyID) *Allocation {
 	return &cached.Allocation
 }
 
+// has keeps a replay from extending an allocation's life.
+func (c *cache) has(key labels.KeyID, allocation *Allocation) bool {
+	given := c.get(key)
+	return given != nil && given.Cluster == allocation.Cluster && given.Server == allocation.Server
+}
+
 func (c *cache) add(key labels.KeyID, allocation Allocation) {
 	c.remove(key) // Add would replace it without the eviction callback
 	c.replies.Add(key.Seed(), &cachedReply{Allocation: allocation, expires: time.Now().Add(c.lifetime)})
-	c.bytes += len(allocation.reply)
+	c.bytes += len(allocation.EncodedReply)
 	for c.bytes > maxCachedBytes {
 		c.replies.RemoveOldest()
 	}

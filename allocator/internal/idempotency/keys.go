@@ -22,11 +22,14 @@ type Keys[T any] struct {
 	mu      sync.Mutex
 	flights map[labels.KeyID]*flight[T]
 	cache   *cache
+	replays bool
 }
 
-// NewKeys returns Keys that remember an allocation for lifetime.
-func NewKeys[T any](lifetime time.Duration) *Keys[T] {
-	return &Keys[T]{flights: map[labels.KeyID]*flight[T]{}, cache: newCache(lifetime)}
+// NewKeys returns Keys that remember an allocation for lifetime. Unless it
+// replays, Do leaves it to the work to Recall one, as it must when another
+// router may have released it.
+func NewKeys[T any](lifetime time.Duration, replays bool) *Keys[T] {
+	return &Keys[T]{flights: map[labels.KeyID]*flight[T]{}, cache: newCache(lifetime), replays: replays}
 }
 
 // Work allocates for all the callers of a key. Its context ends when the last
@@ -66,7 +69,10 @@ func (k *Keys[T]) Do(ctx context.Context, key labels.Key, limits Limits, prepare
 		k.mu.Lock()
 		f = k.flights[key.ID]
 	}
-	given := k.cache.get(key.ID)
+	var given *Allocation
+	if k.replays {
+		given = k.cache.get(key.ID)
+	}
 	switch {
 	case given != nil && given.KeyLabel != key.Label, f != nil && f.keyLabel != key.Label:
 		k.mu.Unlock()
@@ -96,7 +102,7 @@ func (k *Keys[T]) run(ctx context.Context, key labels.KeyID, f *flight[T], work 
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.flights, key)
-	if f.allocation != nil {
+	if f.allocation != nil && !k.cache.has(key, f.allocation) {
 		k.cache.add(key, *f.allocation)
 	}
 	close(f.done)
@@ -126,6 +132,25 @@ func (k *Keys[T]) leave(f *flight[T]) (last bool) {
 	return f.callers == 0
 }
 
+// Recall returns the key's allocation, if it is remembered.
+func (k *Keys[T]) Recall(key labels.KeyID) *Allocation {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if given := k.cache.get(key); given != nil {
+		return new(*given)
+	}
+	return nil
+}
+
+// Forget forgets the key's allocation, if it is that server.
+func (k *Keys[T]) Forget(key labels.KeyID, server string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if given := k.cache.get(key); given != nil && given.Server == server {
+		k.cache.remove(key)
+	}
+}
+
 // InProgress reports whether a call with the key is under way.
 func (k *Keys[T]) InProgress(key labels.KeyID) bool {
 	k.mu.Lock()
@@ -140,7 +165,7 @@ func (k *Keys[T]) AccountsFor(key labels.KeyID, cluster, server string, counted 
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	given := k.cache.get(key)
-	if given == nil || given.Cluster != cluster || given.server != server {
+	if given == nil || given.Cluster != cluster || given.Server != server {
 		return false
 	}
 	if !counted {

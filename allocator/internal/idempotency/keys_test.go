@@ -14,6 +14,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,7 +34,7 @@ func give(server string, inherited bool) func() Work[string] {
 			case <-ctx.Done():
 				return "cancelled", nil
 			}
-			allocation := &Allocation{KeyLabel: "request", Cluster: "a", Inherited: inherited}
+			allocation := &Allocation{KeyLabel: "request", Place: routes.Place{Cluster: "a"}, Inherited: inherited}
 			allocation.SetReply(&allocationpb.AllocationResponse{GameServerName: server})
 			return server, allocation
 		}
@@ -42,7 +43,7 @@ func give(server string, inherited bool) func() Work[string] {
 
 func TestWorkGoesOnUntilItsLastCallerLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		keys, key := NewKeys[string](time.Minute), keyNumber(1)
+		keys, key := NewKeys[string](time.Minute, true), keyNumber(1)
 		first, leave := context.WithTimeout(t.Context(), time.Second/4)
 		defer leave()
 		go func() {
@@ -65,7 +66,7 @@ func TestWorkGoesOnUntilItsLastCallerLeaves(t *testing.T) {
 
 func TestAnAllocationIsReplayedForItsLifetime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		keys, key := NewKeys[string](time.Minute), keyNumber(1)
+		keys, key := NewKeys[string](time.Minute, true), keyNumber(1)
 		_, _ = keys.Do(t.Context(), key, Limits{}, give("gs", false))
 		if got, _ := keys.Do(t.Context(), key, Limits{}, give("another", false)); got.Replay == nil {
 			t.Errorf("the repeat got %v", got)
@@ -83,7 +84,7 @@ func TestAnAllocationIsReplayedForItsLifetime(t *testing.T) {
 
 func TestAccountsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		keys, key := NewKeys[string](time.Minute), keyNumber(1)
+		keys, key := NewKeys[string](time.Minute, true), keyNumber(1)
 		_, _ = keys.Do(t.Context(), key, Limits{}, give("gs", true))
 		for i, step := range []struct {
 			cluster, server string
@@ -110,7 +111,7 @@ func TestCacheIsBoundedInBytes(t *testing.T) {
 		c.add(keyNumber(n).ID, large)
 		c.add(keyNumber(n).ID, large)
 	}
-	if held := c.replies.Len() * len(large.reply); held != c.bytes || held > maxCachedBytes || held < maxCachedBytes/2 {
+	if held := c.replies.Len() * len(large.EncodedReply); held != c.bytes || held > maxCachedBytes || held < maxCachedBytes/2 {
 		t.Errorf("it holds %d bytes and counts %d; the limit is %d", held, c.bytes, maxCachedBytes)
 	}
 	if c.get(keyNumber(5999).ID) == nil {

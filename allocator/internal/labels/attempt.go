@@ -10,8 +10,12 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// keyPrefixLength is how much of its key's label a keyed attempt's id starts with.
-const keyPrefixLength = 12
+const (
+	// keyPrefixLength is how much of its key's label a keyed attempt's id starts with.
+	keyPrefixLength = 12
+	// keptSuffix follows the id in the attempt label of a server that was put out of a search's reach.
+	keptSuffix = "-kept"
+)
 
 // trailTurn walks the trail's first row, so that recent attempts from one process never collide.
 var trailTurn atomic.Uint32
@@ -58,6 +62,9 @@ func (a Attempt) write(labels map[string]string) {
 	if a.Key.IsSet() {
 		labels[KeyLabel] = a.Key.Label
 	}
+	if a.Key.IsSet() && !a.Shared {
+		labels[keyIDLabel] = hex.EncodeToString(a.Key.ID[:])
+	}
 	if a.Key.IsSet() && a.Shared {
 		for _, name := range a.Key.ID.slots() {
 			labels[name] = a.Key.Label
@@ -71,29 +78,54 @@ func (a Attempt) Selectors() []*allocationpb.GameServerSelector {
 		return a.LatestSelectors()
 	}
 	trail := trailSlots.pick(a.Trail)
-	return allocatedWith(a.ID, AttemptLabel, trail[:]...)
+	return allocatedWith(a.ID, trail[:], a.LatestSelectors()...)
 }
 
 // LatestSelectors find the attempt's server only if no other attempt has reached it since.
 func (a Attempt) LatestSelectors() []*allocationpb.GameServerSelector {
-	return allocatedWith(a.ID, AttemptLabel)
+	return allocatedWith(a.ID, []string{AttemptLabel})
 }
+
+// KeptSelectors are Selectors that also find the server after Keep.
+func (a Attempt) KeptSelectors() []*allocationpb.GameServerSelector {
+	if a.hasTrail() {
+		return a.Selectors()
+	}
+	return allocatedWith(a.ID+keptSuffix, []string{AttemptLabel}, a.LatestSelectors()...)
+}
+
+// Keep returns the lookup that puts the attempt's server out of a mark's reach. It can be repeated.
+func (a Attempt) Keep() (selectors []*allocationpb.GameServerSelector, set map[string]string) {
+	if a.Shared { // it is never marked for this attempt
+		return a.Selectors(), Unmark()
+	}
+	for _, id := range []string{a.ID, a.ID + keptSuffix} {
+		wanted := map[string]string{AttemptLabel: id}
+		if a.Key.IsSet() { // which a mark has emptied
+			wanted[KeyLabel] = a.Key.Label
+		}
+		selectors = append(selectors, allocated(wanted))
+	}
+	return selectors, map[string]string{AttemptLabel: a.ID + keptSuffix}
+}
+
+// WasKept reports whether Keep has reached the server, so that a caller may have it.
+func (a Attempt) WasKept(labels Server) bool { return labels[AttemptLabel] == a.ID+keptSuffix }
 
 // KeySelectors find the server of any attempt with the same key.
 func (a Attempt) KeySelectors() []*allocationpb.GameServerSelector {
+	latest := allocatedWith(a.Key.Label, []string{KeyLabel})
 	if !a.Shared {
-		return allocatedWith(a.Key.Label, KeyLabel)
+		return latest
 	}
 	slots := a.Key.ID.slots()
-	return allocatedWith(a.Key.Label, KeyLabel, slots[:]...)
+	return allocatedWith(a.Key.Label, slots[:], latest...)
 }
 
-// allocatedWith selects an Allocated server that has value in any of the labels.
-func allocatedWith(value, label string, others ...string) []*allocationpb.GameServerSelector {
-	selectors := make([]*allocationpb.GameServerSelector, 0, 1+len(others))
-	selectors = append(selectors, allocated(map[string]string{label: value}))
-	for _, other := range others {
-		selectors = append(selectors, allocated(map[string]string{other: value}))
+// allocatedWith appends, for each of the names, a selector for an Allocated server whose label of that name has value.
+func allocatedWith(value string, names []string, selectors ...*allocationpb.GameServerSelector) []*allocationpb.GameServerSelector {
+	for _, name := range names {
+		selectors = append(selectors, allocated(map[string]string{name: value}))
 	}
 	return selectors
 }
@@ -103,14 +135,14 @@ func allocated(labels map[string]string) *allocationpb.GameServerSelector {
 }
 
 // WasTakenOver reports whether a server's labels show that a later attempt has allocated it.
-func (a Attempt) WasTakenOver(labels map[string]string) bool {
+func (a Attempt) WasTakenOver(labels Server) bool {
 	latest := labels[AttemptLabel]
 	return latest != "" && latest != a.ID
 }
 
 // IsOnlyAttemptOn reports whether a server's labels show that no other attempt
 // with this key has reached it. If one has, its caller may be playing there.
-func (a Attempt) IsOnlyAttemptOn(labels map[string]string) bool {
+func (a Attempt) IsOnlyAttemptOn(labels Server) bool {
 	for name, id := range labels {
 		if strings.HasPrefix(name, trailPrefix) && id != a.ID && strings.HasPrefix(id, a.Key.Label[:keyPrefixLength]) {
 			return false
@@ -123,12 +155,12 @@ func (a Attempt) IsOnlyAttemptOn(labels map[string]string) bool {
 // its last match, or nil if it has none. A server that goes back to Ready keeps
 // its labels: an old key would send a stranger to the new match, and an old
 // mark would get it reaped.
-func (a Attempt) StaleLabelFix(labels map[string]string) map[string]string {
+func (a Attempt) StaleLabelFix(labels Server) map[string]string {
 	hasOldKey := labels[KeyLabel] != "" && !a.Key.IsSet()
 	switch {
 	case a.Shared: // its request has emptied the mark, and other keys belong there
 		return nil
-	case IsMarked(labels):
+	case labels.IsMarked():
 		return map[string]string{OrphanLabel: "", KeyLabel: a.Key.Label}
 	case hasOldKey:
 		return map[string]string{KeyLabel: ""}

@@ -69,7 +69,10 @@ func TestGoldenAttemptLabels(t *testing.T) {
 	}{
 		"plain":  {Key{}, false, map[string]string{"allocrouter/attempt": plainID}},
 		"shared": {Key{}, true, withTrail(plainID, map[string]string{"allocrouter/orphan": ""})},
-		"keyed":  {key, false, withTrail(keyedID, map[string]string{"allocrouter/key": key.Label})},
+		"keyed": {key, false, withTrail(keyedID, map[string]string{
+			"allocrouter/key":    key.Label,
+			"allocrouter/key-id": "0000000000000000052209e100000000", // an addition since the first release
+		})},
 		"keyed and shared": {key, true, withTrail(keyedID, map[string]string{
 			"allocrouter/orphan": "", "allocrouter/key": key.Label,
 			"allocrouter/key.a05": key.Label, "allocrouter/key.b02": key.Label,

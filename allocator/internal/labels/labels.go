@@ -13,6 +13,9 @@ const (
 	KeyLabel     = "allocrouter/key"
 	OrphanLabel  = "allocrouter/orphan"
 
+	// keyIDLabel lets a reply name its key, for a release. The first release did not write it.
+	keyIDLabel = "allocrouter/key-id"
+
 	trailPrefix   = "allocrouter/trail."
 	keySlotPrefix = KeyLabel + "."
 )
@@ -50,9 +53,6 @@ func (s *slots) pick(columns [slotRows]byte) (names [slotRows]string) {
 	}
 	return names
 }
-
-// IsMarked reports whether a server with these labels is marked for the reaper.
-func IsMarked(labels map[string]string) bool { return labels[OrphanLabel] != "" }
 
 // Mark returns the labels that mark a server for the reaper, and hide it from its key.
 func Mark() map[string]string { return map[string]string{OrphanLabel: "true", KeyLabel: ""} }

@@ -12,6 +12,8 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
+const fleetLabel = "agones.dev/fleet"
+
 var fingerprintSeed = maphash.MakeSeed()
 
 // Request is a caller's request, with its deprecated spellings resolved. It
@@ -49,7 +51,29 @@ func (r *Request) HasCounterActions() bool { return len(r.message.GetCounters())
 
 // MayShareServer reports whether the server of this request may host other matches too.
 func (r *Request) MayShareServer() bool {
-	return r.HasCounterActions() || len(r.message.GetLists()) > 0 || slices.ContainsFunc(r.selectors, selectsAllocated)
+	return r.HasCounterActions() || len(r.message.GetLists()) > 0 || r.MayBackfill()
+}
+
+// Selectors returns the request's selectors, in order. None means any Ready server.
+func (r *Request) Selectors() []*allocationpb.GameServerSelector { return r.selectors }
+
+// MayBackfill reports whether the request can get a server that is already Allocated.
+func (r *Request) MayBackfill() bool { return slices.ContainsFunc(r.selectors, selectsAllocated) }
+
+// OnlyBackfills reports whether the request can get no Ready server.
+func (r *Request) OnlyBackfills() bool {
+	selectsReady := func(selector *allocationpb.GameServerSelector) bool { return !selectsAllocated(selector) }
+	return len(r.selectors) > 0 && !slices.ContainsFunc(r.selectors, selectsReady)
+}
+
+// Fleet returns the first fleet that the request's selectors name, or "".
+func (r *Request) Fleet() string {
+	for _, selector := range r.selectors {
+		if fleet := selector.GetMatchLabels()[fleetLabel]; fleet != "" {
+			return fleet
+		}
+	}
+	return ""
 }
 
 func selectsAllocated(selector *allocationpb.GameServerSelector) bool {

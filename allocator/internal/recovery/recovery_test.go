@@ -120,7 +120,7 @@ func TestGuardsAgainstMarking(t *testing.T) {
 				if got.State != row.state || !strings.Contains(got.Reason, row.reason) {
 					t.Errorf("got %q because %q, want %q because %q", got.State, got.Reason, row.state, row.reason)
 				}
-				if marked := labels.IsMarked(server.labels); marked != (row.state == Marked) {
+				if marked := labels.Server(server.labels).IsMarked(); marked != (row.state == Marked) {
 					t.Errorf("marked: %t", marked)
 				}
 			})

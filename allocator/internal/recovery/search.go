@@ -13,10 +13,16 @@ type Lost struct {
 	Attempt labels.Attempt
 	// Counted is set if its request had counter actions.
 	Counted bool
+	// Doubtful is set if its caller may have been given the server after all.
+	Doubtful bool
+	// Adopted is set if another router sent it.
+	Adopted bool
 	Cluster string
 	Finder  Finder
 	// Server is the attempt's reply, if that came and could not be used.
 	Server *allocationpb.AllocationResponse
+	// Dropped ends the search early, when it is closed.
+	Dropped <-chan struct{}
 	// Done is called once, when the search is over.
 	Done func(Finding)
 }
@@ -27,6 +33,8 @@ type Finding struct {
 	Reason string
 	// Server is nil if the state is Unresolved.
 	Server *allocationpb.AllocationResponse
+	// Interrupted is set if the search ended only because the router closed.
+	Interrupted bool
 }
 
 // State has the values of allocator.OrphanState, which describes them, and one more.
@@ -58,9 +66,22 @@ type search struct {
 
 func (s *search) giveUp(reason string) Finding { return Unsearched(s.Server, reason) }
 
+// selectors are those of the next look. An orphan that can be marked still has
+// its attempt label, so every other look saves the cluster the rest.
+func (s *search) selectors() []*allocationpb.GameServerSelector {
+	switch {
+	case !s.Attempt.Shared && s.misses%2 == 0:
+		return s.Attempt.LatestSelectors()
+	case s.Doubtful || s.Adopted:
+		return s.Attempt.KeptSelectors()
+	default:
+		return s.Attempt.Selectors()
+	}
+}
+
 // look asks the cluster once. It returns nil if the search must go on.
-func (s *search) look(ctx context.Context) *Finding {
-	server, result := s.Finder.Find(ctx, s.Attempt.Selectors(), nil)
+func (s *search) look(ctx context.Context, selectors []*allocationpb.GameServerSelector) *Finding {
+	server, result := s.Finder.Find(ctx, selectors, nil)
 	s.misses++
 	if result != outcome.NoCapacity {
 		s.misses = 0
@@ -75,7 +96,7 @@ func (s *search) look(ctx context.Context) *Finding {
 // decide has the guards against marking a server that is in play.
 func (s *search) decide(ctx context.Context) *Finding {
 	key := s.Attempt.Key
-	found := s.Server.GetMetadata().GetLabels()
+	found := labels.Of(s.Server)
 	switch {
 	case key.IsSet() && s.keys.InProgress(key.ID):
 		return nil // a call with the key may be about to get this server
@@ -83,10 +104,14 @@ func (s *search) decide(ctx context.Context) *Finding {
 		return &Finding{State: NoOrphan}
 	case s.Attempt.Shared:
 		return new(s.giveUp("it may host other matches"))
+	case s.Attempt.WasKept(found):
+		return new(s.giveUp("a router has claimed it for a caller, who may have it"))
 	case s.Attempt.WasTakenOver(found):
 		return &Finding{State: NoOrphan} // the later attempt answers for it
 	case key.IsSet() && !s.Attempt.IsOnlyAttemptOn(found):
 		return new(s.giveUp("another call with the same key may have been given it"))
+	case s.Doubtful:
+		return new(s.giveUp("the store cannot prove that its caller was not given it"))
 	default:
 		return s.mark(ctx)
 	}

@@ -7,14 +7,11 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
 )
 
 const (
-	// maxLookups bounds the searches' lookups in flight to one cluster, whose hanging then holds up no other's.
-	maxLookups = 32
 	// firstLookAfter lets a caller's repeat claim the server before it is marked.
 	firstLookAfter = time.Second
 	maxLookEvery   = 4 * time.Second
@@ -52,13 +49,13 @@ type Searches struct {
 	// makeRoom is heard by the searches that have slowed down.
 	makeRoom chan struct{}
 
-	mu       sync.Mutex
-	clusters map[string]*semaphore.Weighted
+	mu      sync.Mutex
+	budgets map[string]*budget
 }
 
 // NewSearches returns Searches with none open.
 func NewSearches(config Config) *Searches {
-	s := &Searches{config: config, makeRoom: make(chan struct{}), clusters: map[string]*semaphore.Weighted{}}
+	s := &Searches{config: config, makeRoom: make(chan struct{}), budgets: map[string]*budget{}}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -113,7 +110,9 @@ func (s *Searches) run(ctx context.Context, search *search) Finding {
 	}
 	switch {
 	case s.lifetime.Err() != nil:
-		return search.giveUp("the router closed during the search")
+		finding := search.giveUp("the router closed during the search")
+		finding.Interrupted = true
+		return finding
 	case search.misses > 0:
 		return search.giveUp("the cluster never showed a server with the attempt's label")
 	default:
@@ -133,28 +132,31 @@ func (s *Searches) pause(ctx context.Context, search *search, delay time.Duratio
 	case <-time.After(delay):
 		return true
 	case <-giveWay:
+	case <-search.Dropped:
 	case <-ctx.Done():
 	}
 	return false
 }
 
-// look gives the search one turn at its cluster.
+// look gives the search one turn at its cluster. The mark that may follow is
+// not paced, since there is at most one for each look.
 func (s *Searches) look(ctx context.Context, search *search) *Finding {
-	turns := s.turnsAt(search.Cluster)
-	if turns.Acquire(ctx, 1) != nil {
+	selectors := search.selectors()
+	budget := s.budgetOf(search.Cluster)
+	if !budget.acquire(ctx, len(selectors)) {
 		return nil
 	}
-	defer turns.Release(1)
+	defer budget.release()
 	ctx, cancel := context.WithTimeout(ctx, s.config.LookTimeout)
 	defer cancel()
-	return search.look(ctx)
+	return search.look(ctx, selectors)
 }
 
-func (s *Searches) turnsAt(cluster string) *semaphore.Weighted {
+func (s *Searches) budgetOf(cluster string) *budget {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.clusters[cluster] == nil {
-		s.clusters[cluster] = semaphore.NewWeighted(maxLookups)
+	if s.budgets[cluster] == nil {
+		s.budgets[cluster] = newBudget()
 	}
-	return s.clusters[cluster]
+	return s.budgets[cluster]
 }

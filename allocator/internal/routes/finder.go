@@ -18,6 +18,9 @@ const MaxConnectTimeout = time.Second
 // Finder sends lookups to one namespace of one cluster, through whichever policy
 // leads there at the time. It is not safe for concurrent use.
 type Finder struct {
+	// EvenIfDown has it ask endpoints that are known not to connect, for a caller with no other way.
+	EvenIfDown bool
+
 	follower  *Follower
 	route     *Route
 	namespace string
@@ -42,7 +45,8 @@ func (f *Finder) Find(
 	first := slices.Index(endpoints, f.failed) + 1
 	result := outcome.NotSent
 	for _, endpoint := range slices.Concat(endpoints[first:], endpoints[:first]) {
-		if endpoint.Health.Down() || ctx.Err() != nil {
+		skipped := endpoint.Health.Down() && !f.EvenIfDown
+		if skipped || ctx.Err() != nil {
 			continue
 		}
 		answer := endpoint.Backend.Allocate(ctx, call)

@@ -62,7 +62,7 @@ func Follow(ctx context.Context, config Config) (*Follower, error) {
 	}
 	f := &Follower{config: config, pool: transport.NewPool(config.Pool), localClient: &clientBackend{config.Local.Client}}
 	f.lifetime, f.stop = context.WithCancel(context.WithoutCancel(ctx))
-	f.snapshot.Store(&Snapshot{})
+	f.snapshot.Store(&Snapshot{Replaced: make(chan struct{})})
 	if err := f.start(ctx); err != nil {
 		f.Close()
 		return nil, err

@@ -27,7 +27,9 @@ func (f *Follower) install(next *Snapshot) {
 		f.connect(route, previous.byID[route.id()], previous, next)
 	}
 	next.Table = order.NewTable(policies)
+	next.Replaced = make(chan struct{})
 	f.snapshot.Store(next)
+	close(previous.Replaced)
 
 	for id, backend := range previous.pooled {
 		if next.pooled[id] == nil {
@@ -55,10 +57,10 @@ func (s *Snapshot) warm() {
 // connect gives route its endpoints. old is the route of that name in previous, if any.
 func (f *Follower) connect(route, old *Route, previous, next *Snapshot) {
 	if old == nil || old.Policy.Cluster() != route.Policy.Cluster() || old.Policy.TargetNamespace != route.Policy.TargetNamespace {
-		old = &Route{Health: &health.Cluster{}, Stats: &Stats{}}
+		old = &Route{Memory: &Memory{}}
 	}
-	route.Health = old.Health
-	route.Stats = old.Stats
+	route.Memory = old.Memory
+	route.Health.Steer(&route.Policy)
 	switch {
 	case route.Err != nil:
 	case route == next.Local && len(route.targets) == 0:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/outcome"
@@ -23,6 +24,16 @@ type pooledBackend struct {
 	address string
 	// owner is the first policy that uses it, and speaks for it in logs and metrics.
 	owner atomic.Pointer[policy.Policy]
+
+	wasDown     atomic.Bool
+	recoveredAt atomic.Pointer[time.Time]
+}
+
+func (b *pooledBackend) RecoveredAt() time.Time {
+	if at := b.recoveredAt.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
 }
 
 func (b *pooledBackend) Allocate(ctx context.Context, call Call) Answer {
@@ -45,6 +56,10 @@ func (b *pooledBackend) Allocate(ctx context.Context, call Call) Answer {
 
 // connectionChanged reports what the pool's probes find.
 func (f *Follower) connectionChanged(b *pooledBackend, cause error) {
+	wasDown := b.wasDown.Swap(b.Down())
+	if wasDown && !b.Down() {
+		b.recoveredAt.Store(new(time.Now()))
+	}
 	owner := b.owner.Load()
 	log := f.config.Logger.With("cluster", owner.Cluster(), "policy", owner.Name, "endpoint", b.address)
 	switch {

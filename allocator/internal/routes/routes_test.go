@@ -63,7 +63,7 @@ func TestWhatCarriesOverAChange(t *testing.T) {
 		sibling.Name = "sibling"
 		set(c.Policy(0, 50), sibling)
 		after, other := f.Snapshot().Routes[0], f.Snapshot().Routes[1]
-		if after.Policy.Weight != 50 || after.Health != before.Health || after.Endpoints[0] != before.Endpoints[0] {
+		if after.Policy.Weight != 50 || after.Memory != before.Memory || after.Endpoints[0] != before.Endpoints[0] {
 			t.Error("a new weight did not keep the health and the endpoint")
 		}
 		if other.Endpoints[0].Backend != after.Endpoints[0].Backend || other.Endpoints[0].Health == after.Endpoints[0].Health {
@@ -73,7 +73,7 @@ func TestWhatCarriesOverAChange(t *testing.T) {
 		moved := c.Policy(0, 1)
 		moved.TargetNamespace = "elsewhere"
 		set(moved)
-		if f.Snapshot().Routes[0].Health == before.Health {
+		if f.Snapshot().Routes[0].Memory == before.Memory {
 			t.Error("another target namespace kept the old health")
 		}
 	})

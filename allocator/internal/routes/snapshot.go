@@ -4,11 +4,12 @@
 package routes
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/backfill"
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
 	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/target"
@@ -24,6 +25,8 @@ type Snapshot struct {
 	Local    *Route
 	Problems []error
 	Stale    error
+	// Replaced is closed when another Snapshot is in force.
+	Replaced chan struct{}
 
 	byID   map[policyID]*Route
 	pooled map[poolID]*pooledBackend
@@ -37,11 +40,18 @@ type Route struct {
 	Endpoints []*Endpoint
 	// Err is why it has no endpoints.
 	Err error
-	// Health and Stats last as long as the policy names the same cluster and target namespace.
-	Health *health.Cluster
-	Stats  *Stats
+	*Memory
 
 	targets []target.Target
+}
+
+// Memory is what a Route has learnt. It lasts as long as the policy names the same cluster and target namespace.
+type Memory struct {
+	Health  health.Cluster
+	Batches backfill.Batches
+	Stats   Stats
+	// WarnedOfAge is set once the log has said that the cluster's Agones is too old.
+	WarnedOfAge atomic.Bool
 }
 
 // Endpoint is one allocator of a Route.
@@ -53,11 +63,6 @@ type Endpoint struct {
 }
 
 func (r *Route) id() policyID { return policyID{r.Policy.Namespace, r.Policy.Name} }
-
-// TargetNamespace is where the servers are that a request in namespace gets.
-func (r *Route) TargetNamespace(namespace string) string {
-	return cmp.Or(r.Policy.TargetNamespace, namespace)
-}
 
 // ClientCertificateExpiry is when the certificate that we present runs out, if there is one.
 func (r *Route) ClientCertificateExpiry() time.Time {

@@ -15,6 +15,7 @@ type Call struct {
 	// Result is "allocated", or an error's reason in lower case.
 	Result   string
 	Took     time.Duration
+	Waited   time.Duration
 	Attempts int
 	// Fault is its error, unless it was served or the clusters were full, which is no fault.
 	Fault error
@@ -43,6 +44,9 @@ func (t *Telemetry) EndCall(ctx context.Context, span trace.Span, call Call) {
 		namespaceKey.String(call.Namespace),
 		resultKey.String(call.Result),
 		attribute.Int("allocrouter.attempts", call.Attempts))
+	if call.Waited > 0 {
+		span.SetAttributes(attribute.Float64("allocrouter.waited_seconds", call.Waited.Seconds()))
+	}
 	if call.Server != "" {
 		span.SetAttributes(
 			clusterKey.String(call.Cluster),

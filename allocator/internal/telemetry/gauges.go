@@ -13,6 +13,16 @@ type State struct {
 	Problems int
 	Stale    bool
 	Clusters map[Cluster]ClusterState
+	// HasStore is set if StoreUp means something.
+	HasStore, StoreUp bool
+	Queues            []Queue
+}
+
+// Queue is the calls that wait for one fleet.
+type Queue struct {
+	Namespace, Fleet string
+	Waiters          int
+	Oldest           time.Duration
 }
 
 // ClusterState sums up the policies that name one cluster.
@@ -38,11 +48,25 @@ func (t *Telemetry) PublishGauges(read func() State) error {
 	expiry := gauge("allocrouter.certificate.expiry", "s", "Unix time at which the first of a cluster's client or server certificates runs out.")
 	problems := gauge("allocrouter.config.problems", "{problem}", "Faults in the policies and credentials.")
 	stale := gauge("allocrouter.config.stale", "", "1 while the policies or credentials cannot be refreshed.")
+	storeUp := gauge("allocrouter.store.up", "", "1 while the store answers.")
+	depth := gauge("allocrouter.queue.depth", "{call}", "Calls that wait for capacity.")
+	oldest, err := t.meter.Float64ObservableGauge("allocrouter.queue.oldest_wait", metric.WithUnit("s"),
+		metric.WithDescription("How long the oldest of them has waited."))
+	errs = append(errs, err)
+	all = append(all, oldest)
 
 	observe := func(_ context.Context, o metric.Observer) error {
 		state := read()
 		o.ObserveInt64(problems, int64(state.Problems))
 		o.ObserveInt64(stale, oneIf(state.Stale))
+		if state.HasStore {
+			o.ObserveInt64(storeUp, oneIf(state.StoreUp))
+		}
+		for fleet, queue := range t.queueSeries(state.Queues) {
+			where := metric.WithAttributes(namespaceKey.String(fleet.namespace), fleetKey.String(fleet.name))
+			o.ObserveInt64(depth, int64(queue.Waiters), where)
+			o.ObserveFloat64(oldest, queue.Oldest.Seconds(), where)
+		}
 		for cluster, c := range state.Clusters {
 			where := metric.WithAttributes(cluster.attributes()...)
 			o.ObserveInt64(connections, int64(c.Connections), where)
@@ -55,7 +79,6 @@ func (t *Telemetry) PublishGauges(read func() State) error {
 		}
 		return nil
 	}
-	var err error
 	t.gauges, err = t.meter.RegisterCallback(observe, all...)
 	return errors.Join(append(errs, err)...)
 }

@@ -14,14 +14,15 @@ import (
 
 const scope = "github.com/allocrouter/allocrouter/allocator"
 
-// In metrics, every value of these comes from the policies or from a fixed set,
-// never from a request or a reply. That is what bounds the number of series.
+// In metrics, the values of these come from the policies or from a fixed set,
+// which bounds the number of series. Fleets come from requests: see fleets.go.
 const (
 	clusterKey   = attribute.Key("allocrouter.cluster")
 	namespaceKey = attribute.Key("allocrouter.namespace")
 	outcomeKey   = attribute.Key("allocrouter.outcome")
 	resultKey    = attribute.Key("allocrouter.result")
 	stateKey     = attribute.Key("allocrouter.state")
+	fleetKey     = attribute.Key("allocrouter.fleet")
 	roleKey      = attribute.Key("allocrouter.role")
 )
 
@@ -44,6 +45,7 @@ type Telemetry struct {
 	failovers, ejections, orphans metric.Int64Counter
 	gauges                        metric.Registration
 
+	fleets        fleets
 	callSeries    seriesCache[string]
 	attemptSeries seriesCache[attemptSeries]
 }

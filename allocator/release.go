@@ -1,0 +1,151 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/journal"
+	"github.com/allocrouter/allocrouter/allocator/internal/labels"
+	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/internal/outcome"
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+// ServerRef names a game server to release. Make one with [ByKey] or [ByReply].
+type ServerRef struct {
+	namespace, key string
+	keyed          bool
+	reply          *allocationpb.AllocationResponse
+}
+
+// ByKey names the game server that [Router.Find] would return.
+func ByKey(namespace, key string) ServerRef {
+	return ServerRef{namespace: namespace, key: key, keyed: true}
+}
+
+// ByReply names the game server in a reply of [Router.Allocate], from any router with the same policies.
+func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRef{reply: reply} }
+
+// Release gives back the game server of a match that will not be played. It
+// marks the server for the reaper, as an orphan is marked, and forgets its key,
+// so that the key gets a new server.
+//
+// A server that may host other matches is never marked: the error is [ErrShared].
+// It is [ErrNotFound] for a key that has no server, and for a reply whose server
+// is no longer as it was given. After [ErrUnavailable] nothing is marked; try again.
+func (r *Router) Release(ctx context.Context, ref ServerRef) error {
+	if !r.enter() {
+		return &failure{reason: wire.Closed}
+	}
+	defer r.calls.Done()
+	ctx, cancel := context.WithTimeout(r.lookupContext(ctx), r.config.totalTimeout)
+	defer cancel()
+
+	if !ref.keyed {
+		key, keyed := labels.Of(ref.reply).KeyID()
+		places := r.routes.Snapshot().PlacesOf(ref.reply.GetSource())
+		return r.release(ctx, release{reply: ref.reply, places: places, key: key, keyed: keyed})
+	}
+	key := r.keyID(ref.namespace, ref.key)
+	given, reply, err := r.find(ctx, key)
+	if err != nil {
+		return err
+	}
+	return r.release(ctx, release{reply: reply, places: []routes.Place{given.Place}, key: key, keyed: true})
+}
+
+// release is a server to give back, and where it may be.
+type release struct {
+	reply  *allocationpb.AllocationResponse
+	places []routes.Place
+	key    labels.KeyID
+	keyed  bool
+}
+
+func (r *Router) release(ctx context.Context, what release) error {
+	if err := checkReleasable(what.reply); err != nil {
+		return err
+	}
+	server, place, err := r.locate(ctx, what)
+	isGone := errors.Is(err, ErrNotFound)
+	switch {
+	case isGone && what.keyed: // its trail would have shown it, so the match is over
+		return r.forget(what)
+	case err != nil:
+		return err
+	case labels.Of(server).WasShared():
+		return sharedError(server)
+	}
+	// In this order, so that no repeat of the key is answered with a marked server.
+	if err := r.forget(what); err != nil {
+		return err
+	}
+	finder := r.routes.FinderAt(place, nil)
+	if !recovery.Mark(ctx, finder, server) {
+		r.markLater(ctx, finder, place, server)
+	}
+	return nil
+}
+
+func checkReleasable(reply *allocationpb.AllocationResponse) error {
+	switch server := labels.Of(reply); {
+	case server.LatestAttempt().ID == "":
+		return invalidRequestError(errors.New("the reply has no label " + labels.AttemptLabel +
+			" to find its server by, as under WithoutLabels or before Agones 1.33"))
+	case server.WasShared():
+		return sharedError(reply)
+	default:
+		return nil
+	}
+}
+
+func sharedError(server *allocationpb.AllocationResponse) *failure {
+	const advice = "give back only this match's part, with a request that lowers its counter or deletes its list values, " +
+		"or have the game server shut itself down when it is empty"
+	return &failure{reason: wire.Shared, detail: fmt.Sprintf("%q is not marked (fix: %s)", server.GetGameServerName(), advice)}
+}
+
+// locate returns the server as it is now, and its place.
+func (r *Router) locate(ctx context.Context, what release) (*allocationpb.AllocationResponse, routes.Place, error) {
+	name := what.reply.GetGameServerName()
+	if len(what.places) == 0 {
+		detail := fmt.Sprintf("none leads to %.80q, where %.80q is", what.reply.GetSource(), name)
+		return nil, routes.Place{}, &failure{reason: wire.NoPolicy, detail: detail}
+	}
+	err := &failure{reason: wire.NotFound, detail: fmt.Sprintf("%.80q has ended, or another request has allocated it since", name)}
+	for _, place := range what.places {
+		finder := r.routes.FinderAt(place, nil)
+		finder.EvenIfDown = true
+		server, result := recovery.Locate(ctx, finder, what.reply)
+		if server != nil {
+			return server, place, nil
+		}
+		if result != outcome.NoCapacity {
+			detail := fmt.Sprintf("cluster %q could not be asked for %.80q: %s", place.Cluster, name, rules[Outcome(result)].words)
+			err = &failure{reason: wire.Unavailable, ended: ended(ctx), detail: detail}
+		}
+	}
+	return nil, routes.Place{}, err
+}
+
+func (r *Router) forget(what release) error {
+	if !what.keyed {
+		return nil
+	}
+	if err := r.journal.Forget(what.key, what.reply.GetGameServerName()); err != nil {
+		return &failure{reason: wire.Unavailable, detail: "the store cannot forget the key: " + err.Error()}
+	}
+	r.keys.Forget(what.key, what.reply.GetGameServerName())
+	return nil
+}
+
+// markLater leaves the mark to an orphan search, since the key is already forgotten.
+func (r *Router) markLater(ctx context.Context, finder *routes.Finder, place routes.Place, server *allocationpb.AllocationResponse) {
+	call := r.journal.Begin()
+	defer call.End(r.config.totalTimeout)
+	attempt := journal.Attempt{Labels: labels.Of(server).LatestAttempt(), Place: place, State: journal.Abandoned}
+	r.startSearch(ctx, call.Abandon(attempt), recovery.Lost{Finder: finder, Server: server})
+}
