@@ -81,7 +81,14 @@ func (d *destination) validateEndpointFlags() error {
 
 // openEndpoint presents one endpoint as a policy, so that it is dialled as a router would dial it.
 func (d *destination) openEndpoint() (policy.Source, mtls.Source, error) {
-	p := policy.Policy{Namespace: defaultNamespace, Weight: 1, Endpoints: []string{d.endpoint}, TLS: d.tls}
+	p := policy.Policy{
+		Name:            "endpoint",
+		Namespace:       defaultNamespace,
+		TargetNamespace: defaultNamespace,
+		Weight:          1,
+		Endpoints:       []string{d.endpoint},
+		TLS:             d.tls,
+	}
 	if d.sources.SecretsDir != "" {
 		return policy.Static(p), mtls.Dir(d.sources.SecretsDir), nil
 	}
