@@ -12,6 +12,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/server"
 	"github.com/allocrouter/allocrouter/examples/internal/sources"
+	"github.com/allocrouter/allocrouter/examples/internal/storeflags"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/mtls"
 )
@@ -19,6 +20,7 @@ import (
 type flags struct {
 	sources sources.Flags
 	local   localFlags
+	store   storeflags.Flags
 
 	bind                                      string
 	grpcPort, httpPort, healthPort, adminPort int
@@ -30,10 +32,12 @@ type flags struct {
 	permissions                []permission
 	routeAll                   bool
 	namespaceLimit, totalLimit int
+	maxWaiters                 int
 
 	attemptTimeout, totalTimeout, shutdownDelay time.Duration
 	noCapacityStatus                            int
 	logLevel                                    slog.Level
+	accessLog                                   string
 	showVersion                                 bool
 }
 
@@ -63,6 +67,7 @@ func parseFlags(args []string) (*flags, error) {
 	grants := set.StringSlice("grant", nil,
 		"`namespace=client` that is allowed, where client is ca.crt or ca.crt/name (repeat; default: all)")
 	level := set.String("log-level", "info", "`level`: debug, info, warn or error")
+	set.StringVar(&f.accessLog, "access-log", "", "`file` to append a line of JSON to for each request; - is standard output")
 	set.BoolVar(&f.showVersion, "version", false, "print the version and exit")
 
 	if err := set.Parse(args); err != nil {
@@ -97,6 +102,7 @@ func parseFlags(args []string) (*flags, error) {
 
 func (f *flags) register(set *pflag.FlagSet) {
 	f.sources.Register(set)
+	f.store.Register(set, "STORE")
 	set.StringVar(&f.bind, "bind", "", "`address` to listen on (default: all)")
 	set.IntVar(&f.grpcPort, "grpc-port", 8443, "`port` for gRPC")
 	set.IntVar(&f.httpPort, "http-port", 8443, "`port` for REST, which may be the same")
@@ -115,6 +121,7 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.IntVar(&f.namespaceLimit, "max-namespace-calls", 0,
 		"`calls` in flight for one namespace (default: 1024, or a quarter of --max-calls)")
 	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: four times --max-namespace-calls)")
+	set.IntVar(&f.maxWaiters, "max-waiters", 0, "`calls` that may wait for capacity at once, besides --max-calls (default: 10000)")
 	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second, "time for one attempt at one cluster")
 	set.DurationVar(&f.totalTimeout, "total-remote-allocation-timeout", 30*time.Second, "time for a whole call")
 	set.DurationVar(&f.shutdownDelay, "readiness-shutdown-duration", 0, "time to go on serving after SIGTERM has turned /ready off")
@@ -175,12 +182,14 @@ func (f *flags) check() error {
 		return errors.New("--route-all needs policies to route by: give --policies or --kubernetes")
 	case f.namespaceLimit < 0 || f.totalLimit < 0:
 		return errors.New("--max-namespace-calls and --max-calls cannot be negative")
+	case f.maxWaiters < 0:
+		return errors.New("--max-waiters cannot be negative")
 	case f.attemptTimeout <= 0 || f.totalTimeout <= 0:
 		return errors.New("--remote-allocation-timeout and --total-remote-allocation-timeout must be above zero")
 	case f.shutdownDelay < 0:
 		return errors.New("--readiness-shutdown-duration cannot be negative")
 	}
-	return f.local.check()
+	return errors.Join(f.local.check(), f.store.Check())
 }
 
 func (f *flags) serverOptions() []server.Option {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/server"
+	"github.com/allocrouter/allocrouter/examples/internal/storeflags"
 	"github.com/allocrouter/allocrouter/examples/internal/version"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
@@ -32,7 +33,7 @@ func main() {
 	case errors.Is(err, pflag.ErrHelp):
 		return
 	case err != nil:
-		fmt.Fprintln(os.Stderr, "allocator-server:", err)
+		fmt.Fprintln(os.Stderr, "allocator-server:", storeflags.Redact(err))
 		os.Exit(2)
 	case f.showVersion:
 		fmt.Fprintln(os.Stdout, "allocator-server", version.String())
@@ -47,7 +48,8 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := run(ctx, f); err != nil {
+	err = run(ctx, f)
+	if err != nil && !errors.Is(err, context.Canceled) { // a signal may end the start
 		slog.Error("cannot serve", "error", err)
 		os.Exit(1)
 	}
@@ -81,10 +83,12 @@ func run(ctx context.Context, f *flags) error {
 		options = append(options, server.WithTLS(credentials))
 	}
 
-	router, err := newRouter(ctx, f, local.routerOptions)
-	if errors.Is(err, context.Canceled) {
-		return nil
+	storeOptions, closeStore, err := f.store.Open(ctx)
+	if err != nil {
+		return err
 	}
+	defer closeStore()
+	router, err := newRouter(ctx, f, append(storeOptions, local.routerOptions...))
 	if err != nil {
 		return err
 	}
@@ -107,6 +111,7 @@ func newRouter(ctx context.Context, f *flags, options []allocator.Option) (*allo
 	}
 	options = append(options,
 		allocator.WithDefaultNamespace(cmp.Or(f.pinned, f.namespace)),
+		allocator.WithMaxWaiters(f.maxWaiters),
 		allocator.WithTimeouts(f.attemptTimeout, f.totalTimeout))
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
