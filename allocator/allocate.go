@@ -25,7 +25,7 @@ func (r *Router) Allocate(
 	c := &call{router: r, began: time.Now()}
 	ctx, span := r.telemetry.StartCall(ctx)
 	result := c.run(ctx, req, opts)
-	r.telemetry.EndCall(ctx, span, callEvent(&c.request, c.began, &result))
+	c.finish(ctx, span, &result)
 	c.request.deliver(&result)
 	if result.failure != nil {
 		return nil, result.failure

@@ -39,8 +39,8 @@ func (c *call) attempt(ctx context.Context, at candidate) (*allocationpb.Allocat
 	attempt.Duration = time.Since(began)
 	c.attempts = append(c.attempts, attempt)
 	c.choice = at.choice
-	at.route.Stats.Observe(answer, attempt.Duration)
-	c.router.telemetry.EndAttempt(ctx, span, attemptEvent(at.route, &attempt))
+	at.route.Stats.Observe(&c.request.Request, answer, began, attempt.Duration)
+	c.router.telemetry.EndAttempt(ctx, span, c.attemptEvent(at.route, &attempt, began))
 	return answer.Reply, attempt
 }
 

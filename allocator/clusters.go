@@ -26,8 +26,8 @@ type cluster struct {
 type clusters struct {
 	routes []*routes.Route
 	draw   order.Draw
-	// pinned and backfill are as the request's.
-	pinned, backfill bool
+	query  order.Query
+	pinned bool
 }
 
 func noClusters() clusters { return clusters{draw: onlyFirstRoute.Draw(order.Query{Only: true}, 0)} }
@@ -37,8 +37,8 @@ func (r *request) clusters(snapshot *routes.Snapshot, seed uint64, waited time.D
 	if r.options.LocalOnly {
 		return clusters{routes: []*routes.Route{snapshot.Local}, draw: onlyFirstRoute.Draw(order.Query{}, 0)}
 	}
-	query := r.query(snapshot.Table, waited)
-	return clusters{routes: snapshot.Routes, draw: snapshot.Table.Draw(query, seed), pinned: r.options.Pinned, backfill: query.Drained}
+	query := snapshot.Table.Query(r.forOrder(), waited)
+	return clusters{routes: snapshot.Routes, draw: snapshot.Table.Draw(query, seed), pinned: r.options.Pinned, query: query}
 }
 
 func (cs *clusters) next() (cluster, bool) {
@@ -50,71 +50,20 @@ func (cs *clusters) next() (cluster, bool) {
 	if !cs.pinned {
 		next.choice = pick.Choice
 	}
-	// A cap limits new matches. Those that run there must still get their backfills.
-	share := next.route.Policy.Steering.MaxShare
-	next.capped = share > 0 && pick.Point >= share && !cs.backfill
+	share := cs.query.MaxShare(&next.route.Policy)
+	next.capped = share < 1 && pick.Point >= share
 	return next, true
 }
 
-func (r *request) query(table *order.Table, waited time.Duration) order.Query {
-	query := order.Query{Namespace: r.Namespace, Selector: r.PolicySelector()}
-	switch options := &r.options; {
-	case options.Pinned:
-		query.Prefer = []string{options.Cluster}
-		query.Only = true
-		query.Drained = r.OnlyBackfills()
-	case options.Latency != nil:
-		query.Label = options.Latency.Label
-		query.Only = true
-		regions := options.Latency.Regions()
-		step, _ := options.Latency.StepAfter(waited)
-		// Nobody is kept waiting in a step that has no cluster.
-		for ; step < len(regions); step++ {
-			query.Tied = regions[:step+1]
-			if table.Matches(query) {
-				break
-			}
-		}
-	default:
-		query.Label = options.Label
-		query.Prefer = options.Prefer
-		query.Only = options.Only
-	}
-	return query
+func (r *request) forOrder() order.Request {
+	return order.Request{Namespace: r.Namespace, Selector: r.PolicySelector(), Options: &r.options, OnlyBackfills: r.OnlyBackfills()}
 }
 
 // whyNoCluster is the error of a request that has no cluster to go to.
 func (r *request) whyNoCluster(snapshot *routes.Snapshot) *failure {
-	query := r.query(snapshot.Table, 0)
-	anywhere := order.Query{Namespace: query.Namespace, Selector: query.Selector, Drained: true}
-	switch options := &r.options; {
-	case options.Pinned && snapshot.Table.Matches(anywhere):
-		return &failure{reason: wire.NoPolicy, detail: whyNotInCluster(snapshot.Table, query)}
-	case options.Latency != nil && hasRegions(snapshot.Table, query):
-		return &failure{reason: wire.NoRegion, detail: whyTooFar(options.Latency)}
-	default:
-		return &failure{reason: wire.NoPolicy, detail: snapshot.WhyNone(query)}
+	reason, why := snapshot.Table.WhyNoCluster(r.forOrder())
+	if reason == wire.NoPolicy && len(snapshot.Problems) > 0 {
+		why += fmt.Sprintf(" (the router's status lists %d problems with its policies)", len(snapshot.Problems))
 	}
-}
-
-func whyNotInCluster(table *order.Table, query order.Query) string {
-	query.Drained = true
-	if table.Matches(query) {
-		return fmt.Sprintf("cluster %q is drained, and takes only requests whose selectors are all for Allocated servers", query.Prefer[0])
-	}
-	return fmt.Sprintf("no matching policy in namespace %q names the cluster %.80q", query.Namespace, query.Prefer[0])
-}
-
-// hasRegions reports whether the policies could serve a match that is close to them.
-func hasRegions(table *order.Table, query order.Query) bool {
-	labelled := query.Label == "" || table.HasLabel(query.Namespace, query.Label)
-	return labelled && table.Matches(order.Query{Namespace: query.Namespace, Selector: query.Selector})
-}
-
-func whyTooFar(latency *wire.Latency) string {
-	if len(latency.Worst) == 0 {
-		return "there is no region that every player has a ping to"
-	}
-	limit := latency.Steps[len(latency.Steps)-1].Limit
-	return fmt.Sprintf("no cluster is in a region within %v of every player; their worst pings are %.300s", limit, fmt.Sprint(latency.Worst))
+	return &failure{reason: reason, detail: why}
 }

@@ -1,8 +1,12 @@
 package allocator
 
 import (
+	"context"
+	"errors"
 	"strings"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
@@ -13,34 +17,107 @@ import (
 
 // This file puts what the Router does into the plain values of package telemetry.
 
+// maxSpanText bounds each piece of a user's text in a span, in bytes.
+const maxSpanText = 256
+
 func clusterOf(p *policy.Policy) telemetry.Cluster {
 	return telemetry.Cluster{Name: p.Cluster(), Namespace: p.Namespace}
 }
 
-func callEvent(req *request, began time.Time, end *result) telemetry.Call {
-	event := telemetry.Call{
-		Namespace: req.Namespace,
-		Result:    string(OutcomeAllocated),
-		Took:      time.Since(began),
-		Waited:    end.report.Waited,
-		Attempts:  len(end.report.Attempts),
-		Cluster:   end.report.Cluster,
-		Server:    end.reply.GetGameServerName(),
-		Choice:    end.report.Choice,
-		Replayed:  end.report.Replayed,
-	}
-	if end.failure != nil {
-		event.Result = strings.ToLower(string(end.failure.reason))
-	}
-	if end.failure != nil && end.failure.reason != wire.NoCapacity {
-		event.Fault = end.failure
-	}
-	return event
+func (r *request) fleet() telemetry.Fleet {
+	return telemetry.Fleet{Namespace: r.Namespace, Name: r.Fleet()}
 }
 
-func attemptEvent(route *routes.Route, attempt *Attempt) telemetry.Attempt {
+// finish counts a call to Allocate, ends its span, and hands its record to whoever wants it.
+func (c *call) finish(ctx context.Context, span trace.Span, end *result) {
+	defer span.End()
+	record := c.record(end)
+	record.TraceID = span.SpanContext().TraceID()
+	if to := c.request.recordTo; to != nil {
+		record.Client = to.Client
+		record.Key = to.Key
+		*to = record
+	}
+	c.router.telemetry.CountCall(ctx, telemetry.Call{Fleet: c.request.fleet(), Result: record.Result, Began: c.began, Took: record.Duration})
+	c.router.publish(span, &record)
+}
+
+func (c *call) record(end *result) Record {
+	record := Record{
+		Report:         end.report,
+		Began:          c.began,
+		Duration:       time.Since(c.began),
+		Result:         string(OutcomeAllocated),
+		Key:            c.request.options.Key,
+		Namespace:      c.request.Namespace,
+		Selectors:      c.request.Selectors(),
+		Server:         end.reply.GetGameServerName(),
+		Address:        end.reply.GetAddress(),
+		policySelector: c.request.PolicySelector(),
+		options:        c.request.options,
+	}
+	if end.failure != nil {
+		record.Result = end.failure.result()
+		record.Err = end.failure
+	}
+	return record
+}
+
+func (f *failure) result() string { return strings.ToLower(string(f.reason)) }
+
+// finishRelease is finish for a call to Release.
+func (r *Router) finishRelease(ctx context.Context, span trace.Span, record *Record) {
+	defer span.End()
+	record.Duration = time.Since(record.Began)
+	record.TraceID = span.SpanContext().TraceID()
+	record.Result = "released"
+	if failed, ok := errors.AsType[*failure](record.Err); ok {
+		record.Result = failed.result()
+	}
+	r.telemetry.CountRelease(ctx, record.Result)
+	r.publish(span, record)
+}
+
+func (r *Router) publish(span trace.Span, record *Record) {
+	if span.IsRecording() {
+		telemetry.Describe(span, spanFacts(record))
+	}
+	if r.config.onRecord != nil {
+		r.config.onRecord(*record)
+	}
+}
+
+func spanFacts(record *Record) telemetry.Facts {
+	facts := telemetry.Facts{
+		Namespace:  wire.Shorten(record.Namespace, maxSpanText),
+		Result:     record.Result,
+		Client:     wire.Shorten(record.Client, maxSpanText),
+		Key:        wire.Shorten(record.Key, maxSpanText),
+		Preference: record.Preference(),
+		Waited:     record.Waited,
+		Attempts:   len(record.Attempts),
+		Cluster:    record.Cluster,
+		Server:     wire.Shorten(record.Server, maxSpanText),
+		Choice:     record.Choice,
+		Replayed:   record.Replayed,
+	}
+	if !record.Release {
+		facts.Selectors = wire.DescribeSelectors(record.Selectors)
+	}
+	for _, passed := range record.PassedOver {
+		facts.PassedOver = append(facts.PassedOver, passed.Cluster+": "+passed.Reason)
+	}
+	if !errors.Is(record.Err, ErrNoCapacity) {
+		facts.Fault = record.Err
+	}
+	return facts
+}
+
+func (c *call) attemptEvent(route *routes.Route, attempt *Attempt, began time.Time) telemetry.Attempt {
 	return telemetry.Attempt{
 		Cluster:  clusterOf(&route.Policy),
+		Fleet:    c.request.fleet(),
+		Began:    began,
 		Policy:   attempt.Policy,
 		Endpoint: attempt.Endpoint,
 		ID:       attempt.ID,
@@ -52,16 +129,18 @@ func attemptEvent(route *routes.Route, attempt *Attempt) telemetry.Attempt {
 
 func gaugeState(status Status) telemetry.State {
 	state := telemetry.State{
-		Problems: len(status.Problems),
-		Stale:    status.Stale != "",
-		Clusters: map[telemetry.Cluster]telemetry.ClusterState{},
+		ConfigHash: status.ConfigHash,
+		Problems:   len(status.Problems),
+		Stale:      status.Stale != "",
+		Clusters:   map[telemetry.Cluster]telemetry.ClusterState{},
 	}
 	if status.Store != nil {
 		state.HasStore = true
 		state.StoreUp = status.Store.Error == ""
 	}
 	for _, q := range status.Queues {
-		state.Queues = append(state.Queues, telemetry.Queue{Namespace: q.Namespace, Fleet: q.Fleet, Waiters: q.Depth, Oldest: q.OldestWait})
+		fleet := telemetry.Fleet{Namespace: q.Namespace, Name: q.Fleet}
+		state.Queues = append(state.Queues, telemetry.Queue{Fleet: fleet, Waiters: q.Depth, Oldest: q.OldestWait})
 	}
 	for _, cluster := range status.Clusters {
 		id := telemetry.Cluster{Name: cluster.Name, Namespace: cluster.Namespace}
@@ -72,6 +151,8 @@ func gaugeState(status Status) telemetry.State {
 
 func addPolicy(sum telemetry.ClusterState, cluster ClusterStatus) telemetry.ClusterState {
 	connections := 0
+	isLocal := cluster.Namespace == ""
+	sum.InUse = sum.InUse || cluster.Weight > 0 || isLocal
 	sum.ClientExpiry = soonerExpiry(sum.ClientExpiry, cluster.ClientCertificateExpiry)
 	for _, endpoint := range cluster.Endpoints {
 		connections += endpoint.Connections

@@ -41,6 +41,7 @@ type config struct {
 	unlabelled     bool
 	atMostOnce     bool
 	onOrphan       func(Orphan)
+	onRecord       func(Record)
 	searchWindow   time.Duration
 	searchLimit    int
 	store          store.Backend
@@ -71,6 +72,12 @@ func newConfig(opts []Option) (config, error) {
 	c.tracers = cmp.Or(c.tracers, otel.GetTracerProvider())
 	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
 	return c, c.validate()
+}
+
+// settings is the options that routers with the same policies should agree on, for the configuration's hash.
+func (c *config) settings() string {
+	return fmt.Sprintln(c.namespace, c.attemptTimeout, c.totalTimeout, c.passes, c.unlabelled, c.atMostOnce,
+		c.searchWindow, c.searchLimit, c.store != nil, c.keyLifetime, c.maxWaiters)
 }
 
 func (c *config) validate() error {

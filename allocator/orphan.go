@@ -51,7 +51,8 @@ func (r *Router) startSearch(ctx context.Context, search *journal.Search, lost r
 		}
 	}
 	r.config.logger.Info("searching for the server of a lost reply", "cluster", search.Place.Cluster,
-		"namespace", search.Place.Namespace, "attempt", search.Labels.ID, "adopted", lost.Adopted)
+		"namespace", search.Place.PolicyNamespace, "gameServerNamespace", search.Place.Namespace,
+		"attempt", search.Labels.ID, "adopted", lost.Adopted)
 	r.searches.Start(ctx, lost)
 }
 
@@ -77,7 +78,8 @@ func (r *Router) reportOrphan(attempt journal.Attempt, finding recovery.Finding)
 	}
 	r.telemetry.CountOrphan(telemetry.Cluster{Name: orphan.Cluster, Namespace: attempt.Place.PolicyNamespace}, string(orphan.State))
 	r.config.logger.Warn("orphaned allocation", "state", orphan.State, "reason", orphan.Reason, "cluster", orphan.Cluster,
-		"namespace", orphan.Namespace, "attempt", orphan.Attempt, "server", orphan.Server.GetGameServerName())
+		"namespace", attempt.Place.PolicyNamespace, "gameServerNamespace", orphan.Namespace,
+		"attempt", orphan.Attempt, "server", orphan.Server.GetGameServerName())
 	if r.config.onOrphan != nil {
 		r.config.onOrphan(orphan)
 	}

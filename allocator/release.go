@@ -1,9 +1,11 @@
 package allocator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/journal"
@@ -37,6 +39,15 @@ func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRe
 // It is [ErrNotFound] for a key that has no server, and for a reply whose server
 // is no longer as it was given. After [ErrUnavailable] nothing is marked; try again.
 func (r *Router) Release(ctx context.Context, ref ServerRef) error {
+	record := Record{Release: true, Began: time.Now(), Key: ref.key, Server: ref.reply.GetGameServerName(), Address: ref.reply.GetAddress()}
+	ctx, span := r.telemetry.StartRelease(ctx)
+	record.Err = r.releaseRef(ctx, ref, &record)
+	r.finishRelease(ctx, span, &record)
+	return record.Err
+}
+
+// releaseRef adds to record what it learns of a key's server.
+func (r *Router) releaseRef(ctx context.Context, ref ServerRef, record *Record) error {
 	if !r.enter() {
 		return &failure{reason: wire.Closed}
 	}
@@ -49,11 +60,14 @@ func (r *Router) Release(ctx context.Context, ref ServerRef) error {
 		places := r.routes.Snapshot().PlacesOf(ref.reply.GetSource())
 		return r.release(ctx, release{reply: ref.reply, places: places, key: key, keyed: keyed})
 	}
+	record.Namespace = cmp.Or(ref.namespace, r.config.namespace)
 	key := r.keyID(ref.namespace, ref.key)
 	given, reply, err := r.find(ctx, key)
 	if err != nil {
 		return err
 	}
+	record.Server = reply.GetGameServerName()
+	record.Address = reply.GetAddress()
 	return r.release(ctx, release{reply: reply, places: []routes.Place{given.Place}, key: key, keyed: true})
 }
 

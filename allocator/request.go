@@ -34,6 +34,7 @@ type request struct {
 
 	grpcOptions []grpc.CallOption
 	reportTo    *Report
+	recordTo    *Record
 	headerTo    *metadata.MD
 }
 
@@ -74,6 +75,8 @@ func (r *request) readOptions(outgoing metadata.MD, opts []grpc.CallOption) (err
 			opt.Apply(&r.options)
 		case reportOption:
 			r.reportTo = opt.report
+		case wire.RecordTo[Record]:
+			r.recordTo = opt.Record
 		case grpc.MaxSendMsgSizeCallOption, grpc.MaxRecvMsgSizeCallOption: // a reply refused for its size is a server lost
 		case grpc.HeaderCallOption:
 			r.headerTo = opt.HeaderAddr

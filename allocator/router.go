@@ -74,6 +74,7 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 		Local:     config.local,
 		Pool:      config.pool,
 		Logger:    config.logger,
+		Settings:  config.settings(),
 		Ejected:   func(p *policy.Policy) { r.telemetry.CountEjection(clusterOf(p)) },
 	})
 	if err != nil {

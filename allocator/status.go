@@ -14,6 +14,8 @@ type Status struct {
 	// Clusters has an entry for each policy, in the source's order, and then
 	// one named "local", with no namespace, if there is a local allocator.
 	Clusters []ClusterStatus `json:"clusters"`
+	// ConfigHash is equal on routers whose policies and settings are equal. It covers no Secret.
+	ConfigHash string `json:"configHash"`
 	// Problems lists what is wrong with the policies and the credentials.
 	Problems []string `json:"problems,omitempty"`
 	// Stale is why they may be out of date. It is empty while all is well.
@@ -24,6 +26,8 @@ type Status struct {
 	Store *StoreStatus `json:"store,omitempty"`
 	// Queues has the fleets that calls are waiting for, the deepest first.
 	Queues []QueueStatus `json:"queues,omitempty"`
+	// Fleets has those asked for in the last five minutes, the one with the most unserved calls first.
+	Fleets []FleetStatus `json:"fleets,omitempty"`
 }
 
 // StoreStatus is the store that the Router shares with others.
@@ -47,12 +51,17 @@ type QueueStatus struct {
 
 // ClusterStatus is one policy and the cluster that it leads to.
 type ClusterStatus struct {
-	Name      string       `json:"name"`
-	Policy    string       `json:"policy"`
+	Name   string `json:"name"`
+	Policy string `json:"policy"`
+	// Namespace is that of the policy and of the requests that it serves.
 	Namespace string       `json:"namespace"`
 	Priority  int32        `json:"priority"`
 	Weight    int64        `json:"weight"`
 	State     ClusterState `json:"state"`
+	// GameServerNamespace is where the policy sends them, if it says.
+	GameServerNamespace string `json:"gameServerNamespace,omitempty"`
+	// FullFor describes the selectors whose last few answers, within a minute, were all "no server".
+	FullFor []string `json:"fullFor,omitempty"`
 	// RampUp, MaxShare and MaxLatency are the policy's steering, or zero.
 	RampUp     time.Duration `json:"rampUpNanos,omitempty"`
 	MaxShare   float64       `json:"maxShare,omitempty"`
@@ -62,6 +71,8 @@ type ClusterStatus struct {
 	// Attempts and Allocated count from when the policy was loaded.
 	Attempts  uint64 `json:"attempts"`
 	Allocated uint64 `json:"allocated"`
+	// History is what it allocated in each 15 seconds of the last five minutes, oldest first.
+	History []uint64 `json:"history"`
 	// Latency is a moving average over the attempts that allocated.
 	Latency time.Duration `json:"latencyNanos"`
 	// LastError is what is wrong now, or else why an attempt last failed, at LastErrorAt.
@@ -93,7 +104,8 @@ const (
 	StateReady ClusterState = "ready"
 	// StateDegraded means that some of its endpoints are ejected, or take no new connections.
 	StateDegraded ClusterState = "degraded"
-	// StateFull means that its last few answers were all "no server".
+	// StateFull means that its last few answers were all "no server", and that it
+	// lately served nothing that it has not since run out of. See [ClusterStatus.FullFor].
 	StateFull ClusterState = "full"
 	// StateSlow means that it answers more slowly than its max-latency.
 	StateSlow ClusterState = "slow"
@@ -110,9 +122,11 @@ const (
 // Status returns the Router's present state. It asks no cluster.
 func (r *Router) Status() Status {
 	snapshot := r.routes.Snapshot()
-	status := Status{Clusters: []ClusterStatus{}, OrphanSearches: r.searches.Open()}
-	for _, route := range snapshot.All() {
-		status.Clusters = append(status.Clusters, clusterStatus(route, route == snapshot.Local))
+	status := Status{
+		Clusters:       clusterStatuses(snapshot),
+		ConfigHash:     snapshot.Hash,
+		OrphanSearches: r.searches.Open(),
+		Fleets:         fleetStatuses(r.telemetry.RecentFleets()),
 	}
 	for _, problem := range snapshot.Problems {
 		status.Problems = append(status.Problems, problem.Error())
@@ -129,14 +143,34 @@ func (r *Router) Status() Status {
 	return status
 }
 
-func clusterStatus(route *routes.Route, local bool) ClusterStatus {
-	counts := route.Stats.Counts()
+func clusterStatuses(snapshot *routes.Snapshot) []ClusterStatus {
+	all := snapshot.All()
+	counts := make([]routes.Counts, len(all))
+	servedAnywhere := map[uint64]bool{}
+	for i, route := range all {
+		counts[i] = route.Stats.Counts()
+		for _, kind := range counts[i].Supply.Served {
+			servedAnywhere[kind] = true
+		}
+	}
+	clusters := make([]ClusterStatus, len(all))
+	for i, route := range all {
+		full := route.Health.Full() && counts[i].Supply.LacksAll(servedAnywhere)
+		clusters[i] = clusterStatus(route, counts[i], route == snapshot.Local, full)
+	}
+	return clusters
+}
+
+func clusterStatus(route *routes.Route, counts routes.Counts, local, full bool) ClusterStatus {
 	s := ClusterStatus{
 		Name:                    route.Policy.Cluster(),
 		Policy:                  route.Policy.Name,
 		Namespace:               route.Policy.Namespace,
 		Priority:                route.Policy.Priority,
 		Weight:                  route.Policy.Weight,
+		GameServerNamespace:     route.Policy.TargetNamespace,
+		FullFor:                 counts.Supply.FullFor,
+		History:                 counts.History,
 		RampUp:                  route.Policy.Steering.RampUp,
 		MaxShare:                route.Policy.Steering.MaxShare,
 		MaxLatency:              route.Policy.Steering.MaxLatency,
@@ -158,7 +192,7 @@ func clusterStatus(route *routes.Route, local bool) ClusterStatus {
 		s.LastErrorAt = time.Now()
 	}
 	best := bestState(route)
-	s.State = clusterState(route, local, best, s.Endpoints)
+	s.State = clusterState(route, local, full, best, s.Endpoints)
 	if s.State == StateRampingUp {
 		s.Ramp = best.Ramp
 	}
@@ -176,7 +210,7 @@ func bestState(route *routes.Route) health.State {
 	return best
 }
 
-func clusterState(route *routes.Route, local bool, best health.State, endpoints []EndpointStatus) ClusterState {
+func clusterState(route *routes.Route, local, full bool, best health.State, endpoints []EndpointStatus) ClusterState {
 	switch {
 	case route.Err != nil:
 		return StateMisconfigured
@@ -184,7 +218,7 @@ func clusterState(route *routes.Route, local bool, best health.State, endpoints 
 		return StateDrained
 	case best.Ejected:
 		return StateDown
-	case route.Health.Full():
+	case full:
 		return StateFull
 	case best.Slow:
 		return StateSlow

@@ -129,7 +129,7 @@ func TestSeriesAndLogDoNotGrowWithTraffic(t *testing.T) {
 				ask(w.Context(), router, &request{Namespace: fmt.Sprint("namespace-", i)})
 			}
 		}
-		send(1)
+		send(100) // each fleet has series of its own
 		before, lines := read(), w.logged("\n")
 		send(10_000)
 		if after := read(); !maps.EqualFunc(before, after, func(int64, int64) bool { return true }) {

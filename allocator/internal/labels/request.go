@@ -61,10 +61,7 @@ func (r *Request) Selectors() []*allocationpb.GameServerSelector { return r.sele
 func (r *Request) MayBackfill() bool { return slices.ContainsFunc(r.selectors, selectsAllocated) }
 
 // OnlyBackfills reports whether the request can get no Ready server.
-func (r *Request) OnlyBackfills() bool {
-	selectsReady := func(selector *allocationpb.GameServerSelector) bool { return !selectsAllocated(selector) }
-	return len(r.selectors) > 0 && !slices.ContainsFunc(r.selectors, selectsReady)
-}
+func (r *Request) OnlyBackfills() bool { return wire.OnlyBackfills(r.selectors) }
 
 // Fleet returns the first fleet that the request's selectors name, or "".
 func (r *Request) Fleet() string {

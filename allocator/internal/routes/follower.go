@@ -30,6 +30,8 @@ type Config struct {
 	Local     Local
 	Pool      transport.Config
 	Logger    *slog.Logger
+	// Settings is the rest of the configuration, for the Snapshot's hash.
+	Settings string
 	// Ejected is called when an endpoint of the policy moves to the end of the order.
 	Ejected func(*policy.Policy)
 }

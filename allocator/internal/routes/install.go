@@ -16,7 +16,6 @@ import (
 // the health that carry over, and puts next in force.
 func (f *Follower) install(next *Snapshot) {
 	previous := f.Snapshot()
-	f.announce(previous, next)
 	next.pooled = map[poolID]*pooledBackend{}
 	if next.Local != nil {
 		f.connect(next.Local, previous.Local, previous, next)
@@ -27,9 +26,11 @@ func (f *Follower) install(next *Snapshot) {
 		f.connect(route, previous.byID[route.id()], previous, next)
 	}
 	next.Table = order.NewTable(policies)
+	next.Hash = hash(f.config.Settings, next)
 	next.Replaced = make(chan struct{})
 	f.snapshot.Store(next)
 	close(previous.Replaced)
+	f.announce(previous, next)
 
 	for id, backend := range previous.pooled {
 		if next.pooled[id] == nil {
@@ -113,24 +114,4 @@ func (f *Follower) healthChanged(p *policy.Policy, source string, cause error) {
 	}
 	f.config.Ejected(p)
 	log.Warn("endpoint ejected: it fails allocations", "error", cause)
-}
-
-// announce logs what is new in next.
-func (f *Follower) announce(previous, next *Snapshot) {
-	log := f.config.Logger
-	known := map[string]bool{}
-	for _, problem := range previous.Problems {
-		known[problem.Error()] = true
-	}
-	for _, problem := range next.Problems {
-		if !known[problem.Error()] {
-			known[problem.Error()] = true
-			log.Warn("configuration problem", "error", problem)
-		}
-	}
-	if next.Stale == nil {
-		log.Info("configuration loaded", "policies", len(next.Routes), "problems", len(next.Problems))
-	} else if previous.Stale == nil {
-		log.Warn("configuration is stale; routing goes on with the last good state", "error", next.Stale)
-	}
 }

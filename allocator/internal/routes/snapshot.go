@@ -4,7 +4,6 @@
 package routes
 
 import (
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -25,6 +24,8 @@ type Snapshot struct {
 	Local    *Route
 	Problems []error
 	Stale    error
+	// Hash is equal for equal policies and settings.
+	Hash string
 	// Replaced is closed when another Snapshot is in force.
 	Replaced chan struct{}
 
@@ -78,15 +79,6 @@ func (s *Snapshot) All() []*Route {
 		return s.Routes
 	}
 	return append(slices.Clip(s.Routes), s.Local)
-}
-
-// WhyNone says why no policy serves query.
-func (s *Snapshot) WhyNone(query order.Query) string {
-	why := s.Table.WhyNone(query)
-	if len(s.Problems) > 0 {
-		why += fmt.Sprintf(" (the router's status lists %d problems with its policies)", len(s.Problems))
-	}
-	return why
 }
 
 // successor returns a route that now leads to the cluster of old, whose policy

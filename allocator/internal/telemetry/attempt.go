@@ -28,8 +28,10 @@ var (
 // Attempt is an attempt that has ended.
 type Attempt struct {
 	Cluster              Cluster
+	Fleet                Fleet
 	Policy, Endpoint, ID string
 	Outcome              outcome.Outcome
+	Began                time.Time
 	Took                 time.Duration
 	Err                  error
 }
@@ -74,9 +76,11 @@ func injectTrace(ctx context.Context) context.Context {
 
 // EndAttempt records an attempt, and ends its span if it has one.
 func (t *Telemetry) EndAttempt(ctx context.Context, span trace.Span, attempt Attempt) {
-	if t.attempts.Enabled(ctx) {
-		series := attemptSeries{attempt.Cluster, attempt.Outcome}
-		t.attempts.Record(ctx, attempt.Took.Seconds(), t.attemptSeries.get(series, attemptSeries.attributes)...)
+	t.fleets.countAttempt(attempt.Fleet, attempt.Cluster.Name, endingOf(string(attempt.Outcome)), attempt.Began.Add(attempt.Took))
+	if t.attempts.Enabled(ctx) || t.attemptDuration.Enabled(ctx) {
+		series := t.attemptSeries.get(attemptSeries{attempt.Cluster, attempt.Outcome}, attemptSeries.attributes)
+		t.attempts.Add(ctx, 1, series.add...)
+		t.attemptDuration.Record(ctx, attempt.Took.Seconds(), series.record...)
 	}
 	if span == nil {
 		return

@@ -10,77 +10,113 @@ import (
 
 // State is what the gauges show.
 type State struct {
-	Problems int
-	Stale    bool
-	Clusters map[Cluster]ClusterState
+	ConfigHash string
+	Problems   int
+	Stale      bool
+	Clusters   map[Cluster]ClusterState
 	// HasStore is set if StoreUp means something.
 	HasStore, StoreUp bool
 	Queues            []Queue
-}
-
-// Queue is the calls that wait for one fleet.
-type Queue struct {
-	Namespace, Fleet string
-	Waiters          int
-	Oldest           time.Duration
 }
 
 // ClusterState sums up the policies that name one cluster.
 type ClusterState struct {
 	Connections int
 	Up          bool
+	// InUse is set if any of its policies is not drained.
+	InUse bool
 	// The expiries are those of the first certificate to run out, or zero.
 	ClientExpiry, ServerExpiry time.Time
 }
 
+// gauges are the instruments that are read at each collection. The fleets' counters
+// are among them, because only so can the series of an idle fleet be dropped.
+type gauges struct {
+	connections, up, drained, expiry metric.Int64ObservableGauge
+	config, problems, stale, storeUp metric.Int64ObservableGauge
+	queueDepth                       metric.Int64ObservableGauge
+	oldestWait                       metric.Float64ObservableGauge
+	fleetCalls, fleetAttempts        metric.Int64ObservableCounter
+
+	all []metric.Observable
+}
+
+func newGauges(meter metric.Meter) (*gauges, error) {
+	g := &gauges{}
+	var errs []error
+	add := func(instrument metric.Observable, err error) {
+		g.all = append(g.all, instrument)
+		errs = append(errs, err)
+	}
+	gauge := func(name, unit, description string) metric.Int64ObservableGauge {
+		instrument, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+		add(instrument, err)
+		return instrument
+	}
+	counter := func(name, description string) metric.Int64ObservableCounter {
+		instrument, err := meter.Int64ObservableCounter(name, metric.WithDescription(description))
+		add(instrument, err)
+		return instrument
+	}
+	g.connections = gauge("allocrouter.connections", "{connection}", "Open connections to a cluster.")
+	g.up = gauge("allocrouter.cluster.up", "", "1 while a cluster has an endpoint that is not ejected.")
+	g.drained = gauge("allocrouter.cluster.drained", "", "1 while all of a cluster's policies have weight 0.")
+	g.expiry = gauge("allocrouter.certificate.expiry", "s", "Unix time at which a cluster's first client or server certificate runs out.")
+	g.config = gauge("allocrouter.config.info", "", "Always 1. Its hash is equal on routers with equal policies and settings.")
+	g.problems = gauge("allocrouter.config.problems", "{problem}", "Faults in the policies and credentials.")
+	g.stale = gauge("allocrouter.config.stale", "", "1 while the policies or credentials cannot be refreshed.")
+	g.storeUp = gauge("allocrouter.store.up", "", "1 while the store answers.")
+	g.queueDepth = gauge("allocrouter.queue.depth", "{call}", "Calls that wait for capacity.")
+	g.fleetCalls = counter("allocrouter.fleet.calls", "Calls to Allocate, by fleet and result.")
+	g.fleetAttempts = counter("allocrouter.fleet.attempts", "Attempts, by fleet, cluster and outcome.")
+	var err error
+	g.oldestWait, err = meter.Float64ObservableGauge("allocrouter.queue.oldest_wait", metric.WithUnit("s"),
+		metric.WithDescription("How long the oldest call that waits for capacity has waited."))
+	add(g.oldestWait, err)
+	return g, errors.Join(errs...)
+}
+
 // PublishGauges has read called for each collection of the metrics, until Close.
 func (t *Telemetry) PublishGauges(read func() State) error {
-	var errs []error
-	var all []metric.Observable
-	gauge := func(name, unit, description string) metric.Int64ObservableGauge {
-		g, err := t.meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-		errs = append(errs, err)
-		all = append(all, g)
-		return g
+	g, err := newGauges(t.meter)
+	if err != nil {
+		return err
 	}
-	connections := gauge("allocrouter.connections", "{connection}", "Open connections to a cluster.")
-	up := gauge("allocrouter.cluster.up", "", "1 while a cluster has an endpoint that is not ejected.")
-	expiry := gauge("allocrouter.certificate.expiry", "s", "Unix time at which the first of a cluster's client or server certificates runs out.")
-	problems := gauge("allocrouter.config.problems", "{problem}", "Faults in the policies and credentials.")
-	stale := gauge("allocrouter.config.stale", "", "1 while the policies or credentials cannot be refreshed.")
-	storeUp := gauge("allocrouter.store.up", "", "1 while the store answers.")
-	depth := gauge("allocrouter.queue.depth", "{call}", "Calls that wait for capacity.")
-	oldest, err := t.meter.Float64ObservableGauge("allocrouter.queue.oldest_wait", metric.WithUnit("s"),
-		metric.WithDescription("How long the oldest of them has waited."))
-	errs = append(errs, err)
-	all = append(all, oldest)
-
-	observe := func(_ context.Context, o metric.Observer) error {
+	observe := func(ctx context.Context, o metric.Observer) error {
 		state := read()
-		o.ObserveInt64(problems, int64(state.Problems))
-		o.ObserveInt64(stale, oneIf(state.Stale))
-		if state.HasStore {
-			o.ObserveInt64(storeUp, oneIf(state.StoreUp))
+		t.startAtZero(ctx, state)
+		g.observeRouter(o, state)
+		for cluster, clusterState := range state.Clusters {
+			g.observeCluster(o, cluster, clusterState)
 		}
-		for fleet, queue := range t.queueSeries(state.Queues) {
-			where := metric.WithAttributes(namespaceKey.String(fleet.namespace), fleetKey.String(fleet.name))
-			o.ObserveInt64(depth, int64(queue.Waiters), where)
-			o.ObserveFloat64(oldest, queue.Oldest.Seconds(), where)
-		}
-		for cluster, c := range state.Clusters {
-			where := metric.WithAttributes(cluster.attributes()...)
-			o.ObserveInt64(connections, int64(c.Connections), where)
-			o.ObserveInt64(up, oneIf(c.Up), where)
-			for role, at := range map[string]time.Time{"client": c.ClientExpiry, "server": c.ServerExpiry} {
-				if !at.IsZero() {
-					o.ObserveInt64(expiry, at.Unix(), metric.WithAttributes(cluster.attributes(roleKey.String(role))...))
-				}
-			}
+		for fleet, totals := range t.fleets.totals(state.Queues, time.Now()) {
+			g.observeFleet(o, fleet, totals)
 		}
 		return nil
 	}
-	t.gauges, err = t.meter.RegisterCallback(observe, all...)
-	return errors.Join(append(errs, err)...)
+	t.gauges, err = t.meter.RegisterCallback(observe, g.all...)
+	return err
+}
+
+func (g *gauges) observeRouter(o metric.Observer, state State) {
+	o.ObserveInt64(g.config, 1, metric.WithAttributes(hashKey.String(state.ConfigHash)))
+	o.ObserveInt64(g.problems, int64(state.Problems))
+	o.ObserveInt64(g.stale, oneIf(state.Stale))
+	if state.HasStore {
+		o.ObserveInt64(g.storeUp, oneIf(state.StoreUp))
+	}
+}
+
+func (g *gauges) observeCluster(o metric.Observer, cluster Cluster, state ClusterState) {
+	where := metric.WithAttributes(cluster.attributes()...)
+	o.ObserveInt64(g.connections, int64(state.Connections), where)
+	o.ObserveInt64(g.up, oneIf(state.Up), where)
+	o.ObserveInt64(g.drained, oneIf(!state.InUse), where)
+	for role, at := range map[string]time.Time{"client": state.ClientExpiry, "server": state.ServerExpiry} {
+		if !at.IsZero() {
+			o.ObserveInt64(g.expiry, at.Unix(), metric.WithAttributes(cluster.attributes(roleKey.String(role))...))
+		}
+	}
 }
 
 func oneIf(condition bool) int64 {

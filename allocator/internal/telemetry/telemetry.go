@@ -23,13 +23,14 @@ const (
 	resultKey    = attribute.Key("allocrouter.result")
 	stateKey     = attribute.Key("allocrouter.state")
 	fleetKey     = attribute.Key("allocrouter.fleet")
+	hashKey      = attribute.Key("allocrouter.hash")
 	roleKey      = attribute.Key("allocrouter.role")
 )
 
 // Cluster names a cluster in metrics.
 type Cluster struct {
 	Name string
-	// Namespace is that of its policy.
+	// Namespace is that of its policy, and so of the requests that it serves.
 	Namespace string
 }
 
@@ -41,12 +42,13 @@ func (c Cluster) attributes(more ...attribute.KeyValue) []attribute.KeyValue {
 type Telemetry struct {
 	tracer                        trace.Tracer
 	meter                         metric.Meter
-	calls, attempts               metric.Float64Histogram
+	callDuration, attemptDuration metric.Float64Histogram
+	calls, attempts, releases     metric.Int64Counter
 	failovers, ejections, orphans metric.Int64Counter
 	gauges                        metric.Registration
 
 	fleets        fleets
-	callSeries    seriesCache[string]
+	resultSeries  seriesCache[string]
 	attemptSeries seriesCache[attemptSeries]
 }
 
@@ -65,8 +67,12 @@ func New(tracers trace.TracerProvider, meters metric.MeterProvider) (*Telemetry,
 		errs = append(errs, err)
 		return c
 	}
-	t.calls = histogram("allocrouter.allocation.duration", "Calls to Allocate, by result.")
-	t.attempts = histogram("allocrouter.attempt.duration", "Attempts, by cluster and outcome.")
+	t.callDuration = histogram("allocrouter.allocation.duration", "Calls to Allocate, by result.")
+	t.attemptDuration = histogram("allocrouter.attempt.duration", "Attempts, by cluster and outcome.")
+	// A histogram's series cannot start at zero, so each has a counter beside it.
+	t.calls = counter("allocrouter.calls", "Calls to Allocate, by result.")
+	t.attempts = counter("allocrouter.attempts", "Attempts, by cluster and outcome.")
+	t.releases = counter("allocrouter.releases", "Calls to Release, by result.")
 	t.failovers = counter("allocrouter.failovers", "Calls that another cluster served, by the cluster that was first in order.")
 	t.ejections = counter("allocrouter.ejections", "Times that an endpoint moved to the end of the order.")
 	t.orphans = counter("allocrouter.orphans", "Servers that were or may have been allocated for nobody.")
@@ -99,25 +105,32 @@ func count(counter metric.Int64Counter, at Cluster, more ...attribute.KeyValue) 
 	}
 }
 
-// seriesCache keeps attribute sets, which cost more to build than to record.
-type seriesCache[K comparable] struct {
-	mu      sync.RWMutex
-	options map[K][]metric.RecordOption
+// series is one set of attributes, as a counter and a histogram take it.
+type series struct {
+	add    []metric.AddOption
+	record []metric.RecordOption
 }
 
-func (c *seriesCache[K]) get(key K, attributes func(K) []attribute.KeyValue) []metric.RecordOption {
+// seriesCache keeps attribute sets, which cost more to build than to record.
+type seriesCache[K comparable] struct {
+	mu    sync.RWMutex
+	known map[K]*series
+}
+
+func (c *seriesCache[K]) get(key K, attributes func(K) []attribute.KeyValue) *series {
 	c.mu.RLock()
-	options := c.options[key]
+	found := c.known[key]
 	c.mu.RUnlock()
-	if options != nil {
-		return options
+	if found != nil {
+		return found
 	}
-	options = []metric.RecordOption{metric.WithAttributeSet(attribute.NewSet(attributes(key)...))}
+	set := metric.WithAttributeSet(attribute.NewSet(attributes(key)...))
+	made := &series{add: []metric.AddOption{set}, record: []metric.RecordOption{set}}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.options == nil {
-		c.options = map[K][]metric.RecordOption{}
+	if c.known == nil {
+		c.known = map[K]*series{}
 	}
-	c.options[key] = options
-	return options
+	c.known[key] = made
+	return made
 }
