@@ -34,10 +34,15 @@ func connectionOf(ctx context.Context) *connection {
 }
 
 // beginBody starts the upload of an HTTP request's body, and returns the body to read.
-func (c *connection) beginBody(w http.ResponseWriter, body io.Reader) (*uploads.Upload, io.Reader, error) {
-	upload, err := c.uploads.Begin(func() {
+func (c *connection) beginBody(w http.ResponseWriter, header http.Header, body io.Reader) (upload *uploads.Upload, _ io.Reader, err error) {
+	interrupt := func() {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) // fails only if the connection has closed
-	})
+	}
+	if hasWait(header) {
+		upload, err = c.uploads.BeginWaiting(headerBytes(header), interrupt)
+	} else {
+		upload, err = c.uploads.Begin(interrupt)
+	}
 	return upload, countingReader{body, c.uploads}, err
 }
 

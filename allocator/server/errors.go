@@ -30,9 +30,12 @@ var codeOf = map[int]codes.Code{
 	http.StatusGatewayTimeout:      codes.DeadlineExceeded,
 }
 
-func httpStatusOf(code codes.Code) int {
-	if code == codes.Aborted {
+func httpStatusOf(code codes.Code, reason wire.Reason) int {
+	switch {
+	case code == codes.Aborted, reason == wire.Shared:
 		return http.StatusConflict
+	case reason == wire.NoRegion:
+		return http.StatusUnprocessableEntity
 	}
 	for httpStatus, candidate := range codeOf {
 		if candidate == code {

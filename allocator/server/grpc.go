@@ -8,42 +8,114 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// Register adds Agones' allocation service, and nothing else, to a gRPC server
+// Register adds Agones' allocation service and our KeyService to a gRPC server
 // of yours. Its limits on messages and connections are the ones that apply.
 func (s *Server) Register(registrar grpc.ServiceRegistrar) {
-	allocationpb.RegisterAllocationServiceServer(registrar, allocationService{s})
+	service := grpcService{s}
+	allocationpb.RegisterAllocationServiceServer(registrar, service)
+	registrar.RegisterService(&grpc.ServiceDesc{
+		ServiceName: allocationpb.KeyServiceName,
+		HandlerType: (*any)(nil),
+		Methods: []grpc.MethodDesc{
+			{MethodName: "Find", Handler: keyMethod(service.find).unaryHandler(allocationpb.FindMethod)},
+			{MethodName: "Release", Handler: keyMethod(service.release).unaryHandler(allocationpb.ReleaseMethod)},
+		},
+	}, service)
 }
 
-// allocationService answers gRPC calls, on Serve's ports and on a server of the user's.
-type allocationService struct{ server *Server }
+// grpcService answers gRPC calls, on Serve's ports and on a server of the user's.
+type grpcService struct{ server *Server }
 
-func (a allocationService) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
-	client, done, err := a.server.authenticate(ctx, tlsStateOf(ctx))
+func (g grpcService) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
+	from, done, err := g.authenticate(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	header := func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }
-	reply, replyHeaders, err := a.server.allocate(ctx, client, header, req)
+	reply, replyHeaders, err := g.server.allocate(ctx, from, req)
 	if err != nil {
+		// A client's retry policy does not apply once it has had headers.
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(replyHeaders...))
 		return nil, err
 	}
 	_ = grpc.SetHeader(ctx, metadata.Pairs(replyHeaders...)) // fails only when the caller has left
 	return reply, nil
 }
 
+func (g grpcService) find(ctx context.Context, req *allocationpb.KeyRequest) (proto.Message, error) {
+	from, done, err := g.authenticate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return g.server.find(ctx, from, req)
+}
+
+func (g grpcService) release(ctx context.Context, req *allocationpb.KeyRequest) (proto.Message, error) {
+	from, done, err := g.authenticate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return g.server.release(ctx, from, req)
+}
+
+func (g grpcService) authenticate(ctx context.Context) (from caller, done func(), err error) {
+	from.header = func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }
+	from.all = func() map[string][]string {
+		all, _ := metadata.FromIncomingContext(ctx)
+		return all
+	}
+	from.client, done, err = g.server.authenticate(ctx, tlsStateOf(ctx))
+	return from, done, err
+}
+
 func tlsStateOf(ctx context.Context) *tls.ConnectionState {
-	caller, ok := peer.FromContext(ctx)
+	remote, ok := peer.FromContext(ctx)
 	if !ok {
 		return nil
 	}
-	info, ok := caller.AuthInfo.(credentials.TLSInfo)
+	info, ok := remote.AuthInfo.(credentials.TLSInfo)
 	if !ok {
 		return nil
 	}
 	return &info.State
+}
+
+// keyMethod is a method of the KeyService.
+type keyMethod func(context.Context, *allocationpb.KeyRequest) (proto.Message, error)
+
+// unaryHandler is for a server of the user's, whose unary interceptors must see the call.
+func (m keyMethod) unaryHandler(fullName string) grpc.MethodHandler {
+	return func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		req := new(allocationpb.KeyRequest)
+		if err := decode(req); err != nil {
+			return nil, err
+		}
+		if intercept == nil {
+			return m(ctx, req)
+		}
+		info := &grpc.UnaryServerInfo{Server: service, FullMethod: fullName}
+		return intercept(ctx, req, info, func(ctx context.Context, req any) (any, error) {
+			return m(ctx, req.(*allocationpb.KeyRequest))
+		})
+	}
+}
+
+// serveStream is for Serve's ports; see newGRPCServer.
+func (m keyMethod) serveStream(_ any, stream grpc.ServerStream) error {
+	req := new(allocationpb.KeyRequest)
+	if err := stream.RecvMsg(req); err != nil {
+		return err
+	}
+	reply, err := m(stream.Context(), req)
+	if err != nil {
+		return err
+	}
+	return stream.SendMsg(reply)
 }

@@ -11,6 +11,9 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/tap"
+
+	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // streamWorkers keep their grown stacks from call to call. A call holds its
@@ -23,27 +26,32 @@ func (s *Server) grpcPortOptions(stopping context.Context) []grpc.ServerOption {
 		grpc.Creds(acceptedCredentials{insecure.NewCredentials(), s}),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
-		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxConcurrentStreams(uint32(streamLimit(s.config))),
 		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(1 << 20),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: pingInterval, Timeout: pingTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			return s.beginNativeCall(ctx, stopping, info.FullMethodName)
+			return s.beginNativeCall(ctx, stopping, info)
 		}),
 	}
 }
 
 // beginNativeCall runs before gRPC spends a goroutine or a buffer on a call.
-func (s *Server) beginNativeCall(ctx, stopping context.Context, method string) (context.Context, error) {
-	caller, _ := peer.FromContext(ctx)
-	conn := caller.AuthInfo.(grpcConn).connection
+func (s *Server) beginNativeCall(ctx, stopping context.Context, info *tap.Info) (_ context.Context, err error) {
+	remote, _ := peer.FromContext(ctx)
+	conn := remote.AuthInfo.(grpcConn).connection
 	interrupt := func() {} // an uploadStream watches its upload
-	if isStandard(method) {
+	if isStandard(info.FullMethodName) {
 		ctx, interrupt = cancelAtStop(ctx, stopping)
 	}
-	upload, err := conn.uploads.Begin(interrupt)
+	var upload *uploads.Upload
+	if len(info.Header[wire.WaitHeader]) > 0 {
+		upload, err = conn.uploads.BeginWaiting(0, interrupt) // grpcConn counts the headers
+	} else {
+		upload, err = conn.uploads.Begin(interrupt)
+	}
 	if err != nil {
 		return nil, s.uploadError(err)
 	}

@@ -23,11 +23,18 @@ func (s *Server) newGRPCServer(health grpc_health_v1.HealthServer, opts ...grpc.
 		grpc.UnaryInterceptor(s.interceptUnary),
 		grpc.StreamInterceptor(s.interceptStream))
 	server := grpc.NewServer(opts...)
-	// On the wire this is the same unary method. As a stream, it passes
-	// through interceptStream before its message is read.
+	// On the wire these are the same unary methods. As streams, they pass
+	// through interceptStream before their message is read.
 	server.RegisterService(&grpc.ServiceDesc{
 		ServiceName: allocationpb.ServiceName,
 		Streams:     []grpc.StreamDesc{{StreamName: "Allocate", Handler: s.serveAllocate, ServerStreams: true}},
+	}, nil)
+	server.RegisterService(&grpc.ServiceDesc{
+		ServiceName: allocationpb.KeyServiceName,
+		Streams: []grpc.StreamDesc{
+			{StreamName: "Find", Handler: keyMethod(grpcService{s}.find).serveStream, ServerStreams: true},
+			{StreamName: "Release", Handler: keyMethod(grpcService{s}.release).serveStream, ServerStreams: true},
+		},
 	}, nil)
 	grpc_health_v1.RegisterHealthServer(server, health)
 	return server, registerReflection(server)
@@ -43,7 +50,7 @@ func (s *Server) serveAllocate(_ any, stream grpc.ServerStream) error {
 		return s.invalidRequestError(err)
 	}
 	undecoded.Reset() // or the call would hold its request twice
-	reply, err := allocationService{s}.Allocate(stream.Context(), req)
+	reply, err := grpcService{s}.Allocate(stream.Context(), req)
 	if err != nil {
 		return err
 	}

@@ -209,7 +209,12 @@ func (c *client) allocate(namespace string, headers ...string) (string, error) {
 
 // post returns the status, headers and body as one text, or the error.
 func (c *client) post(over *http.Transport, body io.Reader, headers ...string) string {
-	req, _ := http.NewRequestWithContext(c.Context(), http.MethodPost, "https://router.test/gameserverallocation", body)
+	return c.send(over, http.MethodPost, "/gameserverallocation", body, headers...)
+}
+
+func (c *client) send(over *http.Transport, method, path string, body io.Reader, headers ...string) string {
+	req, err := http.NewRequestWithContext(c.Context(), method, "https://router.test"+path, body)
+	c.must(err)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Add(headers[i], headers[i+1])
 	}

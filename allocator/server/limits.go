@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -17,9 +18,12 @@ const (
 	maxRequestBytes  = 1 << 20
 	maxHeaderBytes   = 32 << 10
 	maxConnections   = 4096
-	maxStreams       = 1000 // on one connection
+	maxStreams       = 1000 // on one connection, besides those of calls that wait
 	maxClientStreams = 32   // in all; only reflection has them
 	streamWindow     = 64 << 10
+
+	// maxWaitingConnections leaves the other half to calls that do not wait.
+	maxWaitingConnections = maxConnections / 2
 
 	handshakeTimeout = 5 * time.Second
 	bodyTimeout      = 10 * time.Second
@@ -37,9 +41,14 @@ const (
 	maxLargeBodies = 8
 )
 
-func uploadLimits(totalSlots int) uploads.Limits {
+// streamLimit is for one connection, where a client queues the calls that are past it.
+// It leaves room for other calls even if all that may wait are on that connection.
+func streamLimit(c config) int { return min(c.maxWaiters, math.MaxInt32-maxStreams) + maxStreams }
+
+func uploadLimits(c config) uploads.Limits {
 	return uploads.Limits{
-		Count:         max(totalSlots/2, 1024),
+		Count:         max(c.totalLimit/2, 1024),
+		Waiting:       max(c.maxWaiters, 1024),
 		PerConnection: 8,
 		Bytes:         32 << 20,
 		BytesEach:     maxRequestBytes + streamWindow, // what gRPC takes in past the message
@@ -57,25 +66,28 @@ type slots struct {
 	total, calls int
 }
 
-// cost never exceeds the limit, so any request can be served alone.
-func (s *slots) cost(req *allocationpb.AllocationRequest) int {
-	size := proto.Size(req) + wire.CountEntries(req)*bytesPerEntry
-	return min(1+size/bytesPerSlot, s.namespaceLimit)
+func decodedSize(req *allocationpb.AllocationRequest) int {
+	return proto.Size(req) + wire.CountEntries(req)*bytesPerEntry
 }
 
-func (s *slots) acquire(namespace string, cost int) error {
+// costOf never exceeds the limit, so any request can be served alone.
+func costOf(size, limit int) int { return min(1+size/bytesPerSlot, limit) }
+
+// acquire counts a request of size bytes until release is called.
+func (s *slots) acquire(namespace string, size int) (release func(), err error) {
+	cost := costOf(size, s.namespaceLimit)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.byNamespace[namespace]+cost > s.namespaceLimit:
-		return fmt.Errorf("namespace %.63q is at its limit of %d calls in flight", namespace, s.namespaceLimit)
+		return nil, fmt.Errorf("namespace %.63q is at its limit of %d calls in flight", namespace, s.namespaceLimit)
 	case s.total+cost > s.totalLimit:
-		return errors.New("it is at its limit of calls in flight")
+		return nil, errors.New("it is at its limit of calls in flight")
 	}
 	s.byNamespace[namespace] += cost
 	s.total += cost
 	s.calls++
-	return nil
+	return func() { s.release(namespace, cost) }, nil
 }
 
 func (s *slots) release(namespace string, cost int) {

@@ -31,6 +31,7 @@ type config struct {
 	namespace, pinned          string
 	permissions                map[permission]bool // nil lets everyone in
 	namespaceLimit, totalLimit int
+	maxWaiters                 int
 	noCapacityStatus           int
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
@@ -50,6 +51,7 @@ func newConfig(opts []Option) (config, error) {
 	}
 	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
 	c.namespaceLimit = min(cmp.Or(c.namespaceLimit, max(c.totalLimit/4, 1)), c.totalLimit)
+	c.maxWaiters = cmp.Or(c.maxWaiters, 10_000)
 	c.noCapacityStatus = cmp.Or(c.noCapacityStatus, http.StatusTooManyRequests)
 	if c.noCapacityStatus == http.StatusUnprocessableEntity { // Agones makes both InvalidArgument, and so 400
 		c.noCapacityStatus = http.StatusBadRequest
@@ -61,7 +63,7 @@ func newConfig(opts []Option) (config, error) {
 	case !known:
 		allowed := slices.Sorted(maps.Keys(codeOf))
 		return c, fmt.Errorf("the HTTP status for no capacity is %d, and must be one of %v", c.noCapacityStatus, allowed)
-	case c.namespaceLimit < 0 || c.shutdownDelay < 0:
+	case c.namespaceLimit < 0 || c.maxWaiters < 0 || c.shutdownDelay < 0:
 		return c, errors.New("a limit or the shutdown delay is negative")
 	case c.plaintext && c.tls != nil:
 		return c, errors.New("WithTLS and WithoutTLS cannot be combined")
@@ -137,6 +139,13 @@ func WithLimits(namespace, total int) Option {
 		c.namespaceLimit = namespace
 		c.totalLimit = total
 	})
+}
+
+// WithMaxWaiters bounds the calls that may wait for capacity (10,000 by default),
+// which do not count towards [WithLimits]. A large request counts for more, as it
+// does there, and so do its headers. Give the Router the same limit.
+func WithMaxWaiters(limit int) Option {
+	return option(func(c *config) { c.maxWaiters = limit })
 }
 
 // WithNoCapacityStatus sets the HTTP status of "no server", and with it the

@@ -146,6 +146,7 @@ func (r *readiness) beginStop() {
 func (r *readiness) setGRPCHealth(state grpc_health_v1.HealthCheckResponse_ServingStatus) {
 	r.grpcHealth.SetServingStatus("", state)
 	r.grpcHealth.SetServingStatus(allocationpb.ServiceName, state)
+	r.grpcHealth.SetServingStatus(allocationpb.KeyServiceName, state)
 }
 
 // ServeHTTP answers the health port.

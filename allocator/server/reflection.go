@@ -19,8 +19,8 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// registerReflection describes the service under Agones' names. They stay out
-// of the global registry, where they would clash with Agones' own.
+// registerReflection describes the services, the allocation service under Agones'
+// names. Those stay out of the global registry, where they would clash with Agones' own.
 func registerReflection(server *grpc.Server) error {
 	agones, err := protodesc.NewFile(underAgonesNames(), protoregistry.GlobalFiles)
 	if err != nil {
@@ -29,6 +29,8 @@ func registerReflection(server *grpc.Server) error {
 	files := new(protoregistry.Files)
 	for _, file := range []protoreflect.FileDescriptor{
 		agones,
+		allocationpb.File_allocator_allocationpb_allocation_proto,
+		allocationpb.File_allocator_allocationpb_keys_proto,
 		wrapperspb.File_google_protobuf_wrappers_proto,
 		errdetails.File_google_rpc_error_details_proto,
 		grpc_health_v1.File_grpc_health_v1_health_proto,

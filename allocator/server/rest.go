@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -23,17 +24,24 @@ const (
 )
 
 // ServeHTTP answers POST /gameserverallocation as Agones does, except that JSON
-// which Agones would ignore is either understood or refused by name.
+// which Agones would ignore is either understood or refused by name. It also
+// answers GET and DELETE /allocations/{key}, which find and release a key's server.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Your server may not support deadlines, and then its own timeouts apply.
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
+	if hasWait(r.Header) {
+		_ = control.SetWriteDeadline(time.Time{}) // your server's WriteTimeout would cut the wait short
+	}
 	body, err := s.answerREST(w, r)
+	if isKeyRoute(r) { // net/http may yet read a body that was sent with it
+		_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
+	}
 	_ = control.SetWriteDeadline(time.Now().Add(bodyTimeout))
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if err != nil {
-		writeError(w, status.Convert(err))
+		writeError(w, r, status.Convert(err))
 		return
 	}
 	_, _ = w.Write(body)
@@ -47,12 +55,14 @@ func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) ([]byte, err
 	}
 	defer done()
 	switch {
-	case r.URL.Path != restPath:
-		return nil, status.Error(codes.NotFound, "Not Found")
-	case r.Method != http.MethodPost:
+	case r.URL.Path == restPath && r.Method == http.MethodPost:
+		return s.postAllocation(w, r, client)
+	case isKeyRoute(r):
+		return s.answerKey(w, r, client)
+	case r.URL.Path == restPath, strings.HasPrefix(r.URL.Path, keysPath):
 		return nil, status.Error(codes.Unimplemented, "Method Not Allowed")
 	default:
-		return s.postAllocation(w, r, client)
+		return nil, status.Error(codes.NotFound, "Not Found")
 	}
 }
 
@@ -70,14 +80,19 @@ func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client s
 		return nil, s.invalidRequestError(err)
 	}
 	defer cancel()
-	reply, replyHeaders, err := s.allocate(ctx, client, header, req)
+	from := caller{client: client, header: header, all: func() map[string][]string { return r.Header }}
+	reply, replyHeaders, err := s.allocate(ctx, from, req)
+	setHeaders(w, replyHeaders)
 	if err != nil {
 		return nil, err
 	}
-	for pair := range slices.Chunk(replyHeaders, 2) {
+	return marshalReply(reply)
+}
+
+func setHeaders(w http.ResponseWriter, pairs []string) {
+	for pair := range slices.Chunk(pairs, 2) {
 		w.Header().Set(pair[0], pair[1])
 	}
-	return marshalReply(reply)
 }
 
 func marshalReply(reply proto.Message) ([]byte, error) {
@@ -90,15 +105,18 @@ func marshalReply(reply proto.Message) ([]byte, error) {
 	return body.Bytes(), err
 }
 
-func writeError(w http.ResponseWriter, answer *status.Status) {
+func writeError(w http.ResponseWriter, r *http.Request, answer *status.Status) {
 	reason := wire.ReasonOf(answer)
 	if reason != "" {
 		w.Header().Set(reasonHeader, string(reason))
 	}
-	if reason == wire.Overloaded {
+	if reason == wire.Overloaded || reason == wire.Closed {
 		w.Header().Set("Retry-After", "1")
 	}
-	w.WriteHeader(httpStatusOf(answer.Code()))
+	if reason == wire.Overloaded && r.ProtoMajor == 1 && hasWait(r.Header) {
+		w.Header().Set("Connection", "close") // or refused waiters would fill the connections that are left
+	}
+	w.WriteHeader(httpStatusOf(answer.Code(), reason))
 	message, _ := json.Marshal(answer.Message()) // a string always encodes
 	_, _ = fmt.Fprintf(w, `{"code":%d,"message":%s,"details":[]}`, answer.Code(), message)
 }

@@ -47,7 +47,7 @@ func (b *restBody) upload(w http.ResponseWriter, r *http.Request) error {
 	if conn == nil {
 		return b.read(limited)
 	}
-	upload, counted, err := conn.beginBody(w, limited)
+	upload, counted, err := conn.beginBody(w, r.Header, limited)
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,8 @@ func restHeaders(h http.Header) (headers, error) {
 	}, nil
 }
 
+func hasWait(h http.Header) bool { return h.Get(wire.WaitHeader) != "" }
+
 // withVia puts the via header where the Router looks for loops.
 func withVia(ctx context.Context, h http.Header) context.Context {
 	// Anything but printable ASCII would fail the call to the cluster.

@@ -16,8 +16,13 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/server/internal/acceptor"
 )
 
-// idleSecondsToStop is how long the stop waits for clients once no call is being routed.
-const idleSecondsToStop = 5
+const (
+	// idleSecondsToStop is how long the stop waits for clients once no call is being routed.
+	idleSecondsToStop = 5
+	// goAwayTime lets clients learn that their connections take no new calls. Neither
+	// gRPC nor net/http tells when it has said so.
+	goAwayTime = 250 * time.Millisecond
+)
 
 // Listeners are the plain TCP ports to serve on. A nil one is off.
 type Listeners struct {
@@ -37,8 +42,9 @@ func (l Listeners) close() {
 }
 
 // Serve serves until ctx ends. It then turns /ready and gRPC health off, waits
-// for the [WithShutdownDelay], finishes the calls in flight and returns nil. It
-// closes the listeners, and is called once. It needs [WithTLS] or [WithoutTLS].
+// for the [WithShutdownDelay], finishes the calls in flight and returns nil. Calls
+// that still wait for capacity are told to try again. It closes the listeners, and
+// is called once. It needs [WithTLS] or [WithoutTLS].
 //
 // /ready and gRPC health stay off while every cluster of the Router is
 // misconfigured. Once on, they stay on until the stop.
@@ -137,7 +143,7 @@ func (s *Server) newHTTPPort(connections *acceptor.Acceptor, on net.Listener, ha
 		return withConnection(ctx, s.newConnection(accepted))
 	}
 	server.HTTP2 = &http.HTTP2Config{
-		MaxConcurrentStreams:          maxStreams,
+		MaxConcurrentStreams:          streamLimit(s.config),
 		MaxReadFrameSize:              16 << 10,
 		MaxReceiveBufferPerConnection: 256 << 10,
 		SendPingTimeout:               pingInterval,
@@ -172,6 +178,9 @@ func (s *Server) finishCalls(ports []apiPort) {
 	for _, port := range ports {
 		servers.Go(port.stopGracefully)
 	}
+	// Released any sooner, a waiter would try again on the same connection.
+	release := time.AfterFunc(goAwayTime, s.StopWaiting)
+	defer release.Stop()
 	done := make(chan struct{})
 	go func() {
 		servers.Wait()
@@ -182,7 +191,7 @@ func (s *Server) finishCalls(ports []apiPort) {
 		case <-done:
 			return
 		case <-time.After(time.Second):
-			if s.slots.inFlight() > 0 {
+			if s.slots.inFlight()+s.waiters.inFlight() > 0 {
 				idleSeconds = 0
 			}
 		}

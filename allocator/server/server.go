@@ -9,7 +9,9 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
@@ -19,6 +21,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
+	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -32,8 +35,12 @@ type Server struct {
 	noCapacity error
 
 	slots                      *slots
+	waiters                    *waiters
 	uploads                    *uploads.Tracker
 	largeBodies, clientStreams *semaphore.Weighted
+
+	stopWaiting     chan struct{}
+	stopWaitingOnce sync.Once
 }
 
 // New returns a Server for router, which stays the caller's to close.
@@ -48,9 +55,11 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		propagator:    otel.GetTextMapPropagator(),
 		noCapacity:    wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
 		slots:         &slots{namespaceLimit: config.namespaceLimit, totalLimit: config.totalLimit, byNamespace: map[string]int{}},
-		uploads:       uploads.NewTracker(uploadLimits(config.totalLimit)),
+		waiters:       &waiters{limit: config.maxWaiters, byConnection: map[*connection]int{}},
+		uploads:       uploads.NewTracker(uploadLimits(config)),
 		largeBodies:   semaphore.NewWeighted(maxLargeBodies),
 		clientStreams: semaphore.NewWeighted(maxClientStreams),
+		stopWaiting:   make(chan struct{}),
 	}
 	s.readiness = newReadiness(router.Status, config.localCheck, config.logger)
 	if len(s.propagator.Fields()) == 0 {
@@ -63,65 +72,76 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 	return s, nil
 }
 
-// allocate is the way of a request, whichever protocol brought it. It returns
-// the reply and its headers as name, value pairs, or a gRPC status.
+// allocate is the way of a request, whichever protocol brought it. It returns the
+// reply or a gRPC status and, with either, reply headers as name, value pairs.
 func (s *Server) allocate(
-	ctx context.Context, client string, header headers, req *allocationpb.AllocationRequest,
+	ctx context.Context, from caller, req *allocationpb.AllocationRequest,
 ) (*allocationpb.AllocationResponse, []string, error) {
 	if err := wire.CheckCounts(req); err != nil { // a gRPC server of the user's has not counted
 		return nil, nil, s.invalidRequestError(err)
 	}
-	options, err := wire.ReadOptions(header)
+	options, err := s.readOptions(ctx, from, req)
 	if err != nil {
 		return nil, nil, s.invalidRequestError(err)
 	}
-	if options.Keyed {
-		options.Key = clientKey(client, options.Key)
-	}
-	options.LocalOnly = s.isLocalOnly(ctx, req, options)
-
 	req.Namespace = cmp.Or(req.Namespace, s.config.namespace)
-	if err := s.authorize(client, req.Namespace); err != nil {
+	if err := s.authorize(from.client, req.Namespace); err != nil {
 		return nil, nil, err
 	}
-	cost := s.slots.cost(req)
-	if err := s.slots.acquire(req.Namespace, cost); err != nil {
+	mayWait := options.Wait > 0
+	ctx, done, err := s.admit(ctx, from, req, mayWait)
+	if err != nil {
 		return nil, nil, s.overloadedError(err)
 	}
-	defer s.slots.release(req.Namespace, cost)
+	defer done()
 
 	var report allocator.Report
-	ctx = s.propagator.Extract(ctx, header)
+	ctx = s.propagator.Extract(ctx, from.header)
 	reply, err := s.router.Allocate(ctx, req, wire.Option{Apply: func(o *wire.Options) { *o = options }}, allocator.ReportTo(&report))
-	if err != nil {
-		return nil, nil, s.withLocalAdvice(s.asAgones(err), report.Attempts)
+	var replyHeaders []string
+	if mayWait {
+		replyHeaders = waitedHeader(report.Waited)
 	}
-	return reply, wire.ReplyHeaders(report.Cluster, report.Choice), nil
+	switch {
+	case err == nil:
+		return reply, append(wire.ReplyHeaders(report.Cluster, report.Choice), replyHeaders...), nil
+	case errors.Is(context.Cause(ctx), errShutOut): // if that cut an attempt short, the Router looks for its server
+		return nil, nil, s.untrustedError()
+	default:
+		return nil, replyHeaders, s.withLocalAdvice(s.asAgones(err), report.Attempts)
+	}
 }
 
-// clientKey gives each client keys of its own. Its hash is stored on game servers, so the form must not change.
-func clientKey(client, key string) string { return fmt.Sprintf("%d:%s%s", len(client), client, key) }
+// readOptions returns the options in a request's headers, and those that the server adds.
+func (s *Server) readOptions(ctx context.Context, from caller, req *allocationpb.AllocationRequest) (wire.Options, error) {
+	options, err := wire.ReadOptions(from.header)
+	if err != nil {
+		return options, err
+	}
+	if options.Keyed {
+		options.Key = serverapi.ClientKey(from.client, options.Key)
+	}
+	options.LocalOnly = s.isLocalOnly(ctx, req, options)
+	options.StopWaiting = s.stopWaiting
+	return options, nil
+}
 
 // isLocalOnly reports whether a request is for the local allocator alone, if there is one.
 func (s *Server) isLocalOnly(ctx context.Context, req *allocationpb.AllocationRequest, options wire.Options) bool {
-	asksForRouting := req.GetMultiClusterSetting().GetEnabled() || len(options.Prefer) > 0 || options.Only
-	if asksForRouting {
+	if req.GetMultiClusterSetting().GetEnabled() || options.ChoosesClusters() {
 		return false
 	}
 	relayed := len(metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)) > 0
 	return relayed || !s.config.routeAll
 }
 
-// headers returns the values of a request header. It is a propagation.TextMapCarrier to extract from.
-type headers func(name string) []string
-
-func (h headers) Get(name string) string {
-	if values := h(name); len(values) > 0 {
-		return values[0]
+// admit counts a call towards its limit until done is called.
+func (s *Server) admit(
+	ctx context.Context, from caller, req *allocationpb.AllocationRequest, mayWait bool,
+) (_ context.Context, done func(), err error) {
+	if mayWait {
+		return s.admitWaiter(ctx, decodedSize(req)+headerBytes(from.all()))
 	}
-	return ""
+	done, err = s.slots.acquire(req.GetNamespace(), decodedSize(req))
+	return ctx, done, err
 }
-
-func (h headers) Values(name string) []string { return h(name) }
-func (headers) Set(_, _ string)               {}
-func (headers) Keys() []string                { return nil }

@@ -52,7 +52,7 @@ func (p sharedPort) serveGRPC(w http.ResponseWriter, r *http.Request) error {
 	ctx := r.Context()
 	// One byte past the limit is enough for gRPC to refuse the message in its own words.
 	body := io.LimitReader(r.Body, messagePrefixBytes+maxRequestBytes+1)
-	upload, counted, err := connectionOf(ctx).beginBody(w, body)
+	upload, counted, err := connectionOf(ctx).beginBody(w, r.Header, body)
 	if err != nil {
 		return p.server.uploadError(err)
 	}

@@ -197,6 +197,7 @@ func (f *flags) serverOptions() []server.Option {
 		server.WithDefaultNamespace(f.namespace),
 		server.WithPinnedNamespace(f.pinned),
 		server.WithLimits(f.namespaceLimit, f.totalLimit),
+		server.WithMaxWaiters(f.maxWaiters),
 		server.WithNoCapacityStatus(f.noCapacityStatus),
 		server.WithShutdownDelay(f.shutdownDelay),
 	}

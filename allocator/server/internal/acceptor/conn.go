@@ -1,6 +1,7 @@
 package acceptor
 
 import (
+	"context"
 	"crypto/x509"
 	"net"
 	"sync/atomic"
@@ -15,6 +16,8 @@ type Conn struct {
 	chain    []*x509.Certificate
 
 	client     atomic.Pointer[string] // nil once it is no longer trusted
+	trusted    context.Context        // ends at the same time
+	shutOut    context.CancelFunc
 	calls      atomic.Int32
 	idleChecks int // checks in a row that found it untrusted and without calls
 }
@@ -32,6 +35,9 @@ func (c *Conn) BeginCall() (client string, trusted bool) {
 
 // EndCall ends a call that BeginCall allowed.
 func (c *Conn) EndCall() { c.calls.Add(-1) }
+
+// OnShutOut has f called, in a goroutine, once the client is no longer trusted.
+func (c *Conn) OnShutOut(f func()) (unregister func() bool) { return context.AfterFunc(c.trusted, f) }
 
 // Close closes the connection, which then no longer counts towards the limit.
 func (c *Conn) Close() error {

@@ -70,6 +70,7 @@ func (l *listener) acceptLoop() {
 
 func (l *listener) admit(socket net.Conn) {
 	c := &Conn{Conn: socket, socket: socket, acceptor: l.acceptor}
+	c.trusted, c.shutOut = context.WithCancel(context.Background())
 	added := l.acceptor.add(c)
 	if !added {
 		l.acceptor.config.Observe(Overloaded)

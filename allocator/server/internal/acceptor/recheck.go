@@ -40,6 +40,7 @@ func (a *Acceptor) recheck(c *Conn) {
 	switch {
 	case isRejection:
 		c.client.Store(nil)
+		c.shutOut()
 		a.logRejection("client shut out", c, rejection)
 	case client != *known: // another file vouches for it now
 		c.client.Store(new(client))

@@ -7,6 +7,7 @@
 package uploads
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"sync"
@@ -24,7 +25,9 @@ var (
 type Limits struct {
 	// Past Count uploads, a connection that has PerConnection of them gets no more.
 	Count, PerConnection int
-	// Past Bytes, the connection that holds the most loses its newest uploads.
+	// Waiting is Count for the calls that may wait for capacity, which are counted apart.
+	Waiting int
+	// Past Bytes, the connection that holds the most loses its newest uploads, those of waiting calls first.
 	Bytes int
 	// BytesEach is the most that one upload can hold. Its reader enforces that.
 	BytesEach int
@@ -32,13 +35,23 @@ type Limits struct {
 	Timeout time.Duration
 }
 
+// kind is which of the counts an upload belongs to.
+type kind int
+
+const (
+	ordinary kind = iota
+	waiting
+	kinds
+)
+
 // Tracker holds the uploads of all connections to its limits.
 type Tracker struct {
 	limits Limits
 
-	mu           sync.Mutex
-	count, bytes int
-	active       map[*Connection]struct{} // those with uploads
+	mu     sync.Mutex
+	counts [kinds]int
+	bytes  int
+	active map[*Connection]struct{} // those with uploads
 }
 
 // NewTracker returns a Tracker with no uploads.
@@ -49,8 +62,14 @@ func NewTracker(limits Limits) *Tracker {
 // Connection is the uploads of one connection. It needs no closing.
 type Connection struct {
 	tracker *Tracker
-	uploads list.List // of *Upload, oldest first
+	uploads [kinds]list.List // of *Upload, oldest first
 	bytes   int
+}
+
+func (c *Connection) count() int { return c.uploads[ordinary].Len() + c.uploads[waiting].Len() }
+
+func (c *Connection) firstToLose() *Upload {
+	return cmp.Or(c.uploads[waiting].Back(), c.uploads[ordinary].Back()).Value.(*Upload)
 }
 
 // NewConnection returns a Connection with no uploads.
@@ -58,29 +77,43 @@ func (t *Tracker) NewConnection() *Connection { return &Connection{tracker: t} }
 
 // Upload is one unfinished request.
 type Upload struct {
-	connection *Connection
-	place      *list.Element // nil once it has ended
-	timer      *time.Timer
-	interrupt  func()
-	aborted    chan struct{}
-	cause      error
+	connection  *Connection
+	kind        kind
+	headerBytes int
+	place       *list.Element // nil once it has ended
+	timer       *time.Timer
+	interrupt   func()
+	aborted     chan struct{}
+	cause       error
 }
 
 // Begin starts an upload, or returns ErrTooMany. If the upload is aborted,
 // interrupt is called to stop its reader. That happens under the Tracker's
 // lock, and so never after End has returned.
 func (c *Connection) Begin(interrupt func()) (*Upload, error) {
+	return c.begin(&Upload{kind: ordinary, interrupt: interrupt}, c.tracker.limits.Count)
+}
+
+// BeginWaiting is Begin for a call that may wait for capacity. There can be many
+// of those, so their headers count towards the bytes too.
+func (c *Connection) BeginWaiting(headerBytes int, interrupt func()) (*Upload, error) {
+	return c.begin(&Upload{kind: waiting, headerBytes: headerBytes, interrupt: interrupt}, c.tracker.limits.Waiting)
+}
+
+func (c *Connection) begin(u *Upload, limit int) (*Upload, error) {
 	t := c.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.count >= t.limits.Count && c.uploads.Len() >= t.limits.PerConnection {
+	if t.counts[u.kind] >= limit && c.uploads[u.kind].Len() >= t.limits.PerConnection {
 		return nil, ErrTooMany
 	}
-	u := &Upload{connection: c, interrupt: interrupt, aborted: make(chan struct{})}
-	u.place = c.uploads.PushBack(u)
+	u.connection = c
+	u.aborted = make(chan struct{})
+	u.place = c.uploads[u.kind].PushBack(u)
 	u.timer = time.AfterFunc(t.limits.Timeout, u.expire)
 	t.active[c] = struct{}{}
-	t.count++
+	t.counts[u.kind]++
+	c.add(u.headerBytes)
 	return u, nil
 }
 
@@ -89,10 +122,14 @@ func (c *Connection) Received(n int) {
 	t := c.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	c.add(n)
+}
+
+func (c *Connection) add(n int) {
+	t := c.tracker
 	c.setBytes(c.bytes + n)
 	for t.bytes > t.limits.Bytes {
-		newest := t.heaviest().uploads.Back().Value.(*Upload)
-		newest.abort(ErrTooManyBytes)
+		t.heaviest().firstToLose().abort(ErrTooManyBytes)
 	}
 }
 
@@ -100,7 +137,7 @@ func (c *Connection) Received(n int) {
 // the bytes of aborted uploads, and of frames that were not part of any body.
 func (c *Connection) setBytes(n int) {
 	n = max(n, 0)
-	n = min(n, c.uploads.Len()*c.tracker.limits.BytesEach)
+	n = min(n, c.count()*c.tracker.limits.BytesEach)
 	c.tracker.bytes += n - c.bytes
 	c.bytes = n
 }
@@ -149,11 +186,11 @@ func (u *Upload) abort(cause error) {
 func (u *Upload) remove(size int) {
 	c := u.connection
 	u.timer.Stop()
-	c.uploads.Remove(u.place)
+	c.uploads[u.kind].Remove(u.place)
 	u.place = nil
-	c.tracker.count--
-	c.setBytes(c.bytes - size)
-	if c.uploads.Len() == 0 {
+	c.tracker.counts[u.kind]--
+	c.setBytes(c.bytes - size - u.headerBytes)
+	if c.count() == 0 {
 		delete(c.tracker.active, c)
 	}
 }

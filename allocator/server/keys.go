@@ -1,0 +1,61 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/serverapi"
+)
+
+// find returns the game server of one of the caller's keys, or a gRPC status.
+func (s *Server) find(ctx context.Context, from caller, req *allocationpb.KeyRequest) (*allocationpb.FindResponse, error) {
+	key, done, err := s.admitKey(from, req)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	found, err := s.router.Find(s.propagator.Extract(ctx, from.header), key.namespace, key.name)
+	if err != nil {
+		return nil, s.asAgones(err)
+	}
+	return &allocationpb.FindResponse{Server: found.Server, Cluster: found.Cluster, TargetNamespace: found.Namespace}, nil
+}
+
+// release gives back the game server of one of the caller's keys, or returns a gRPC status.
+func (s *Server) release(ctx context.Context, from caller, req *allocationpb.KeyRequest) (*allocationpb.ReleaseResponse, error) {
+	key, done, err := s.admitKey(from, req)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	err = s.router.Release(s.propagator.Extract(ctx, from.header), allocator.ByKey(key.namespace, key.name))
+	if err != nil {
+		return nil, s.asAgones(err)
+	}
+	return &allocationpb.ReleaseResponse{}, nil
+}
+
+// routerKey is a client's key as the Router knows it.
+type routerKey struct{ namespace, name string }
+
+// admitKey applies the grants and the limits of an allocation. Call done when the call has ended.
+func (s *Server) admitKey(from caller, req *allocationpb.KeyRequest) (key routerKey, done func(), err error) {
+	if req.GetKey() != "" && len(req.GetBinaryKey()) > 0 {
+		return key, nil, s.invalidRequestError(errors.New("give key or binary_key, not both"))
+	}
+	key.namespace = cmp.Or(req.GetNamespace(), s.config.namespace)
+	key.name = serverapi.ClientKey(from.client, cmp.Or(req.GetKey(), string(req.GetBinaryKey())))
+	if err := s.authorize(from.client, key.namespace); err != nil {
+		return key, nil, err
+	}
+	done, err = s.slots.acquire(key.namespace, proto.Size(req))
+	if err != nil {
+		return key, nil, s.overloadedError(err)
+	}
+	return key, done, nil
+}
