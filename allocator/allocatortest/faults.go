@@ -70,6 +70,16 @@ func (c *Cluster) SetHung(hung bool, replicas ...int) {
 // with the code Unknown. A later call replaces n.
 func (c *Cluster) FailUpdates(n int, hideFor time.Duration) { c.ledger.failUpdates(n, hideFor) }
 
+// FailedUpdate is an update that [Cluster.FailUpdates] stored, and that no reply told of.
+type FailedUpdate struct {
+	Server string
+	// Labels are those that the request set.
+	Labels map[string]string
+}
+
+// FailedUpdates returns the updates that were stored and yet failed, oldest first.
+func (c *Cluster) FailedUpdates() []FailedUpdate { return c.ledger.failedUpdates() }
+
 // SetDelay holds back each answer to Allocate. The server is taken before the
 // delay, and health checks are still answered at once.
 func (c *Cluster) SetDelay(delay time.Duration) { c.delay.Store(int64(delay)) }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // How a try can end without a server.
@@ -29,6 +30,7 @@ type ledger struct {
 	// cannot see the server for hideFor.
 	updatesToFail int
 	hideFor       time.Duration
+	failed        []FailedUpdate
 }
 
 type entry struct {
@@ -101,6 +103,12 @@ func (l *ledger) failUpdates(n int, hideFor time.Duration) {
 	l.hideFor = hideFor
 }
 
+func (l *ledger) failedUpdates() []FailedUpdate {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.failed)
+}
+
 // resync gives r back the servers whose update was refused.
 func (l *ledger) resync(r *replica) {
 	l.mu.Lock()
@@ -164,6 +172,7 @@ func (l *ledger) update(t try, e *entry) (allocation, error) {
 
 	if l.updatesToFail > 0 {
 		l.updatesToFail--
+		l.failed = append(l.failed, FailedUpdate{Server: e.Name, Labels: maps.Clone(wire.Patch(t.req).GetLabels())})
 		e.hide(t.replica, time.Now().Add(l.hideFor))
 		return allocation{}, errUpdate
 	}

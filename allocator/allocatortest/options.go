@@ -52,7 +52,7 @@ func WithEndlessServers() Option {
 // WithBatches sleeps for interval whenever no request is queued, as Agones does
 // for 500 ms. So a request sent right after a reply waits the whole interval, and
 // so does each of the cluster's own retries. A request whose caller leaves before
-// its batch is dropped.
+// its batch is dropped. A replica serves a batch in the order of arrival.
 //
 // A server that one request got is hidden from the rest of its batch, so a lookup
 // can miss, and two calls with one idempotency key can take two servers.

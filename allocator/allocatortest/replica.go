@@ -42,6 +42,7 @@ type replica struct {
 	conflicts atomic.Int64
 	hang      gate
 	hungCalls atomic.Int64
+	lastTurn  atomic.Pointer[turn]
 }
 
 // waitOutHang returns nil when the call is to go ahead. A call that is already

@@ -77,14 +77,12 @@ func (s service) answer(ctx context.Context, req *allocationpb.AllocationRequest
 	}
 	replica := s.replicaOf(ctx)
 	for i := range maxTries {
-		batch, err := s.awaitBatch(ctx)
+		turn, err := s.awaitTurn(ctx, replica)
 		if err != nil {
 			return allocation{}, err
 		}
-		if err := replica.waitOutHang(ctx, s.closed); err != nil {
-			return allocation{}, err
-		}
-		result, err := s.allocate(try{req: req, replica: replica, batch: batch, isRetry: i > 0})
+		result, err := s.allocate(try{req: req, replica: replica, batch: turn.batch, isRetry: i > 0})
+		turn.end()
 		if err == nil || errors.Is(err, errNoServer) {
 			return result, nil
 		}
@@ -115,21 +113,6 @@ func (s service) allocate(t try) (allocation, error) {
 		return allocation{}, errNoServer
 	}
 	return allocation{reply: s.invent(t.req), wasReady: true}, nil
-}
-
-// awaitBatch returns the number of the call's batch, when that is due. A replica
-// empties its queue in no time and sleeps again, so it wakes once every interval.
-//
-// With no batches, a call is numbered as one of its own, and goes ahead even if its
-// caller has left: that is the case that a test has to survive.
-func (s service) awaitBatch(ctx context.Context) (int64, error) {
-	interval := s.config.batchInterval
-	if interval <= 0 {
-		return s.unbatched.Add(1), nil
-	}
-	age := time.Since(s.started)
-	batch := int64(age/interval) + 1
-	return batch, sleep(ctx, interval-age%interval)
 }
 
 func (s service) invent(req *allocationpb.AllocationRequest) *allocationpb.AllocationResponse {

@@ -1,6 +1,8 @@
 package allocatortest_test
 
 import (
+	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -22,6 +24,27 @@ func TestAFailedUpdateLeavesOneLabelOnTwoServers(t *testing.T) {
 		for _, gs := range f.Allocated() {
 			if gs.Labels["match"] != "a" {
 				t.Errorf("%s has the labels %v, want the call's", gs.Name, gs.Labels)
+			}
+		}
+		if failed := f.FailedUpdates(); len(failed) != 1 || failed[0].Server != "eu-1" || failed[0].Labels["match"] != "a" {
+			t.Errorf("the failed updates are %v, want the call's, of eu-1", failed)
+		}
+	}, allocatortest.WithBatches(batch))
+}
+
+func TestABatchIsServedInOrderOfArrival(t *testing.T) {
+	inBubble(t, func(t *testing.T, f fixture) {
+		client := f.dial(t)
+		var callers sync.WaitGroup
+		for i := range 50 {
+			callers.Go(func() { _ = client.allocate(t.Context(), strconv.Itoa(i)) })
+			time.Sleep(time.Millisecond)
+		}
+		callers.Wait()
+		f.wantAllocated(t, 5)
+		for i, gs := range f.Allocated() {
+			if gs.Labels["match"] != strconv.Itoa(i) {
+				t.Errorf("%s went to call %s, want call %d", gs.Name, gs.Labels["match"], i)
 			}
 		}
 	}, allocatortest.WithBatches(batch))
