@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// spillAt is how many calls one connection takes before the next one is used.
-	// Agones has 100 workers for a batch, and some proxies allow only 100 streams.
-	spillAt = 100
+	// callsPerStream bounds the calls on a connection: one on each stream, and one
+	// waiting for it. That wait is a batch at most, which is less than contention costs.
+	callsPerStream = 2
 	// batchTime is how long a healthy allocator may take: a batch of 0.5 s, and the update.
 	batchTime = 600 * time.Millisecond
 	// stallAfter is how long calls wait on a connection with no answer before new ones avoid it.
@@ -134,16 +134,20 @@ func (p *picker) choose(live []*conn, now time.Time) *conn {
 	if p.lag >= maxLag {
 		p.prefer(p.nextInTurn(live, now))
 	}
-	if p.preferred.load.calls < spillAt {
+	if p.hasRoom(p.preferred) {
 		return p.preferred
 	}
 	// The oldest come first, because a recent replacement may be on the replica that hung.
 	for _, c := range live {
-		if c.load.calls < spillAt && !p.stalled(c, now) {
+		if p.hasRoom(c) && !p.stalled(c, now) {
 			return c
 		}
 	}
 	return p.nextInTurn(live, now)
+}
+
+func (p *picker) hasRoom(c *conn) bool {
+	return c.load.calls < callsPerStream*int(c.socket.streams.Load())
 }
 
 // nextInTurn returns the connection that was picked longest ago, and a stalled

@@ -50,7 +50,7 @@ func after(delay time.Duration, err error) func(context.Context) error {
 	}
 }
 
-func startReplica(t *testing.T, network memnet.Network, name string, phase time.Duration) *replica {
+func startReplica(t *testing.T, network memnet.Network, name string, phase time.Duration, streams uint32) *replica {
 	r := &replica{listener: network.Listen(1 << 16)}
 	firstBatch := time.Now().Add(-phase)
 	allocate := handler(func(ctx context.Context) (string, error) {
@@ -67,7 +67,7 @@ func startReplica(t *testing.T, network memnet.Network, name string, phase time.
 		}
 		return stream.SendMsg(reply)
 	}
-	allocate.over(nil, grpc.UnknownServiceHandler(health), grpc.MaxConcurrentStreams(250))(t, r.listener)
+	allocate.over(nil, grpc.UnknownServiceHandler(health), grpc.MaxConcurrentStreams(streams))(t, r.listener)
 	return r
 }
 
@@ -97,12 +97,17 @@ type balanced struct {
 
 // behindBalancer deals connections out to the replicas that order names, over and over.
 func behindBalancer(t *testing.T, order string, test func(*balanced)) {
+	behindBalancerWithStreams(t, order, 250, test)
+}
+
+// behindBalancerWithStreams gives each connection that many streams. Zero states no limit.
+func behindBalancerWithStreams(t *testing.T, order string, streams uint32, test func(*balanced)) {
 	synctest.Test(t, func(t *testing.T) {
 		network := memnet.New()
 		w := &balanced{T: t}
-		w.a = startReplica(t, network, "a", 10*time.Millisecond)
-		w.b = startReplica(t, network, "b", 170*time.Millisecond)
-		w.c = startReplica(t, network, "c", 330*time.Millisecond)
+		w.a = startReplica(t, network, "a", 10*time.Millisecond, streams)
+		w.b = startReplica(t, network, "b", 170*time.Millisecond, streams)
+		w.c = startReplica(t, network, "c", 330*time.Millisecond, streams)
 		byName := map[byte]*replica{'a': w.a, 'b': w.b, 'c': w.c}
 		balancer := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			turn := int(w.dials.Add(1)) - 1
@@ -212,12 +217,33 @@ func TestCallsSettleOnOneReplicaAfterRenewal(t *testing.T) {
 	})
 }
 
-func TestABurstSpillsOver(t *testing.T) {
-	behindBalancer(t, "abc", func(w *balanced) {
-		seen := w.send(500, 0, time.Minute)
-		want(w.T, "served", fmt.Sprint(seen.servedBy), "map[a:250 b:125 c:125]")
-		wantAtMost(w.T, "slowest", seen.slowest, batch)
-		want(w.T, "served by the first afterwards", w.send(40, 25*time.Millisecond, time.Minute).servedBy["a"], 40)
+func TestABurstSpillsOverOnlyWhenEveryStreamHasACallWaiting(t *testing.T) {
+	for _, c := range []struct {
+		streams uint32
+		calls   int
+		served  string
+	}{
+		{250, 500, "map[a:500]"},
+		{250, 700, "map[a:500 b:200]"},
+		{100, 500, "map[a:200 b:200 c:100]"},
+		{0, 700, "map[a:500 b:200]"},
+	} {
+		t.Run(fmt.Sprintf("%d calls, %d streams", c.calls, c.streams), func(t *testing.T) {
+			behindBalancerWithStreams(t, "abc", c.streams, func(w *balanced) {
+				seen := w.send(c.calls, 0, time.Minute)
+				want(w.T, "served", fmt.Sprint(seen.servedBy), c.served)
+				wantAtMost(w.T, "slowest", seen.slowest, 2*batch)
+				want(w.T, "served by the first afterwards", w.send(40, 25*time.Millisecond, time.Minute).servedBy["a"], 40)
+			})
+		})
+	}
+}
+
+func TestASteadyLoadBeyondOneConnectionsStreamsDoesNotPileUp(t *testing.T) {
+	behindBalancerWithStreams(t, "abc", 100, func(w *balanced) {
+		seen := w.send(1000, 2500*time.Microsecond, time.Minute)
+		want(w.T, "failures", seen.failures, 0)
+		wantAtMost(w.T, "slowest", seen.slowest, 2*batch)
 	})
 }
 
@@ -252,7 +278,7 @@ func TestAReplacementOnTheHungReplicaTakesNoCalls(t *testing.T) {
 		w.send(200, 25*time.Millisecond, time.Second)
 		want(w.T, "replacements", w.replacements(), 1)
 		want(w.T, "failures", w.send(100, 250*time.Millisecond, time.Second).failures, 0)
-		want(w.T, "failures when a burst spills", w.send(300, 0, time.Second).failures, 0)
+		want(w.T, "failures when a burst spills", w.send(1100, 0, 2*time.Second).failures, 0)
 	})
 }
 

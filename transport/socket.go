@@ -25,7 +25,8 @@ type socket struct {
 	credentials.TransportCredentials // plaintext; the handshake adds TLS
 
 	target  Target
-	heardAt moment // when the peer last spoke
+	heardAt moment       // when the peer last spoke
+	streams atomic.Int32 // how many calls it takes at once
 
 	mu       sync.Mutex
 	raw      net.Conn
@@ -203,6 +204,7 @@ func (c *watchedConn) Read(buffer []byte) (int, error) {
 	c.socket.heardAt.mark()
 	if !c.heard.Load() {
 		c.heard.Store(true)
+		c.socket.streams.Store(streamLimit(buffer[:n]))
 		c.socket.record(func(p *progress) { p.heard = true })
 	}
 	return n, nil
