@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -25,6 +27,23 @@ type agones struct {
 	secretDir string
 	namespace string
 	fleet     string
+	// multiCluster has the allocator route each request by its own policies.
+	multiCluster bool
+}
+
+func (a *agones) addFlags(flags *flag.FlagSet) {
+	flags.StringVar(&a.endpoint, "endpoint", "", "`host:port` of an allocator, or of its load balancer")
+	flags.StringVar(&a.secretDir, "secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
+	flags.StringVar(&a.namespace, "namespace", "default", "namespace of the requests")
+	flags.StringVar(&a.fleet, "fleet", "", "`name` of the fleet whose servers are taken")
+	flags.BoolVar(&a.multiCluster, "multi-cluster", false, "set multiClusterSetting.enabled, to measure the allocator's own routing")
+}
+
+func (a agones) validate() error {
+	if a.endpoint == "" || a.secretDir == "" || a.fleet == "" {
+		return errors.New("-endpoint, -secret and -fleet are needed")
+	}
+	return nil
 }
 
 // agonesRoute is a number of clients of one kind, which share the load.
@@ -52,6 +71,11 @@ func (a agones) connectDirect(context.Context) (allocationpb.AllocationServiceCl
 }
 
 func (a agones) connectRouter(ctx context.Context) (allocationpb.AllocationServiceClient, io.Closer, error) {
+	router, err := a.newRouter(ctx)
+	return router, router, err
+}
+
+func (a agones) newRouter(ctx context.Context) (*allocator.Router, error) {
 	policies := policy.Static(policy.Policy{
 		Name:            "agones",
 		Namespace:       a.namespace,
@@ -61,22 +85,35 @@ func (a agones) connectRouter(ctx context.Context) (allocationpb.AllocationServi
 		SecretName:      "client",
 		TLS:             policy.TLS{ChainOnly: true}, // the chart's certificate has no names
 	})
-	router, err := allocator.New(ctx, policies, mtls.Dir(a.secretDir), allocator.WithLogger(slog.New(slog.DiscardHandler)))
-	return router, router, err
+	return allocator.New(ctx, policies, mtls.Dir(a.secretDir), allocator.WithLogger(slog.New(slog.DiscardHandler)))
 }
 
 func (a agones) allocate(ctx context.Context, client allocationpb.AllocationServiceClient) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	reply, err := client.Allocate(ctx, &allocationpb.AllocationRequest{
-		Namespace:           a.namespace,
-		GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: map[string]string{"agones.dev/fleet": a.fleet}}},
-		Metadata:            &allocationpb.MetaPatch{Labels: map[string]string{takenLabel: "true"}},
-	})
+	reply, err := client.Allocate(ctx, a.request())
 	if err == nil && reply.GetGameServerName() == "" {
 		return errors.New("the reply has no server")
 	}
 	return err
+}
+
+func (a agones) request() *allocationpb.AllocationRequest {
+	return &allocationpb.AllocationRequest{
+		Namespace:           a.namespace,
+		MultiClusterSetting: &allocationpb.MultiClusterSetting{Enabled: a.multiCluster},
+		GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: map[string]string{"agones.dev/fleet": a.fleet}}},
+		Metadata:            &allocationpb.MetaPatch{Labels: map[string]string{takenLabel: "true"}},
+	}
+}
+
+// runCommand runs the shell command that the flag of that name gave.
+func runCommand(ctx context.Context, flagName, command string) error {
+	output, err := exec.CommandContext(ctx, "sh", "-c", command).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("-%s: %w: %s", flagName, err, output)
+	}
+	return nil
 }
 
 func readSecret(dir string) (mtls.Secret, error) {

@@ -1,6 +1,6 @@
 // Command bench measures a direct call, the library, the server, HAProxy if it
 // is installed, and any other running router, side by side. As
-// "bench time-to-server" it measures a running Agones. See docs/performance.md.
+// "bench time-to-server" or "bench peak" it measures a running Agones. See docs/performance.md.
 package main
 
 import (
@@ -27,6 +27,11 @@ func main() {
 	serveClustersIfChild()
 	if len(os.Args) > 1 && os.Args[1] == "time-to-server" {
 		measurement := parseTimeToServer(os.Args[2:])
+		rig.Main("bench", func(ctx context.Context) error { return measurement.run(ctx, os.Stdout) })
+		return
+	}
+	if len(os.Args) > 1 && os.Args[1] == "peak" {
+		measurement := parsePeak(os.Args[2:])
 		rig.Main("bench", func(ctx context.Context) error { return measurement.run(ctx, os.Stdout) })
 		return
 	}

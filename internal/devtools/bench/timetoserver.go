@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os/exec"
 	"slices"
+	"strings"
 	"sync"
 	"text/tabwriter"
 	"time"
@@ -22,6 +22,7 @@ const callTimeout = 30 * time.Second
 // timeToServer measures how long callers wait for a running Agones.
 type timeToServer struct {
 	agones   agones
+	routes   []agonesRoute
 	reset    string
 	rate     float64
 	requests int
@@ -39,10 +40,9 @@ type waits struct {
 func parseTimeToServer(args []string) timeToServer {
 	var m timeToServer
 	flags := flag.NewFlagSet("bench time-to-server", flag.ExitOnError)
-	flags.StringVar(&m.agones.endpoint, "endpoint", "", "`host:port` of Agones' allocator, or of its load balancer")
-	flags.StringVar(&m.agones.secretDir, "secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
-	flags.StringVar(&m.agones.namespace, "namespace", "default", "namespace of the fleet")
-	flags.StringVar(&m.agones.fleet, "fleet", "", "`name` of the fleet whose servers are taken")
+	m.agones.addFlags(flags)
+	m.routes = agonesRoutes
+	flags.Func("routes", "`names` of the routes to measure, with commas between (default all)", m.chooseRoutes)
 	flags.StringVar(&m.reset, "reset", "", "shell `command` that refills the fleet, run before each route's turn")
 	flags.Float64Var(&m.rate, "rate", 40, "requests a second, at random moments")
 	flags.IntVar(&m.requests, "requests", 600, "requests at that rate in one run")
@@ -52,9 +52,21 @@ func parseTimeToServer(args []string) timeToServer {
 	return m
 }
 
+func (m *timeToServer) chooseRoutes(names string) error {
+	m.routes = nil
+	for name := range strings.SplitSeq(names, ",") {
+		i := slices.IndexFunc(agonesRoutes, func(route agonesRoute) bool { return route.name == name })
+		if i < 0 {
+			return fmt.Errorf("no route is named %q", name)
+		}
+		m.routes = append(m.routes, agonesRoutes[i])
+	}
+	return nil
+}
+
 func (m timeToServer) validate() error {
-	if m.agones.endpoint == "" || m.agones.secretDir == "" || m.agones.fleet == "" {
-		return errors.New("-endpoint, -secret and -fleet are needed")
+	if err := m.agones.validate(); err != nil {
+		return err
 	}
 	if m.rate <= 0 || m.requests < 1 || m.runs < 1 {
 		return errors.New("-rate, -requests and -runs must be above zero")
@@ -70,10 +82,10 @@ func (m timeToServer) run(ctx context.Context, out io.Writer) error {
 	if err := m.validate(); err != nil {
 		return err
 	}
-	results := make([]waits, len(agonesRoutes))
+	results := make([]waits, len(m.routes))
 	for run := range m.runs {
 		arrivals := m.arrivals(run)
-		for i, route := range agonesRoutes {
+		for i, route := range m.routes {
 			if err := m.measure(ctx, route, arrivals, &results[i]); err != nil {
 				return fmt.Errorf("%s: %w", route.name, err)
 			}
@@ -95,11 +107,8 @@ func (m timeToServer) arrivals(run int) []time.Duration {
 }
 
 func (m timeToServer) measure(ctx context.Context, route agonesRoute, arrivals []time.Duration, result *waits) error {
-	if m.reset != "" {
-		output, err := exec.CommandContext(ctx, "sh", "-c", m.reset).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("-reset: %w: %s", err, output)
-		}
+	if err := runCommand(ctx, "reset", m.reset); err != nil {
+		return err
 	}
 	var clients []allocationpb.AllocationServiceClient
 	for range route.clients {
@@ -159,20 +168,24 @@ func (m timeToServer) send(ctx context.Context, clients []allocationpb.Allocatio
 
 func (m timeToServer) print(out io.Writer, results []waits) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "%g requests/s\tmedian\tp99\tp99 of direct\tburst of %d\tfailed\t\n", m.rate, m.burst)
-	directP99 := percentile(results[0].calls, 99)
+	fmt.Fprintf(table, "%g requests/s\tmedian\tp99\tp99 of %s\tburst of %d\tfailed\t\n", m.rate, m.routes[0].name, m.burst)
+	firstP99 := percentile(results[0].calls, 99)
 	for i, result := range results {
 		p99 := percentile(result.calls, 99)
 		burst := orDash(len(result.bursts) > 0, formatDuration(percentile(result.bursts, 50)))
-		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f\t%s\t%d\t\n", agonesRoutes[i].name,
-			formatDuration(percentile(result.calls, 50)), formatDuration(p99), p99.Seconds()/directP99.Seconds(), burst, len(result.failed))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f\t%s\t%d\t\n", m.routes[i].name,
+			formatDuration(percentile(result.calls, 50)), formatDuration(p99), p99.Seconds()/firstP99.Seconds(), burst, len(result.failed))
 	}
 	if err := table.Flush(); err != nil {
 		return err
 	}
 	for i, result := range results {
+		if len(result.bursts) > 1 {
+			fmt.Fprintf(out, "The bursts of %q took from %s to %s.\n",
+				m.routes[i].name, formatDuration(slices.Min(result.bursts)), formatDuration(slices.Max(result.bursts)))
+		}
 		if len(result.failed) > 0 {
-			fmt.Fprintf(out, "Failed calls are not timed. The first of %q: %v\n", agonesRoutes[i].name, result.failed[0])
+			fmt.Fprintf(out, "Failed calls are not timed. The first of %q: %v\n", m.routes[i].name, result.failed[0])
 		}
 	}
 	return nil

@@ -11,9 +11,8 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 )
 
-// shortTimeToServer returns a measurement that takes 128 servers: 30 for each of
-// four routes, and one for each of their eight clients.
-func shortTimeToServer(t *testing.T, cluster *allocatortest.Cluster, args ...string) timeToServer {
+// clusterArgs returns the flags that lead a measurement to the cluster.
+func clusterArgs(t *testing.T, cluster *allocatortest.Cluster) []string {
 	dir := t.TempDir()
 	secret := cluster.Secret()
 	for name, content := range map[string][]byte{"tls.crt": secret.Certificate, "tls.key": secret.Key, "ca.crt": secret.CA} {
@@ -21,8 +20,14 @@ func shortTimeToServer(t *testing.T, cluster *allocatortest.Cluster, args ...str
 			t.Fatal(err)
 		}
 	}
-	args = append(args, "-endpoint", cluster.Endpoints()[0], "-secret", dir)
-	return parseTimeToServer(append(args, strings.Fields("-fleet arena -rate 400 -requests 20 -burst 10 -runs 1")...))
+	return []string{"-endpoint", cluster.Endpoints()[0], "-secret", dir, "-fleet", "arena"}
+}
+
+// shortTimeToServer returns a measurement that takes 128 servers: 30 for each of
+// four routes, and one for each of their eight clients.
+func shortTimeToServer(t *testing.T, cluster *allocatortest.Cluster, args ...string) timeToServer {
+	args = append(args, clusterArgs(t, cluster)...)
+	return parseTimeToServer(append(args, strings.Fields("-rate 400 -requests 20 -burst 10 -runs 1")...))
 }
 
 func TestTimeToServerMeasuresEveryRoute(t *testing.T) {
@@ -58,5 +63,15 @@ func TestTimeToServerStopsAtAnEmptyFleet(t *testing.T) {
 	err := shortTimeToServer(t, allocatortest.New(t, "eu")).run(t.Context(), t.Output())
 	if err == nil || !strings.Contains(err.Error(), "direct: the first call") {
 		t.Errorf("got %v, want the first call to fail", err)
+	}
+}
+
+func TestTimeToServerMeasuresOnlyTheChosenRoutes(t *testing.T) {
+	cluster := allocatortest.New(t, "eu", allocatortest.WithServers(127))
+	if err := shortTimeToServer(t, cluster, "-routes", "three routers,direct").run(t.Context(), t.Output()); err != nil {
+		t.Fatal(err)
+	}
+	if got := len(cluster.Allocated()); got != 64 {
+		t.Errorf("%d servers were taken, want 30 for each route and one for each client", got)
 	}
 }
