@@ -25,6 +25,7 @@ func (r *Router) Allocate(
 	c := &call{router: r, began: time.Now()}
 	ctx, span := r.telemetry.StartCall(ctx)
 	result := c.run(ctx, req, opts)
+	result.report.Region = c.request.regionOf(r.routes.Snapshot(), &result.report)
 	c.finish(ctx, span, &result)
 	c.request.deliver(&result)
 	if result.failure != nil {

@@ -59,6 +59,21 @@ func (r *request) forOrder() order.Request {
 	return order.Request{Namespace: r.Namespace, Selector: r.PolicySelector(), Options: &r.options, OnlyBackfills: r.OnlyBackfills()}
 }
 
+// regionOf returns the Report.Region of a report that has the rest.
+func (r *request) regionOf(snapshot *routes.Snapshot, report *Report) string {
+	label := r.options.Label
+	switch {
+	case r.options.Latency != nil:
+		label = r.options.Latency.Label
+	case label == "" && len(r.options.Prefer) == 0:
+		return ""
+	}
+	if label == "" {
+		return report.Cluster
+	}
+	return snapshot.Labels(r.Namespace, report.Policy)[label]
+}
+
 // whyNoCluster is the error of a request that has no cluster to go to.
 func (r *request) whyNoCluster(snapshot *routes.Snapshot) *failure {
 	reason, why := snapshot.Table.WhyNoCluster(r.forOrder())

@@ -16,8 +16,9 @@ import (
 // carries a gRPC status. If the caller's context ended, the error matches the
 // context's error too, and has its code.
 var (
-	// ErrNoCapacity means that every cluster answered and none had a matching
-	// server. Requeue the match. The code is ResourceExhausted.
+	// ErrNoCapacity means that no cluster had a matching server for this call: each
+	// was full, capped or kept for older calls that wait, or the call's wait ended.
+	// Requeue the match. The code is ResourceExhausted.
 	ErrNoCapacity = errors.New(wire.NoServerMessage)
 	// ErrUnavailable means that not every cluster could be asked, and that
 	// nothing was allocated, or that too many calls are waiting. The code is

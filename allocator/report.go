@@ -9,8 +9,12 @@ import (
 type Report struct {
 	// Cluster, Policy and Endpoint are who served. They are empty after an error.
 	Cluster, Policy, Endpoint string
+	// Region is the serving policy's value of the label in the call's [Latency] or [Preference],
+	// or the cluster's name if that label is empty. It is empty if the call had neither.
+	Region string
 	// Choice is the cluster's place in the call's [Preference], or the step of its
-	// [Latency] that allowed it, from 1. It is 0 if the call had neither, or fell back.
+	// [Latency] that allowed it, from 1. It is 0 if the call had neither, or fell
+	// back, or if the server came from an earlier attempt of its key.
 	Choice int
 	// Replayed means that the reply is that of an earlier or concurrent call
 	// with the same key: in this process or, with a store, in any.

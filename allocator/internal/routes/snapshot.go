@@ -81,6 +81,14 @@ func (s *Snapshot) All() []*Route {
 	return append(slices.Clip(s.Routes), s.Local)
 }
 
+// Labels returns those of a policy, or nil if there is no such policy.
+func (s *Snapshot) Labels(namespace, name string) map[string]string {
+	if route := s.byID[policyID{namespace, name}]; route != nil {
+		return route.Policy.Labels
+	}
+	return nil
+}
+
 // successor returns a route that now leads to the cluster of old, whose policy
 // may have been renamed, or deleted and put back. It is old if there is none.
 func (s *Snapshot) successor(old *Route) *Route {
