@@ -75,9 +75,12 @@ type LatencyStep struct {
 }
 
 // WithinLatency gets the cheapest cluster that is close enough. The regions of
-// one step tie, so priority and weight decide among them. A call that has
-// [WaitForCapacity] widens its limit step by step, and any call passes over a step
-// that has no cluster. If no step has one, the error is [ErrNoRegion].
+// one step tie, so priority and weight decide among them.
+//
+// A call starts at the first step that has a cluster, and the error is
+// [ErrNoRegion] if none has. It widens its limit only as it waits, whether its
+// clusters are full or down. So give it a [WaitForCapacity] that is longer than
+// its steps, or steps whose For is 0, which fail over at once.
 //
 // It cannot be combined with [Prefer].
 func WithinLatency(l Latency) grpc.CallOption {
@@ -88,9 +91,13 @@ func WithinLatency(l Latency) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) { o.Latency = latency }}
 }
 
-// InCluster sends a call to that cluster only, whatever else it prefers. Use it
-// for a backfill, with the match's [Report.Cluster]. A request whose selectors
-// are all for Allocated servers reaches a drained or capped cluster too.
+// InCluster sends a call to that cluster only, whatever else it prefers. The
+// error is [ErrNoPolicy] if the cluster is unknown or drained.
+//
+// Use it for a backfill, with the match's [Report.Cluster] and a key of its own.
+// Agones cannot select a server by name, so label the server with the match's id
+// when you allocate it. A request whose selectors are all for Allocated servers
+// reaches a drained or capped cluster too.
 func InCluster(name string) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) {
 		o.Cluster = name
@@ -98,10 +105,15 @@ func InCluster(name string) grpc.CallOption {
 	}}
 }
 
-// WaitForCapacity has a call wait its turn for up to d, an hour at most, while
-// its clusters are full or down. The oldest waiter gets the next server, and no
-// other call of this Router passes it. The wait is not bound by [WithTimeouts].
-// It ends with [ErrNoCapacity] after d, or when the caller's context ends.
+// WaitForCapacity has a call wait its turn for up to d while its clusters are
+// full or down. Of this Router's calls with the same selectors, the oldest gets
+// the next server, and none passes it. A d of 0 does not wait, and more than an
+// hour is [ErrInvalidRequest]. The wait is not bound by [WithTimeouts], so give
+// the context a little more time than d.
+//
+// It ends with [ErrNoCapacity] after d or when the context ends, unless a reply
+// was lost on the way, which makes it [ErrOutcomeUnknown]. Past [WithMaxWaiters]
+// the error is [ErrUnavailable], and at Close it is [ErrClosed].
 func WaitForCapacity(d time.Duration) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) { o.Wait = d }}
 }

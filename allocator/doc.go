@@ -8,7 +8,10 @@
 //     down or full moves to the end of the order, and nobody waits for it.
 //   - Each attempt labels the server that it allocates, so a lost reply is
 //     recovered rather than leaked. See [WithOrphanHandler] and [WithoutLabels].
-//   - A call can carry an [IdempotencyKey] and a [Preference] for regions.
+//   - A call can carry an [IdempotencyKey], which [WithStore] makes hold across
+//     routers. [Router.Find] and [Router.Release] work by it.
+//   - A call can [WaitForCapacity], and choose its region with [WithinLatency],
+//     [Prefer] or [InCluster].
 //   - Every error matches one sentinel, such as [ErrNoCapacity], and lists the
 //     clusters that were tried.
 //   - A request is routed whether or not it sets multiClusterSetting.enabled.

@@ -23,8 +23,8 @@ const maxVerifyTime = 5 * agonesBatch / 2
 type Allocation struct {
 	// Server is the reply as the key's caller got it.
 	Server *allocationpb.AllocationResponse
-	// Cluster and Namespace are where the game server is.
-	Cluster, Namespace string
+	// Cluster and TargetNamespace are where the game server is.
+	Cluster, TargetNamespace string
 }
 
 // Find returns the game server that an [IdempotencyKey] was given, and allocates
@@ -43,7 +43,7 @@ func (r *Router) Find(ctx context.Context, namespace, key string) (Allocation, e
 	if err != nil {
 		return Allocation{}, err
 	}
-	return Allocation{Server: reply, Cluster: given.Cluster, Namespace: given.Namespace}, nil
+	return Allocation{Server: reply, Cluster: given.Cluster, TargetNamespace: given.Namespace}, nil
 }
 
 func (r *Router) keyID(namespace, key string) labels.KeyID {

@@ -174,7 +174,10 @@ func (w *world) wantServed(a answer, cluster string, within time.Duration) answe
 	return a
 }
 
-var sentinels = []error{allocator.ErrNoCapacity, allocator.ErrUnavailable, allocator.ErrOutcomeUnknown, allocator.ErrNoPolicy, allocator.ErrInvalidRequest, allocator.ErrClosed}
+var sentinels = []error{
+	allocator.ErrNoCapacity, allocator.ErrUnavailable, allocator.ErrOutcomeUnknown, allocator.ErrNoPolicy, allocator.ErrInvalidRequest,
+	allocator.ErrClosed, allocator.ErrNoRegion, allocator.ErrNotFound, allocator.ErrShared,
+}
 
 func (w *world) wantError(a answer, sentinel error, code codes.Code, phrases ...string) {
 	w.Helper()
@@ -278,3 +281,49 @@ func addPlayer(name string) map[string]*allocationpb.ListAction {
 func answerWith(err error) grpc.UnaryServerInterceptor {
 	return func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) { return nil, err }
 }
+
+// stream starts a call at each interval, for span, and returns the answers in the order of their starts.
+func (w *world) stream(span, every time.Duration, call func(i int) answer) []answer {
+	return w.askAtOnce(int(span/every), func(i int) answer {
+		time.Sleep(time.Duration(i) * every)
+		return call(i)
+	})
+}
+
+// start makes a call in the background. The function that it returns waits for the answer.
+func (w *world) start(call func() answer) func() answer {
+	done := make(chan answer, 1)
+	go func() { done <- call() }()
+	return sync.OnceValue(func() answer { return <-done })
+}
+
+func count(answers []answer, is func(answer) bool) (n int) {
+	for _, a := range answers {
+		if is(a) {
+			n++
+		}
+	}
+	return n
+}
+
+func servedBy(cluster string) func(answer) bool {
+	return func(a answer) bool { return a.Cluster == cluster }
+}
+
+func wantBetween(t testing.TB, what string, got, least, most int) {
+	t.Helper()
+	if got < least || got > most {
+		t.Errorf("%s: got %d, want from %d to %d", what, got, least, most)
+	}
+}
+
+// backfillRequest adds a player to a running match that has a seat.
+func backfillRequest(player string) *request {
+	hasSeat := map[string]*allocationpb.ListSelector{"players": {MinAvailable: 1}}
+	return &request{
+		GameServerSelectors: []*selector{{GameServerState: allocationpb.GameServerSelector_ALLOCATED, Lists: hasSeat}},
+		Lists:               addPlayer(player),
+	}
+}
+
+var batches = allocatortest.WithBatches(batchWait)

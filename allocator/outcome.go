@@ -54,7 +54,7 @@ var rules = map[Outcome]struct {
 }
 
 func (a Attempt) isWorthAnotherPass() bool {
-	return rules[a.Outcome].retry && !errors.Is(a.Err, errNoTime)
+	return rules[a.Outcome].retry && !errors.Is(a.Err, errNoTime) && !a.wasHidden()
 }
 
 func (a Attempt) wasHidden() bool { return errors.Is(a.Err, errHidden) }

@@ -35,9 +35,14 @@ func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRe
 // marks the server for the reaper, as an orphan is marked, and forgets its key,
 // so that the key gets a new server.
 //
-// A server that may host other matches is never marked: the error is [ErrShared].
-// It is [ErrNotFound] for a key that has no server, and for a reply whose server
-// is no longer as it was given. After [ErrUnavailable] nothing is marked; try again.
+// A server that may host other matches is never marked, and the error is
+// [ErrShared]. That is one which any request with a counter action, a list
+// action or an Allocated selector has reached, a backfill included.
+//
+// The error is [ErrNotFound] for a key that has no server, and for a reply
+// without a key whose server is no longer as it was given. Releasing a keyed
+// match that has already ended succeeds. A call that is still under way has no
+// server yet: cancel its context first. After [ErrUnavailable], try again.
 func (r *Router) Release(ctx context.Context, ref ServerRef) error {
 	record := Record{Release: true, Began: time.Now(), Key: ref.key, Server: ref.reply.GetGameServerName(), Address: ref.reply.GetAddress()}
 	ctx, span := r.telemetry.StartRelease(ctx)

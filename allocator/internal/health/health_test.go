@@ -105,3 +105,50 @@ func TestFullIsRememberedForTheSameSelectorsAndBriefly(t *testing.T) {
 		expect("long after, again", arena, Admitted)
 	})
 }
+
+// hang has one call wait for span, and give up.
+func (e *Endpoint) hang(span time.Duration) {
+	began := time.Now()
+	e.Begin()
+	time.Sleep(span)
+	e.Observe(Observation{Request: arena, Outcome: outcome.Unknown, Err: errors.New("left"), Began: began, Took: span, CallerLeft: true})
+}
+
+func TestImpatientCallersAddUpToAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEndpoint(nil)
+		for i, want := range []bool{false, false, true} {
+			e.hang(750 * time.Millisecond)
+			if e.State().Ejected != want {
+				t.Errorf("after %d calls, ejected is not %t", i+1, want)
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+func TestOneCallAloneIsNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEndpoint(nil)
+		e.hang(time.Minute)
+		e.hang(900 * time.Millisecond)
+		if e.State().Ejected {
+			t.Error("a second call ejected it before its own answer was overdue")
+		}
+	})
+}
+
+func TestAFailureOlderThanAnAnswerDoesNotCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEndpoint(nil)
+		old := Observation{Request: arena, Outcome: outcome.Unknown, Began: time.Now().Add(-10 * time.Second), Took: 10 * time.Second}
+		e.answer(outcome.Allocated)
+		for range 3 {
+			e.Begin()
+			e.Observe(old)
+		}
+		if e.State().Ejected {
+			t.Error("it is ejected")
+		}
+	})
+}

@@ -17,6 +17,9 @@ var (
 	ErrOthersWaiting    = errors.New("other calls with the key are still waiting for it")
 )
 
+// leaveGrace lets work that ends at a caller's own deadline say why.
+const leaveGrace = time.Second
+
 // Keys holds this process's keys. T is what a call ends with, served or not.
 type Keys[T any] struct {
 	mu      sync.Mutex
@@ -84,7 +87,7 @@ func (k *Keys[T]) Do(ctx context.Context, key labels.Key, limits Limits, prepare
 		f.callers++
 		f.limits.Store(new(f.limits.Load().merge(limits)))
 		k.mu.Unlock()
-		return k.await(ctx, f, false)
+		return k.await(ctx, f, limits, false)
 	}
 	f = &flight[T]{keyLabel: key.Label, callers: 1, done: make(chan struct{})}
 	f.limits.Store(&limits)
@@ -93,7 +96,7 @@ func (k *Keys[T]) Do(ctx context.Context, key labels.Key, limits Limits, prepare
 	k.flights[key.ID] = f
 	k.mu.Unlock()
 	go k.run(detached, key.ID, f, prepare())
-	return k.await(ctx, f, true)
+	return k.await(ctx, f, limits, true)
 }
 
 func (k *Keys[T]) run(ctx context.Context, key labels.KeyID, f *flight[T], work Work[T]) {
@@ -108,7 +111,10 @@ func (k *Keys[T]) run(ctx context.Context, key labels.KeyID, f *flight[T], work 
 	close(f.done)
 }
 
-func (k *Keys[T]) await(ctx context.Context, f *flight[T], first bool) (Result[T], error) {
+func (k *Keys[T]) await(ctx context.Context, f *flight[T], limits Limits, first bool) (Result[T], error) {
+	// Another caller of the key may keep the work going for longer than this one would wait.
+	ctx, cancel := context.WithDeadline(ctx, limits.Deadline.Add(leaveGrace))
+	defer cancel()
 	select {
 	case <-f.done:
 	case <-ctx.Done():

@@ -47,7 +47,7 @@ func TestWorkGoesOnUntilItsLastCallerLeaves(t *testing.T) {
 		first, leave := context.WithTimeout(t.Context(), time.Second/4)
 		defer leave()
 		go func() {
-			if _, err := keys.Do(first, key, Limits{}, give("gs", false)); !errors.Is(err, ErrOthersWaiting) {
+			if _, err := keys.Do(first, key, patient(), give("gs", false)); !errors.Is(err, ErrOthersWaiting) {
 				t.Errorf("the first caller got %v", err)
 			}
 		}()
@@ -57,7 +57,7 @@ func TestWorkGoesOnUntilItsLastCallerLeaves(t *testing.T) {
 		}
 		second, leave := context.WithTimeout(t.Context(), time.Second/2)
 		defer leave()
-		got, err := keys.Do(second, key, Limits{}, give("another", false))
+		got, err := keys.Do(second, key, patient(), give("another", false))
 		if got.Value != "cancelled" || err != nil || keys.InProgress(key.ID) {
 			t.Errorf("the last caller got %v, %v", got, err)
 		}
@@ -67,16 +67,16 @@ func TestWorkGoesOnUntilItsLastCallerLeaves(t *testing.T) {
 func TestAnAllocationIsReplayedForItsLifetime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys, key := NewKeys[string](time.Minute, true), keyNumber(1)
-		_, _ = keys.Do(t.Context(), key, Limits{}, give("gs", false))
-		if got, _ := keys.Do(t.Context(), key, Limits{}, give("another", false)); got.Replay == nil {
+		_, _ = keys.Do(t.Context(), key, patient(), give("gs", false))
+		if got, _ := keys.Do(t.Context(), key, patient(), give("another", false)); got.Replay == nil {
 			t.Errorf("the repeat got %v", got)
 		}
 		other := labels.Key{ID: key.ID, Label: "other request"}
-		if _, err := keys.Do(t.Context(), other, Limits{}, give("another", false)); !errors.Is(err, ErrDifferentRequest) {
+		if _, err := keys.Do(t.Context(), other, patient(), give("another", false)); !errors.Is(err, ErrDifferentRequest) {
 			t.Errorf("a different request got %v", err)
 		}
 		time.Sleep(time.Minute)
-		if got, _ := keys.Do(t.Context(), key, Limits{}, give("another", false)); got.Value != "another" {
+		if got, _ := keys.Do(t.Context(), key, patient(), give("another", false)); got.Value != "another" {
 			t.Errorf("after the lifetime it got %v", got)
 		}
 	})
@@ -85,7 +85,7 @@ func TestAnAllocationIsReplayedForItsLifetime(t *testing.T) {
 func TestAccountsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys, key := NewKeys[string](time.Minute, true), keyNumber(1)
-		_, _ = keys.Do(t.Context(), key, Limits{}, give("gs", true))
+		_, _ = keys.Do(t.Context(), key, patient(), give("gs", true))
 		for i, step := range []struct {
 			cluster, server string
 			counted, want   bool
@@ -118,3 +118,5 @@ func TestCacheIsBoundedInBytes(t *testing.T) {
 		t.Error("the newest key is gone")
 	}
 }
+
+func patient() Limits { return Limits{Deadline: time.Now().Add(time.Hour)} }

@@ -138,23 +138,27 @@ func (l *line) next(now time.Time) *Waiter {
 	passed := 0
 	for e := l.waiters.Front(); e != nil && passed < maxPassed; e = e.Next() {
 		w := e.Value.(*Waiter)
-		if w.asking == nil && !w.prefersAnotherTo(l, now) {
-			return w
-		}
 		if mayHold && l.holdsFor(w, now) {
 			return nil
+		}
+		if w.asking == nil && !w.prefersAnotherTo(l, now) {
+			return w
 		}
 		passed++
 	}
 	return nil
 }
 
-// holdsFor reports whether w, who is asking another cluster, is likely to come back for this one.
+// holdsFor reports whether the line should wait to see what becomes of w at another cluster.
 func (l *line) holdsFor(w *Waiter, now time.Time) bool {
-	if w.asking == nil || w.asking == l || now.Sub(w.askedAt) >= overdueAfter {
+	switch {
+	case w.asking == nil: // a probe would only delay one who is about to be served
+		return !l.isFlowing(now) && w.standsInFlowingLine(now)
+	case w.asking == l, now.Sub(w.askedAt) >= overdueAfter:
 		return false
+	default: // two clusters that both hand out servers do not wait for each other
+		return !l.isFlowing(now) || !w.asking.isFlowing(now)
 	}
-	return !w.asking.isFlowing(now)
 }
 
 func (l *line) wake(at time.Time) {

@@ -96,3 +96,7 @@ func (w *Waiter) prefersAnotherTo(l *line, now time.Time) bool {
 	}
 	return false
 }
+
+func (w *Waiter) standsInFlowingLine(now time.Time) bool {
+	return slices.ContainsFunc(w.places, func(p place) bool { return p.line.isFlowing(now) })
+}
