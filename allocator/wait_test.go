@@ -132,7 +132,8 @@ func TestWaitersGoToTheCheaperClusterWhenBothHavePlenty(t *testing.T) {
 		b.AddServers(300, allocatortest.GameServer{})
 		w.pass(10 * time.Second)
 		want(w, "still waiting", depth(router), 0)
-		wantBetween(w, "served by the dearer one", len(b.Allocated()), 0, 15)
+		// If the dearer one is asked first, it has four batches before the cheaper one is asked again.
+		wantBetween(w, "served by the dearer one", len(b.Allocated()), 0, 1+3+9+27)
 	})
 }
 
