@@ -23,7 +23,7 @@ func (s *Server) find(ctx context.Context, from caller, req *allocationpb.KeyReq
 	if err != nil {
 		return nil, s.asAgones(err)
 	}
-	return &allocationpb.FindResponse{Server: found.Server, Cluster: found.Cluster, TargetNamespace: found.Namespace}, nil
+	return &allocationpb.FindResponse{Server: found.Server, Cluster: found.Cluster, TargetNamespace: found.TargetNamespace}, nil
 }
 
 // release gives back the game server of one of the caller's keys, or returns a gRPC status.
