@@ -125,3 +125,53 @@ func ExampleWithOrphanHandler() {
 	// true
 	// eu-1 marked
 }
+
+func ExampleWaitForCapacity() {
+	router, eu, stop := startTwoRegions()
+	defer stop()
+	eu.SetFull(true)
+	time.AfterFunc(100*time.Millisecond, func() { eu.SetFull(false) })
+
+	gs, err := router.Allocate(context.Background(), &allocationpb.AllocationRequest{},
+		allocator.InCluster("eu"), allocator.WaitForCapacity(time.Minute))
+	fmt.Println(gs.GetGameServerName(), err)
+	// Output: eu-1 <nil>
+}
+
+func ExampleWithinLatency() {
+	router, _, stop := startTwoRegions()
+	defer stop()
+
+	// Both regions are close enough, so the policies' priority decides, and not the lower ping.
+	const ms = time.Millisecond
+	var report allocator.Report
+	_, err := router.Allocate(context.Background(), &allocationpb.AllocationRequest{},
+		allocator.WithinLatency(allocator.Latency{
+			Label: "region",
+			Pings: []map[string]time.Duration{{"eu": 45 * ms, "us": 40 * ms}},
+			Steps: []allocator.LatencyStep{{Limit: 50 * ms, For: 10 * time.Second}, {Limit: 100 * ms}},
+		}),
+		allocator.WaitForCapacity(time.Minute), allocator.ReportTo(&report))
+	fmt.Println(report.Cluster, report.Choice, err)
+	// Output: eu 1 <nil>
+}
+
+func ExampleRouter_Release() {
+	router, _, stop := startTwoRegions()
+	defer stop()
+	ctx := context.Background()
+
+	gs, err := router.Allocate(ctx, &allocationpb.AllocationRequest{}, allocator.IdempotencyKey("match-42"))
+	fmt.Println("allocated", gs.GetGameServerName(), err)
+	found, err := router.Find(ctx, "default", "match-42")
+	fmt.Println("found in", found.Cluster, err)
+
+	fmt.Println("released", router.Release(ctx, allocator.ByKey("default", "match-42")))
+	_, err = router.Find(ctx, "default", "match-42")
+	fmt.Println("forgotten", errors.Is(err, allocator.ErrNotFound))
+	// Output:
+	// allocated eu-1 <nil>
+	// found in eu <nil>
+	// released <nil>
+	// forgotten true
+}
