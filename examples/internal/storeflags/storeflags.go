@@ -4,7 +4,6 @@ package storeflags
 import (
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 	"time"
 
@@ -45,17 +44,24 @@ func (f *Flags) Open(ctx context.Context) (options []allocator.Option, closeStor
 	}
 	store, err := redisstore.Open(ctx, f.URL)
 	if err != nil {
-		return nil, nil, fmt.Errorf("--store: %w", err)
+		return nil, nil, openError{err}
 	}
 	return append(options, allocator.WithStore(store)), func() { store.Close() }, nil
 }
+
+// openError has no password in it, and may show the form that a URL should have.
+type openError struct{ cause error }
+
+func (e openError) Error() string { return "--store: " + e.cause.Error() }
+func (e openError) Unwrap() error { return e.cause }
 
 var storeURL = regexp.MustCompile(`((?:redis|valkey)s?://)[^"\n]*`)
 
 // Redact takes a store's URL out of an error about the command line, which
 // quotes the argument that was mistyped or misplaced.
 func Redact(err error) error {
-	if err == nil || !storeURL.MatchString(err.Error()) {
+	_, isSafe := errors.AsType[openError](err)
+	if isSafe || !storeURL.MatchString(err.Error()) {
 		return err
 	}
 	return errors.New(storeURL.ReplaceAllString(err.Error(), "${1}..."))

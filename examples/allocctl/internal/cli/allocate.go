@@ -4,29 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// caller allocates through policies or at one endpoint.
-type caller interface {
-	allocate(context.Context, *allocationpb.AllocationRequest, []grpc.CallOption) *allocation
-	// close returns the servers that may have been taken for nobody.
-	close(context.Context) []orphan
-}
-
 type allocateFlags struct {
-	destination
+	callerFlags
 	routing
 	selection
 	idempotencyKey           string
 	atMostOnce, multiCluster bool
-	timeout, orphanWait      time.Duration
+	wait, orphanWait         time.Duration
 	count, concurrency       int
 }
 
@@ -40,11 +34,12 @@ summary. The servers are real, and stay Allocated until they shut down.`,
 		Example: `  allocctl allocate --policies policies/ --fleet arena --idempotency-key match-42
   allocctl allocate --policies policies/ -f gameserverallocation.yaml -o json
   allocctl allocate --policies policies/ --fleet arena --count 100 --concurrency 10
+  allocctl allocate --policies policies/ --fleet arena --wait 1m --latency region=50ms/10s,100ms --pings eu=20ms,us=90ms
   allocctl allocate --endpoint localhost:8443 --secrets-dir certs/clients/matchmaker --fleet arena`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, out) },
 	}
-	f.destination.register(cmd)
+	f.callerFlags.register(cmd)
 	f.routing.register(cmd)
 	f.selection.register(cmd)
 	flags := cmd.Flags()
@@ -53,8 +48,8 @@ summary. The servers are real, and stay Allocated until they shut down.`,
 	flags.BoolVar(&f.atMostOnce, "at-most-once", false, "fail after a lost reply, rather than risk a second server")
 	flags.BoolVar(&f.multiCluster, "multi-cluster", false,
 		"with --endpoint: have that allocator route by its policies, even if it has a cluster of its own")
-	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "the longest that one allocation may take")
-	flags.DurationVar(&f.orphanWait, "orphan-wait", 5*time.Second, "how long to go on looking for the server of a lost reply before exiting")
+	flags.DurationVar(&f.wait, "wait", 0, "how long to wait in line while the clusters are full or down")
+	flags.DurationVar(&f.orphanWait, "orphan-wait", defaultOrphanWait, "how long to go on looking for the server of a lost reply before exiting")
 	flags.IntVar(&f.count, "count", 1, "how many servers to allocate")
 	flags.IntVar(&f.concurrency, "concurrency", 1, "how many allocations run at once")
 	return cmd
@@ -62,7 +57,7 @@ summary. The servers are real, and stay Allocated until they shut down.`,
 
 func (f *allocateFlags) validate(cmd *cobra.Command) error {
 	// An unset shell variable must not widen the request.
-	for _, name := range []string{"file", "fleet", "namespace", "idempotency-key", "prefer"} {
+	for _, name := range []string{"file", "fleet", "namespace", "idempotency-key", "prefer", "in-cluster", "latency", "store"} {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 			return fmt.Errorf("--%s is empty", name)
 		}
@@ -72,43 +67,52 @@ func (f *allocateFlags) validate(cmd *cobra.Command) error {
 		return errors.New("--count must be 1 or more")
 	case f.concurrency < 1:
 		return errors.New("--concurrency must be 1 or more")
-	case f.timeout <= 0:
-		return errors.New("--timeout must be above 0")
+	case f.wait < 0 || f.wait > wire.MaxWait:
+		return fmt.Errorf("--wait must be from 0 to %v", wire.MaxWait)
 	}
-	return nil
+	return f.callerFlags.validate()
+}
+
+// message returns the request that the file and the flags describe.
+func (f *allocateFlags) message(stdin io.Reader) (*allocationpb.AllocationRequest, error) {
+	req, err := f.request(stdin)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.apply(req); err != nil {
+		return nil, err
+	}
+	if f.multiCluster {
+		selector := req.GetMultiClusterSetting().GetPolicySelector()
+		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: selector}
+	}
+	return req, nil
 }
 
 func (f *allocateFlags) run(cmd *cobra.Command, out *output) error {
 	if err := f.validate(cmd); err != nil {
 		return err
 	}
-	req, err := f.request(cmd.InOrStdin())
+	req, err := f.message(cmd.InOrStdin())
 	if err != nil {
 		return err
 	}
-	if err := f.apply(req); err != nil {
-		return err
-	}
-	if f.multiCluster {
-		selector := req.GetMultiClusterSetting().GetPolicySelector()
-		req.MultiClusterSetting = &allocationpb.MultiClusterSetting{Enabled: true, PolicySelector: selector}
-	}
-	preference, err := f.preference()
+	where, err := f.options()
 	if err != nil {
 		return err
 	}
 	ctx := cmd.Context()
-	c, err := f.connect(ctx, out)
+	c, err := f.connect(ctx, f.orphanWait, out)
 	if err != nil {
 		return err
 	}
 	batched := cmd.Flag("count").Changed // so that a script's JSON has one shape, whatever the count
 	allocateOne := func(number int) *allocation {
 		// An interrupt lets the call finish: cutting it short could leak its server.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.timeout)
+		callCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), f.wait+f.timeout)
 		defer cancel()
 		began := time.Now()
-		a := c.allocate(ctx, req, f.options(preference, batched, number))
+		a := c.allocate(callCtx, ctx, req, f.callOptions(where, batched, number))
 		a.Duration = time.Since(began)
 		return a
 	}
@@ -116,38 +120,34 @@ func (f *allocateFlags) run(cmd *cobra.Command, out *output) error {
 		a := allocateOne(1)
 		a.Orphans = c.close(ctx)
 		out.show(a)
-		return exitError{a.Result.exitCode()}
+		return f.exit(ctx, a.Result.exitCode())
 	}
 	s := runBatch(ctx, f.count, f.concurrency, allocateOne, out)
 	s.Orphans = c.close(ctx)
 	out.show(s)
-	return exitError{s.exitCode()}
+	return f.exit(ctx, s.exitCode())
 }
 
-func (f *allocateFlags) connect(ctx context.Context, out *output) (caller, error) {
-	policies, secrets, err := f.open()
-	switch {
-	case err != nil:
-		return nil, err
-	case f.endpoint != "":
-		return newDirect(ctx, policies, secrets, out)
-	default:
-		return newRouted(ctx, policies, secrets, f.timeout, f.orphanWait, out)
+// exit blames the interrupt for a wait that it has ended.
+func (f *allocateFlags) exit(ctx context.Context, code exitCode) error {
+	if code != exitOK && f.wait > 0 && ctx.Err() != nil {
+		return exitError{exitInterrupted}
 	}
+	return exitError{code}
 }
 
-func (f *allocateFlags) options(preference allocator.Preference, batched bool, number int) (opts []grpc.CallOption) {
-	if len(preference.Values) > 0 {
-		opts = append(opts, allocator.Prefer(preference))
+// callOptions adds to options, which say where the call goes, what else the flags say.
+func (f *allocateFlags) callOptions(options wire.Options, batched bool, number int) wire.Options {
+	options.AtMostOnce = f.atMostOnce
+	options.Wait = f.wait
+	options.Key = f.idempotencyKey
+	options.Keyed = f.idempotencyKey != ""
+	if options.Keyed && batched {
+		options.Key = fmt.Sprint(f.idempotencyKey, "-", number)
 	}
-	if f.atMostOnce {
-		opts = append(opts, allocator.AtMostOnce())
-	}
-	if key := f.idempotencyKey; key != "" {
-		if batched {
-			key = fmt.Sprint(key, "-", number)
-		}
-		opts = append(opts, allocator.IdempotencyKey(key))
-	}
-	return opts
+	return options
+}
+
+func asCallOption(options wire.Options) grpc.CallOption {
+	return wire.Option{Apply: func(o *wire.Options) { *o = options }}
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -13,7 +14,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// ending is how an allocation ended.
+// ending is how a call ended.
 type ending string
 
 const (
@@ -23,6 +24,11 @@ const (
 	endNoPolicy    ending = "no_policy"
 	endInvalid     ending = "invalid"
 	endUnknown     ending = "unknown"
+	endNoRegion    ending = "no_region"
+	endFound       ending = "found"
+	endReleased    ending = "released"
+	endNotFound    ending = "not_found"
+	endShared      ending = "shared"
 )
 
 var endings = map[ending]struct {
@@ -36,6 +42,21 @@ var endings = map[ending]struct {
 	endNoPolicy:    {allocator.ErrNoPolicy, exitNoPolicy, "no policy serves the request"},
 	endInvalid:     {allocator.ErrInvalidRequest, exitInvalid, "the request is invalid"},
 	endUnknown:     {allocator.ErrOutcomeUnknown, exitUnknown, "outcome unknown: a server may have been allocated"},
+	endNoRegion:    {allocator.ErrNoRegion, exitNoRegion, "no region is close enough"},
+	endFound:       {nil, exitOK, "found"},
+	endReleased:    {nil, exitOK, "released: the key is forgotten, and its server is left to the reaper"},
+	endNotFound:    {allocator.ErrNotFound, exitNotFound, "the key has no game server"},
+	endShared:      {allocator.ErrShared, exitShared, "the game server may host other matches"},
+}
+
+// endingOfError is how a call of a Router ends that returns err.
+func endingOfError(err error) ending {
+	for end, kind := range endings {
+		if errors.Is(err, kind.sentinel) {
+			return end
+		}
+	}
+	return endUnavailable
 }
 
 func (e ending) exitCode() exitCode { return endings[e].code }
@@ -46,6 +67,7 @@ type allocation struct {
 	Server   *gameServer   `json:"server,omitempty"`
 	Error    string        `json:"error,omitempty"`
 	Duration time.Duration `json:"durationNanos"`
+	Waited   time.Duration `json:"waitedNanos,omitempty"`
 	Attempts []attempt     `json:"attempts,omitempty"`
 	Orphans  []orphan      `json:"orphans,omitempty"`
 }
@@ -82,9 +104,12 @@ func (a *allocation) text(out *output) {
 			try.Fault.text(out)
 		}
 	}
+	if a.Waited > 0 {
+		out.line("waited %s for capacity", rounded(a.Waited))
+	}
 	switch {
 	case a.Server != nil:
-		out.table(a.serverRows())
+		out.table(a.Server.rows(a.Cluster))
 	case len(a.Attempts) == 0:
 		out.line("%s", a.Error)
 	default:
@@ -93,18 +118,18 @@ func (a *allocation) text(out *output) {
 	showOrphans(out, a.Orphans)
 }
 
-func (a *allocation) serverRows() [][]string {
+func (g *gameServer) rows(cluster string) [][]string {
 	rows := [][]string{
-		{"server", a.Server.GameServerName},
-		{"cluster", cmp.Or(a.Cluster, a.Server.Source)},
-		{"node", a.Server.NodeName},
+		{"server", g.GameServerName},
+		{"cluster", cmp.Or(cluster, g.Source)},
+		{"node", g.NodeName},
 	}
-	for _, port := range a.Server.Ports {
-		address := net.JoinHostPort(a.Server.Address, fmt.Sprint(port.GetPort()))
+	for _, port := range g.Ports {
+		address := net.JoinHostPort(g.Address, fmt.Sprint(port.GetPort()))
 		rows = append(rows, []string{"address", fmt.Sprintf("%s (%s)", address, port.GetName())})
 	}
-	if len(a.Server.Ports) == 0 {
-		rows = append(rows, []string{"address", a.Server.Address})
+	if len(g.Ports) == 0 {
+		rows = append(rows, []string{"address", g.Address})
 	}
 	return rows
 }

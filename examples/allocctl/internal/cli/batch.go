@@ -116,6 +116,9 @@ func (s *summary) exitCode() (worst exitCode) {
 	if s.done < s.Requested {
 		return exitInterrupted
 	}
+	if s.Results[endUnknown] > 0 { // a server that may have leaked matters most
+		return exitUnknown
+	}
 	for end := range s.Results {
 		worst = max(worst, end.exitCode())
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allocrouter/allocrouter/examples/internal/storeflags"
 	"github.com/allocrouter/allocrouter/examples/internal/version"
 )
 
@@ -23,7 +24,10 @@ const (
 	exitUnavailable
 	exitNoPolicy
 	exitInvalid
-	exitUnknown // last, so that it is the highest of a batch
+	exitUnknown
+	exitNoRegion
+	exitNotFound
+	exitShared
 
 	exitInterrupted exitCode = 130
 )
@@ -45,6 +49,9 @@ Exit codes:
   5    no policy serves the request
   6    the request is invalid
   7    outcome unknown: a server may have been allocated
+  8    no region is close enough
+  9    the key has no game server
+  10   the game server may host other matches, and was not released
   130  interrupted`
 
 // Run runs allocctl and returns its exit code.
@@ -62,7 +69,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.Version = version.String()
 	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
 	complete(root, "output", string(formatText), string(formatJSON))
-	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), orphansCommand(out), certsCommand(out), fakeCommand(out))
+	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), findCommand(out), releaseCommand(out),
+		orphansCommand(out), certsCommand(out), fakeCommand(out))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})
@@ -83,7 +91,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return int(exitInterrupted)
 	}
 	prefix := "allocctl:"
-	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+	for line := range strings.Lines(strings.TrimSpace(storeflags.Redact(err).Error())) {
 		out.note("%s %s", prefix, strings.TrimSpace(line))
 		prefix = " "
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/outcome"
+	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -52,19 +53,27 @@ func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source,
 	}
 	pool := transport.NewPool(transport.Config{Connections: 1})
 	warn := sync.OnceFunc(func() {
-		out.note("warning: this is not an allocator-server, so --idempotency-key, --prefer and --at-most-once " +
-			"had no effect; use --policies for those")
+		out.note("warning: this is not an allocator-server, so --idempotency-key, --prefer, --in-cluster, --latency, --wait " +
+			"and --at-most-once had no effect; use --policies for those")
 	})
 	return &direct{pool: pool, endpoint: pool.Endpoint(transport.Target(targets[0]), nil), address: targets[0].Address, warn: warn}, nil
 }
 
-func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) *allocation {
-	var header metadata.MD
+func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.AllocationRequest, options wire.Options) *allocation {
+	ctx, cancel := context.WithCancel(allocator.OutgoingContext(ctx, asCallOption(options)))
+	defer cancel()
+	if options.Wait > 0 { // leaving is the only way to end a wait at the server
+		unregister := context.AfterFunc(interrupted, cancel)
+		defer unregister()
+	}
+	var header, trailer metadata.MD
 	server := new(allocationpb.AllocationResponse)
 	began := time.Now()
-	err := d.endpoint.Call(allocator.OutgoingContext(ctx, opts...), 0, allocationpb.AllocateMethod, req, server, grpc.Header(&header))
+	err := d.endpoint.Call(ctx, 0, allocationpb.AllocateMethod, req, server, grpc.Header(&header), grpc.Trailer(&trailer))
 	try := attempt{Endpoint: d.address, Duration: time.Since(began)}
 	a := &allocation{}
+	waited := metadata.Join(header, trailer).Get(serverapi.WaitedHeader)
+	a.Waited, _ = time.ParseDuration(strings.Join(waited, "")) // it is 0 without the header
 	failure, failed := errors.AsType[*transport.Error](err)
 	switch {
 	case failed:
@@ -82,9 +91,11 @@ func (d *direct) allocate(ctx context.Context, req *allocationpb.AllocationReque
 		a.Result = endAllocated
 		a.Server = (*gameServer)(server)
 		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
-		if a.Cluster == "" && len(opts) > 0 {
-			d.warn()
-		}
+	}
+	ignoredOptions := a.Result == endAllocated && a.Cluster == "" && len(options.Headers()) > 0
+	ignoredWait := a.Result == endNoCapacity && options.Wait > 0 && len(waited) == 0
+	if ignoredOptions || ignoredWait {
+		d.warn()
 	}
 	a.Attempts = []attempt{try}
 	return a
@@ -99,6 +110,8 @@ func endingOf(result allocator.Outcome, answer *status.Status) ending {
 		return endInvalid
 	case result == allocator.OutcomeUnknown:
 		return endUnknown
+	case wire.ReasonOf(answer) == wire.NoRegion:
+		return endNoRegion
 	case wire.Meaning(answer) == wire.NoPolicy:
 		return endNoPolicy
 	default:

@@ -22,6 +22,8 @@ type routing struct {
 	file, namespace, prefer string
 	policySelector          map[string]string
 	only                    bool
+	inCluster, latency      string
+	pings                   []string
 }
 
 func (r *routing) register(cmd *cobra.Command) {
@@ -31,6 +33,10 @@ func (r *routing) register(cmd *cobra.Command) {
 	flags.StringToStringVar(&r.policySelector, "policy-selector", nil, "use only policies with these labels, as `key=value`,...")
 	flags.StringVar(&r.prefer, "prefer", "", "the `order` to try first: clusters as a,b or a policy label's values as region=eu,us")
 	flags.BoolVar(&r.only, "only", false, "leave out the clusters that --prefer does not name")
+	flags.StringVar(&r.inCluster, "in-cluster", "", "ask only the cluster of this `name`, as for a backfill")
+	flags.StringVar(&r.latency, "latency", "",
+		"`limits` on ping, by a policy label: region=50ms/10s,100ms is 50ms for the first 10s of a wait, and then 100ms")
+	flags.StringArrayVar(&r.pings, "pings", nil, "one player's `pings` for --latency, as eu=20ms,us=90ms (repeat for each player)")
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json")
 }
 
@@ -72,6 +78,43 @@ func readRequest(name string, source io.Reader) (*allocationpb.AllocationRequest
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return req, nil
+}
+
+// latencyFlags rewords an error about the headers, whose form the flags have.
+var latencyFlags = strings.NewReplacer(
+	"header "+wire.LatencyHeader, "--latency",
+	"header "+wire.PingsHeader, "--pings",
+	"put a semicolon between players", "give --pings once for each player",
+)
+
+// options returns the call options that say where the request goes.
+func (r *routing) options() (wire.Options, error) {
+	preference, err := r.preference()
+	if err != nil {
+		return wire.Options{}, err
+	}
+	if (r.latency == "") != (len(r.pings) == 0) {
+		return wire.Options{}, errors.New("--latency and --pings go together")
+	}
+	if r.latency != "" && r.prefer != "" {
+		return wire.Options{}, errors.New("give --prefer or --latency, not both")
+	}
+	latency, err := wire.ParseLatency(r.latency, strings.Join(r.pings, ";"))
+	if err != nil {
+		return wire.Options{}, errors.New(latencyFlags.Replace(err.Error()))
+	}
+	options := wire.Options{
+		Label:   preference.Label,
+		Prefer:  preference.Values,
+		Only:    preference.Only,
+		Latency: latency,
+		Cluster: r.inCluster,
+		Pinned:  r.inCluster != "",
+	}
+	if err := options.Validate(); err != nil { // all else has been checked
+		return wire.Options{}, fmt.Errorf("--latency: %w", err)
+	}
+	return options, nil
 }
 
 func (r *routing) preference() (allocator.Preference, error) {

@@ -2,39 +2,48 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/examples/internal/storeflags"
+	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-// routed allocates through a Router of its own.
+// routed makes calls through a Router of its own.
 type routed struct {
 	router     *allocator.Router
+	closeStore func()
 	orphanWait time.Duration
 
 	mu      sync.Mutex
 	orphans []orphan
 }
 
-func newRouted(
-	ctx context.Context, policies policy.Source, secrets mtls.Source, timeout, orphanWait time.Duration, out *output,
-) (*routed, error) {
+type routedConfig struct {
+	store               storeflags.Flags
+	timeout, orphanWait time.Duration
+}
+
+func newRouted(ctx context.Context, policies policy.Source, secrets mtls.Source, config routedConfig, out *output) (*routed, error) {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
-	r := &routed{orphanWait: orphanWait}
-	router, err := allocator.New(ctx, policies, secrets,
-		allocator.WithTimeouts(0, timeout),
+	options, closeStore, err := config.store.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &routed{closeStore: closeStore, orphanWait: config.orphanWait}
+	options = append(options,
+		allocator.WithTimeouts(0, config.timeout),
 		allocator.WithOrphanHandler(r.noteOrphan),
 		allocator.WithLogger(slog.New(slog.DiscardHandler))) // the attempts say the same
+	router, err := allocator.New(ctx, policies, secrets, options...)
 	if err != nil {
+		closeStore()
 		return nil, err
 	}
 	r.router = router
@@ -50,16 +59,13 @@ func (r *routed) noteOrphan(o allocator.Orphan) {
 	r.orphans = append(r.orphans, orphan{o.State, o.Reason, o.Cluster, o.Namespace, o.Attempt, o.Server.GetGameServerName()})
 }
 
-func (r *routed) allocate(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) *allocation {
+func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.AllocationRequest, options wire.Options) *allocation {
 	var report allocator.Report
-	server, err := r.router.Allocate(ctx, req, append(opts, allocator.ReportTo(&report))...)
-	a := &allocation{Result: endUnavailable, Cluster: report.Cluster, Server: (*gameServer)(server)}
-	for end, kind := range endings {
-		if errors.Is(err, kind.sentinel) {
-			a.Result = end
-		}
-	}
+	options.StopWaiting = interrupted.Done()
+	server, err := r.router.Allocate(ctx, req, asCallOption(options), allocator.ReportTo(&report))
+	a := &allocation{Result: endAllocated, Cluster: report.Cluster, Server: (*gameServer)(server), Waited: report.Waited}
 	if err != nil {
+		a.Result = endingOfError(err)
 		a.Error = err.Error()
 	}
 	for _, made := range report.Attempts {
@@ -72,6 +78,21 @@ func (r *routed) allocate(ctx context.Context, req *allocationpb.AllocationReque
 	return a
 }
 
+func (r *routed) find(ctx context.Context, namespace, key string) *keyResult {
+	found, err := r.router.Find(ctx, namespace, key)
+	if err != nil {
+		return &keyResult{Result: endingOfError(err), Error: err.Error()}
+	}
+	return &keyResult{Result: endFound, Cluster: found.Cluster, TargetNamespace: found.TargetNamespace, Server: (*gameServer)(found.Server)}
+}
+
+func (r *routed) release(ctx context.Context, namespace, key string) *keyResult {
+	if err := r.router.Release(ctx, allocator.ByKey(namespace, key)); err != nil {
+		return &keyResult{Result: endingOfError(err), Error: err.Error()}
+	}
+	return &keyResult{Result: endReleased}
+}
+
 func (r *routed) close(ctx context.Context) []orphan {
 	ctx, cancel := context.WithTimeout(ctx, r.orphanWait)
 	defer cancel()
@@ -79,5 +100,6 @@ func (r *routed) close(ctx context.Context) []orphan {
 		time.Sleep(50 * time.Millisecond)
 	}
 	_ = r.router.Close() // it reports the searches that are still open
+	r.closeStore()
 	return r.orphans
 }

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+func (d *direct) find(ctx context.Context, namespace, key string) *keyResult {
+	req := &allocationpb.KeyRequest{Namespace: namespace, BinaryKey: []byte(key)}
+	found := new(allocationpb.FindResponse)
+	if err := d.endpoint.Call(ctx, 0, allocationpb.FindMethod, req, found); err != nil {
+		return failedKeyCall(err)
+	}
+	return &keyResult{
+		Result:          endFound,
+		Cluster:         found.GetCluster(),
+		TargetNamespace: found.GetTargetNamespace(),
+		Server:          (*gameServer)(found.GetServer()),
+	}
+}
+
+func (d *direct) release(ctx context.Context, namespace, key string) *keyResult {
+	req := &allocationpb.KeyRequest{Namespace: namespace, BinaryKey: []byte(key)}
+	if err := d.endpoint.Call(ctx, 0, allocationpb.ReleaseMethod, req, new(allocationpb.ReleaseResponse)); err != nil {
+		return failedKeyCall(err)
+	}
+	return &keyResult{Result: endReleased}
+}
+
+var endingOfReason = map[wire.Reason]ending{
+	wire.NotFound:       endNotFound,
+	wire.Shared:         endShared,
+	wire.NoPolicy:       endNoPolicy,
+	wire.InvalidRequest: endInvalid,
+}
+
+func failedKeyCall(err error) *keyResult {
+	result := &keyResult{Result: endUnavailable, Error: err.Error()}
+	failure, ok := errors.AsType[*transport.Error](err)
+	if !ok || failure.Stage != transport.StageCall {
+		result.Fault = faultOf(err, true)
+		return result
+	}
+	answer := status.Convert(failure.Err)
+	result.Error = answer.Message()
+	if answer.Code() == codes.Unimplemented {
+		result.Error = "the endpoint cannot find or release: it is Agones' own allocator, or an older allocator-server"
+	}
+	if end, known := endingOfReason[wire.ReasonOf(answer)]; known {
+		result.Result = end
+	}
+	return result
+}
