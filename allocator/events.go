@@ -33,13 +33,8 @@ func (c *call) finish(ctx context.Context, span trace.Span, end *result) {
 	defer span.End()
 	record := c.record(end)
 	record.TraceID = span.SpanContext().TraceID()
-	if to := c.request.recordTo; to != nil {
-		record.Client = to.Client
-		record.Key = to.Key
-		*to = record
-	}
 	c.router.telemetry.CountCall(ctx, telemetry.Call{Fleet: c.request.fleet(), Result: record.Result, Began: c.began, Took: record.Duration})
-	c.router.publish(span, &record)
+	c.router.publish(span, &record, c.request.recordTo)
 }
 
 func (c *call) record(end *result) Record {
@@ -75,10 +70,16 @@ func (r *Router) finishRelease(ctx context.Context, span trace.Span, record *Rec
 		record.Result = failed.result()
 	}
 	r.telemetry.CountRelease(ctx, record.Result)
-	r.publish(span, record)
+	r.publish(span, record, wire.RecordOf[Record](ctx))
 }
 
-func (r *Router) publish(span trace.Span, record *Record) {
+// publish hands out a record. server is that of package server, if the call came through it.
+func (r *Router) publish(span trace.Span, record, server *Record) {
+	if server != nil {
+		record.Client = server.Client
+		record.Key = server.Key // as the client wrote it
+		*server = *record
+	}
 	if span.IsRecording() {
 		telemetry.Describe(span, spanFacts(record))
 	}

@@ -66,6 +66,10 @@ func (w *world) meter() (allocator.Option, func() map[string]int64) {
 				points = data.DataPoints
 			case metricdata.Gauge[int64]:
 				points = data.DataPoints
+			case metricdata.Gauge[float64]:
+				for _, point := range data.DataPoints {
+					add(point.Attributes, int64(point.Value))
+				}
 			case metricdata.Histogram[float64]:
 				for _, point := range data.DataPoints {
 					add(point.Attributes, int64(point.Count))
@@ -92,7 +96,7 @@ func TestMetricsOfAnOutage(t *testing.T) {
 		w.pass(2 * time.Second)
 
 		series, status := read(), router.Status().Clusters[1]
-		for name, value := range map[string]int64{
+		w.wantSeries(series, map[string]int64{
 			"allocation.duration{result=allocated}":                           3,
 			"allocation.duration{result=no_policy}":                           1,
 			"attempt.duration{cluster=a,namespace=default,outcome=allocated}": 1,
@@ -109,11 +113,7 @@ func TestMetricsOfAnOutage(t *testing.T) {
 			"certificate.expiry{cluster=b,namespace=default,role=server}":     status.Endpoints[0].ServerCertificateExpiry.Unix(),
 			"config.problems{}": 0,
 			"config.stale{}":    0,
-		} {
-			if got, ok := series["allocrouter."+name]; !ok || got != value {
-				w.Errorf("%s is %d (present: %t), want %d", name, got, ok, value)
-			}
-		}
+		})
 	})
 }
 

@@ -62,9 +62,9 @@ func (s *Server) refuse(why refusal, reason wire.Reason, code codes.Code, messag
 	s.metrics.countRefusal(why)
 	message = strings.ToValidUTF8(message, "?")
 	if reason == "" {
-		return status.Error(code, message)
+		return &refusedError{why, status.New(code, message)}
 	}
-	return reason.Status(code, message).Err()
+	return &refusedError{why, reason.Status(code, message)}
 }
 
 func (s *Server) invalidRequestError(err error) error {

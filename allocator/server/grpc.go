@@ -72,7 +72,7 @@ func (g grpcService) authenticate(ctx context.Context) (from caller, done func()
 		return all
 	}
 	from.client, done, err = g.server.authenticate(ctx, tlsStateOf(ctx))
-	return from, done, err
+	return from, done, g.server.recordRefusal(ctx, "", from.header, err)
 }
 
 func tlsStateOf(ctx context.Context) *tls.ConnectionState {

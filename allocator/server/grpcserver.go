@@ -80,7 +80,7 @@ func uploadOf(ctx context.Context) *uploads.Upload { return ctx.Value(uploadKey{
 // interceptUnary runs once the message has been read, and so ends its upload.
 func (s *Server) interceptUnary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	if err := uploadOf(ctx).End(proto.Size(req.(proto.Message))); err != nil {
-		return nil, s.uploadError(err)
+		return nil, s.recordGRPCRefusal(ctx, s.uploadError(err))
 	}
 	return next(ctx, req)
 }
@@ -92,11 +92,12 @@ func (s *Server) interceptStream(service any, stream grpc.ServerStream, info *gr
 		// An upload covers only the first message, so these streams are kept few.
 		acquired := s.clientStreams.TryAcquire(1)
 		if !acquired {
-			return s.overloadedError(errors.New("too many reflection streams are open"))
+			return s.recordGRPCRefusal(stream.Context(), s.overloadedError(errors.New("too many reflection streams are open")))
 		}
 		defer s.clientStreams.Release(1)
 	}
-	return next(service, &uploadStream{ServerStream: stream, server: s, upload: upload})
+	err := next(service, &uploadStream{ServerStream: stream, server: s, upload: upload})
+	return s.recordGRPCRefusal(stream.Context(), err)
 }
 
 // uploadStream ends a call's upload with its first message.

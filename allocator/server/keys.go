@@ -9,14 +9,16 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
 	"github.com/allocrouter/allocrouter/internal/serverapi"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // find returns the game server of one of the caller's keys, or a gRPC status.
 func (s *Server) find(ctx context.Context, from caller, req *allocationpb.KeyRequest) (*allocationpb.FindResponse, error) {
 	key, done, err := s.admitKey(from, req)
 	if err != nil {
-		return nil, err
+		return nil, s.endCall(ctx, from.header, s.beginKeyCall(calllog.Find, from, req), err)
 	}
 	defer done()
 	found, err := s.router.Find(s.propagator.Extract(ctx, from.header), key.namespace, key.name)
@@ -28,12 +30,15 @@ func (s *Server) find(ctx context.Context, from caller, req *allocationpb.KeyReq
 
 // release gives back the game server of one of the caller's keys, or returns a gRPC status.
 func (s *Server) release(ctx context.Context, from caller, req *allocationpb.KeyRequest) (*allocationpb.ReleaseResponse, error) {
+	call := s.beginKeyCall(calllog.Release, from, req)
 	key, done, err := s.admitKey(from, req)
 	if err != nil {
-		return nil, err
+		return nil, s.endCall(ctx, from.header, call, err)
 	}
 	defer done()
-	err = s.router.Release(s.propagator.Extract(ctx, from.header), allocator.ByKey(key.namespace, key.name))
+	ctx = wire.WithRecord(s.propagator.Extract(ctx, from.header), &call.Record)
+	err = s.router.Release(ctx, allocator.ByKey(key.namespace, key.name))
+	err = s.endCall(ctx, from.header, call, err)
 	if err != nil {
 		return nil, s.asAgones(err)
 	}

@@ -44,6 +44,14 @@ func newMetrics(s *Server) (*metrics, error) {
 		refusals:    counter("allocrouter.server.refusals", "Requests refused before routing, by reason."),
 		connections: counter("allocrouter.server.connections", "Connections to the API ports, by how their opening ended."),
 	}
+	m.startAtZero()
+	_, err := meter.Int64ObservableCounter("allocrouter.server.access_log.dropped",
+		metric.WithDescription("Lines that the access log could not keep up with, or could not write."),
+		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+			o.Observe(s.calls.Dropped())
+			return nil
+		}))
+	errs = append(errs, err)
 	gauge("allocrouter.server.calls_in_flight", "", "Calls being routed.",
 		func() int64 { return int64(s.slots.inFlight()) })
 	if tls := s.config.tls; tls != nil {
@@ -55,10 +63,24 @@ func newMetrics(s *Server) (*metrics, error) {
 	return m, errors.Join(errs...)
 }
 
-func (m *metrics) countRefusal(why refusal) {
-	m.refusals.Add(context.Background(), 1, metric.WithAttributes(attribute.String("allocrouter.reason", string(why))))
+// startAtZero makes each series exist before its first event, since a rate cannot see the events that a series is born with.
+func (m *metrics) startAtZero() {
+	for _, why := range []refusal{refusedInvalid, refusedUntrusted, refusedForbidden, refusedOverloaded, refusedSlow} {
+		m.addRefusals(why, 0)
+	}
+	for _, result := range []acceptor.Result{acceptor.Accepted, acceptor.Probe, acceptor.Rejected, acceptor.TimedOut, acceptor.Overloaded} {
+		m.addConnections(result, 0)
+	}
 }
 
-func (m *metrics) countConnection(result acceptor.Result) {
-	m.connections.Add(context.Background(), 1, metric.WithAttributes(attribute.String("allocrouter.result", string(result))))
+func (m *metrics) countRefusal(why refusal) { m.addRefusals(why, 1) }
+
+func (m *metrics) countConnection(result acceptor.Result) { m.addConnections(result, 1) }
+
+func (m *metrics) addRefusals(why refusal, n int64) {
+	m.refusals.Add(context.Background(), n, metric.WithAttributes(attribute.String("allocrouter.reason", string(why))))
+}
+
+func (m *metrics) addConnections(result acceptor.Result, n int64) {
+	m.connections.Add(context.Background(), n, metric.WithAttributes(attribute.String("allocrouter.result", string(result))))
 }

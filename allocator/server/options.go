@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -36,6 +37,7 @@ type config struct {
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
 	localAdvice                func(string) string
+	accessLog                  io.Writer
 	logger                     *slog.Logger
 	meters                     metric.MeterProvider
 }

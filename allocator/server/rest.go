@@ -51,9 +51,14 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	client, done, err := s.authenticate(r.Context(), r.TLS)
 	if err != nil {
-		return nil, err
+		return nil, s.recordRESTRefusal(r, "", err)
 	}
 	defer done()
+	body, err := s.answerRoute(w, r, client)
+	return body, s.recordRESTRefusal(r, client, err)
+}
+
+func (s *Server) answerRoute(w http.ResponseWriter, r *http.Request, client string) ([]byte, error) {
 	switch {
 	case r.URL.Path == restPath && r.Method == http.MethodPost:
 		return s.postAllocation(w, r, client)

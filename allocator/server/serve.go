@@ -85,6 +85,7 @@ func (s *Server) Serve(ctx context.Context, on Listeners) error {
 	}
 	stop()
 	s.finishCalls(ports)
+	s.flushCalls()
 	healthServer.Close()
 	return group.Wait()
 }

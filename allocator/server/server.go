@@ -20,6 +20,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
 	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -30,6 +31,7 @@ type Server struct {
 	router     *allocator.Router
 	config     config
 	metrics    *metrics
+	calls      *calllog.Log
 	readiness  *readiness
 	propagator propagation.TextMapPropagator
 	noCapacity error
@@ -52,6 +54,7 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 	s := &Server{
 		router:        router,
 		config:        config,
+		calls:         calllog.New(config.accessLog, config.logger),
 		propagator:    otel.GetTextMapPropagator(),
 		noCapacity:    wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
 		slots:         &slots{namespaceLimit: config.namespaceLimit, totalLimit: config.totalLimit, byNamespace: map[string]int{}},
@@ -77,10 +80,20 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 func (s *Server) allocate(
 	ctx context.Context, from caller, req *allocationpb.AllocationRequest,
 ) (*allocationpb.AllocationResponse, []string, error) {
+	call := beginCall(calllog.Allocate, from.client)
+	reply, replyHeaders, err := s.route(ctx, from, req, call)
+	noteRequest(call, req)
+	return reply, replyHeaders, s.endCall(ctx, from.header, call, err)
+}
+
+// route checks a request and gives it to the Router, which fills in the record of call.
+func (s *Server) route(
+	ctx context.Context, from caller, req *allocationpb.AllocationRequest, call *calllog.Call,
+) (*allocationpb.AllocationResponse, []string, error) {
 	if err := wire.CheckCounts(req); err != nil { // a gRPC server of the user's has not counted
 		return nil, nil, s.invalidRequestError(err)
 	}
-	options, err := s.readOptions(ctx, from, req)
+	options, err := s.readOptions(ctx, from, req, call)
 	if err != nil {
 		return nil, nil, s.invalidRequestError(err)
 	}
@@ -89,15 +102,18 @@ func (s *Server) allocate(
 		return nil, nil, err
 	}
 	mayWait := options.Wait > 0
-	ctx, done, err := s.admit(ctx, from, req, mayWait)
+	size := decodedSize(req)
+	call.RequestBytes += size
+	ctx, done, err := s.admit(ctx, from, req.GetNamespace(), size, mayWait)
 	if err != nil {
 		return nil, nil, s.overloadedError(err)
 	}
 	defer done()
 
-	var report allocator.Report
+	report := &call.Report
 	ctx = s.propagator.Extract(ctx, from.header)
-	reply, err := s.router.Allocate(ctx, req, wire.Option{Apply: func(o *wire.Options) { *o = options }}, allocator.ReportTo(&report))
+	recordTo := wire.RecordTo[allocator.Record]{Record: &call.Record}
+	reply, err := s.router.Allocate(ctx, req, wire.Option{Apply: func(o *wire.Options) { *o = options }}, recordTo)
 	var replyHeaders []string
 	if mayWait {
 		replyHeaders = waitedHeader(report.Waited)
@@ -113,8 +129,9 @@ func (s *Server) allocate(
 }
 
 // readOptions returns the options in a request's headers, and those that the server adds.
-func (s *Server) readOptions(ctx context.Context, from caller, req *allocationpb.AllocationRequest) (wire.Options, error) {
+func (s *Server) readOptions(ctx context.Context, from caller, req *allocationpb.AllocationRequest, call *calllog.Call) (wire.Options, error) {
 	options, err := wire.ReadOptions(from.header)
+	noteOptions(call, &options)
 	if err != nil {
 		return options, err
 	}
@@ -137,11 +154,11 @@ func (s *Server) isLocalOnly(ctx context.Context, req *allocationpb.AllocationRe
 
 // admit counts a call towards its limit until done is called.
 func (s *Server) admit(
-	ctx context.Context, from caller, req *allocationpb.AllocationRequest, mayWait bool,
+	ctx context.Context, from caller, namespace string, size int, mayWait bool,
 ) (_ context.Context, done func(), err error) {
 	if mayWait {
-		return s.admitWaiter(ctx, decodedSize(req)+headerBytes(from.all()))
+		return s.admitWaiter(ctx, size+headerBytes(from.all()))
 	}
-	done, err = s.slots.acquire(req.GetNamespace(), decodedSize(req))
+	done, err = s.slots.acquire(namespace, size)
 	return ctx, done, err
 }

@@ -36,7 +36,7 @@ func (p sharedPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if err := p.serveGRPC(w, r); err != nil {
-		writeGRPCError(w, status.Convert(err))
+		writeGRPCError(w, status.Convert(p.server.recordRESTRefusal(r, "", err)))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"syscall"
 	"time"
 
@@ -71,7 +72,11 @@ func run(ctx context.Context, f *flags) error {
 		return err
 	}
 	defer local.close()
-	options := append(f.serverOptions(), local.serverOptions...)
+	accessLog, err := openAccessLog(f.accessLog)
+	if err != nil {
+		return err
+	}
+	options := slices.Concat(f.serverOptions(), local.serverOptions, accessLog)
 	if f.disableTLS {
 		options = append(options, server.WithoutTLS())
 	} else {

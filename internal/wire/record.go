@@ -1,6 +1,10 @@
 package wire
 
-import "google.golang.org/grpc"
+import (
+	"context"
+
+	"google.golang.org/grpc"
+)
 
 // RecordTo is how the server gets the record of a call from its Router. R is
 // allocator.Record, which this package cannot import. The Router keeps the
@@ -8,4 +12,15 @@ import "google.golang.org/grpc"
 type RecordTo[R any] struct {
 	grpc.EmptyCallOption
 	Record *R
+}
+
+// WithRecord is RecordTo for a release, which takes no call options.
+func WithRecord[R any](ctx context.Context, record *R) context.Context {
+	return context.WithValue(ctx, RecordTo[R]{}, record)
+}
+
+// RecordOf returns what WithRecord was given, or nil.
+func RecordOf[R any](ctx context.Context) *R {
+	record, _ := ctx.Value(RecordTo[R]{}).(*R)
+	return record
 }
