@@ -2,103 +2,86 @@ package main
 
 import (
 	"context"
-	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-const (
-	concurrency = 16
-	// maxRounds is how many rounds a ticket waits before it is released.
-	maxRounds  = 3
-	roundPause = 500 * time.Millisecond
-)
+const maxWait = 10 * time.Second
+
+// A match holds out for a near region at first, and then takes any that it can play in.
+var latencySteps = []allocator.LatencyStep{{Limit: 50 * time.Millisecond, For: 2 * time.Second}, {Limit: maxPing}}
 
 // director turns tickets into matches on game servers.
 type director struct {
 	router *allocator.Router
 	fleet  string
 	log    *slog.Logger
-
-	mu       sync.Mutex
-	queue    []ticket
-	held     []match           // to be asked for again under the same id
-	assigned map[string]string // ticket to game server
-	released []ticket          // handed back with no match
 }
 
-// run plays rounds until every ticket is assigned or released.
-func (d *director) run(ctx context.Context, tickets []ticket) {
-	d.queue, d.assigned = tickets, map[string]string{}
-	for round := 1; ctx.Err() == nil; round++ {
-		if d.round(ctx); round == maxRounds || len(d.queue)+len(d.held) == 0 {
-			break
-		}
-		select {
-		case <-time.After(roundPause):
-		case <-ctx.Done():
-		}
-	}
-	d.released = append(d.released, d.queue...)
-	for _, m := range d.held {
-		d.released = append(d.released, m.tickets...)
-	}
-}
-
-func (d *director) round(ctx context.Context) {
-	matches, waiting := formMatches(d.queue)
-	matches = append(d.held, matches...)
-	d.queue, d.held = waiting, nil
-
-	var group errgroup.Group
-	group.SetLimit(concurrency)
+// run places the matches, fills their empty seats, and returns the tickets that got no server.
+func (d *director) run(ctx context.Context, tickets []*ticket) (released []*ticket) {
+	matches := formMatches(tickets)
+	var placing sync.WaitGroup
 	for _, m := range matches {
-		group.Go(func() error {
-			// Cutting an allocation short can leak its server. The router bounds the call.
-			d.place(context.WithoutCancel(ctx), m)
-			return nil
-		})
+		placing.Go(func() { d.place(ctx, m) })
 	}
-	_ = group.Wait()
+	placing.Wait()
+	for _, t := range tickets {
+		open := slices.IndexFunc(matches, t.canJoin)
+		if open >= 0 && t.server == "" && !t.left {
+			d.backfill(ctx, matches[open], t)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(tickets), func(t *ticket) bool { return t.server != "" })
 }
 
-// place gets a server for m, or decides by the kind of error what becomes of its tickets.
-func (d *director) place(ctx context.Context, m match) {
+// place gets a server for m, and gives it back if more than one player has left meanwhile.
+func (d *director) place(ctx context.Context, m *match) {
+	name := map[string]string{"match": m.id} // a backfill finds the server by this label
 	request := &allocationpb.AllocationRequest{
 		GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: map[string]string{"agones.dev/fleet": d.fleet}}},
-		Metadata:            &allocationpb.MetaPatch{Annotations: map[string]string{"match": m.id}},
+		Metadata:            &allocationpb.MetaPatch{Labels: name, Annotations: name},
+	}
+	latency := allocator.Latency{Label: "region", Steps: latencySteps}
+	for _, t := range m.tickets {
+		latency.Pings = append(latency.Pings, t.pings)
 	}
 	var report allocator.Report
 	server, err := d.router.Allocate(ctx, request,
-		allocator.IdempotencyKey(m.id),
-		allocator.Prefer(allocator.Preference{Label: "region", Values: playableRegions(m.tickets...), Only: true}),
-		allocator.ReportTo(&report))
-
-	d.mu.Lock()
-	defer d.mu.Unlock()
+		allocator.IdempotencyKey(m.id), allocator.WaitForCapacity(maxWait), allocator.WithinLatency(latency), allocator.ReportTo(&report))
+	m.tickets = slices.DeleteFunc(m.tickets, func(t *ticket) bool { return t.left })
 	switch {
-	case err == nil:
-		d.log.Info("assigned", "match", m.id, "server", server.GetGameServerName(), "cluster", report.Cluster, "choice", report.Choice)
-		for _, t := range m.tickets {
-			d.assigned[t.id] = server.GetGameServerName()
-		}
-	case errors.Is(err, allocator.ErrOutcomeUnknown):
-		// A server may be waiting for this match, and only the same key finds it.
-		d.log.Warn("held", "match", m.id, "error", err)
-		d.held = append(d.held, m)
-	case errors.Is(err, allocator.ErrNoCapacity), errors.Is(err, allocator.ErrUnavailable):
-		// Nothing was allocated, so the players are free to join other matches.
-		d.log.Info("requeued", "match", m.id, "error", err)
-		d.queue = append(d.queue, m.tickets...)
+	case err != nil: // the router has done the retrying, and follows up any reply that was lost
+		d.log.Warn("no server", "match", m.id, "error", err)
+	case len(m.tickets) < matchSize-1:
+		err := d.router.Release(ctx, allocator.ByReply(server))
+		d.log.Info("cancelled", "match", m.id, "server", server.GetGameServerName(), "error", err)
 	default:
-		// No policy, an invalid request or a closed router: waiting cannot help.
-		d.log.Error("released", "match", m.id, "error", err)
-		d.released = append(d.released, m.tickets...)
+		d.log.Info("assigned", "match", m.id, "server", server.GetGameServerName(), "cluster", report.Cluster, "choice", report.Choice)
+		m.cluster = report.Cluster
+		m.region = report.Region
+		for _, t := range m.tickets {
+			t.server = server.GetGameServerName()
+		}
+	}
+}
+
+// backfill tells the match's game server to expect t.
+func (d *director) backfill(ctx context.Context, m *match, t *ticket) {
+	server, err := d.router.Allocate(ctx, &allocationpb.AllocationRequest{
+		GameServerSelectors: []*allocationpb.GameServerSelector{
+			{GameServerState: allocationpb.GameServerSelector_ALLOCATED, MatchLabels: map[string]string{"match": m.id}},
+		},
+		Metadata: &allocationpb.MetaPatch{Annotations: map[string]string{"backfill": t.id}},
+	}, allocator.InCluster(m.cluster))
+	d.log.Info("backfill", "match", m.id, "ticket", t.id, "error", err)
+	if err == nil {
+		t.server = server.GetGameServerName()
+		m.tickets = append(m.tickets, t)
 	}
 }

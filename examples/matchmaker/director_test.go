@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,10 +25,16 @@ import (
 // network, so that in a synctest bubble its pauses and timeouts take no time.
 type world struct {
 	*director
-	eu, us, asia *allocatortest.Cluster
+	eu, us, asia      *allocatortest.Cluster
+	tickets, released []*ticket
 }
 
-func newWorld(t *testing.T, euOptions ...allocatortest.Option) world {
+func (w *world) play(t *testing.T, tickets []*ticket) {
+	w.tickets = tickets
+	w.released = w.run(t.Context(), tickets)
+}
+
+func newWorld(t *testing.T, euOptions ...allocatortest.Option) *world {
 	t.Helper()
 	network := allocatortest.NewNetwork()
 	start := func(name string, opts ...allocatortest.Option) *allocatortest.Cluster {
@@ -41,23 +49,29 @@ func newWorld(t *testing.T, euOptions ...allocatortest.Option) world {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { router.Close() })
-	return world{&director{router: router, fleet: "arena", log: log}, eu, us, asia}
+	return &world{director: &director{router: router, fleet: "arena", log: log}, eu: eu, us: us, asia: asia}
 }
 
 // expect checks the director's account against the clusters' own ledgers.
-func (w world) expect(t *testing.T, want string) {
+func (w *world) expect(t *testing.T, want string) {
 	t.Helper()
+	assigned := 0
+	for _, player := range w.tickets {
+		if player.server != "" {
+			assigned++
+		}
+	}
 	got := fmt.Sprintf("assigned %d, released %d, servers eu %d, us %d, asia %d",
-		len(w.assigned), len(w.released), len(w.eu.Allocated()), len(w.us.Allocated()), len(w.asia.Allocated()))
+		assigned, len(w.released), len(w.eu.Allocated()), len(w.us.Allocated()), len(w.asia.Allocated()))
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 
 // players returns n tickets with the same pings, in milliseconds.
-func players(n int, pings map[string]time.Duration) (tickets []ticket) {
+func players(n int, pings map[string]time.Duration) (tickets []*ticket) {
 	for i := range n {
-		t := ticket{id: fmt.Sprint(i), pings: map[string]time.Duration{}}
+		t := &ticket{id: fmt.Sprint(i), pings: map[string]time.Duration{}}
 		for region, ping := range pings {
 			t.pings[region] = ping * time.Millisecond
 		}
@@ -75,25 +89,25 @@ func TestFaults(t *testing.T) {
 		nowhere = "assigned 0, released 4, servers eu 0, us 0, asia 0"
 	)
 	for name, test := range map[string]struct {
-		fault func(world)
+		fault func(*world)
 		want  string
 	}{
-		"none":                    {func(world) {}, inEU},
-		"the nearest is full":     {func(w world) { w.eu.SetFull(true) }, inUS},
-		"the nearest is down":     {func(w world) { w.eu.SetDown(true) }, inUS},
-		"a reply is lost":         {func(w world) { w.eu.LoseReplies(1) }, inEU},
-		"only a far one has room": {func(w world) { w.eu.SetFull(true); w.us.SetFull(true) }, nowhere},
-		"room comes by the next round": {func(w world) {
+		"none":                    {func(*world) {}, inEU},
+		"the nearest is full":     {func(w *world) { w.eu.SetFull(true) }, inUS},
+		"the nearest is down":     {func(w *world) { w.eu.SetDown(true) }, inUS},
+		"a reply is lost":         {func(w *world) { w.eu.LoseReplies(1) }, inEU},
+		"only a far one has room": {func(w *world) { w.eu.SetFull(true); w.us.SetFull(true) }, nowhere},
+		"room comes during the wait": {func(w *world) {
 			w.eu.SetFull(true)
 			w.us.SetFull(true)
-			time.AfterFunc(roundPause/2, func() { w.eu.SetFull(false) })
+			time.AfterFunc(maxWait/2, func() { w.eu.SetFull(false) })
 		}, inEU},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := newWorld(t)
 				test.fault(w)
-				w.run(t.Context(), players(matchSize, fromEurope))
+				w.play(t, players(matchSize, fromEurope))
 				w.expect(t, test.want)
 			})
 		})
@@ -105,7 +119,7 @@ func TestMatchesAreAllocatedAtOnce(t *testing.T) {
 		w := newWorld(t)
 		w.eu.SetDelay(time.Second)
 		began := time.Now()
-		w.run(t.Context(), players(5*matchSize, fromEurope))
+		w.play(t, players(5*matchSize, fromEurope))
 		w.expect(t, "assigned 20, released 0, servers eu 5, us 0, asia 0")
 		if took := time.Since(began); took >= 2*time.Second {
 			t.Errorf("five allocations of a second each took %v", took)
@@ -113,25 +127,26 @@ func TestMatchesAreAllocatedAtOnce(t *testing.T) {
 	})
 }
 
-func TestHeldMatchFindsItsServer(t *testing.T) {
+func TestMatchFindsItsServerAfterSpoiltAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// The cluster does its work, and a proxy spoils every answer of the first round.
+		// The cluster does its work, and a proxy spoils every answer of the first second.
 		var mended atomic.Bool
-		w := newWorld(t, allocatortest.WithInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		spoil := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			if reply, err := handle(ctx, req); mended.Load() {
 				return reply, err
 			}
 			return nil, status.Error(codes.Internal, "bad gateway")
-		}))
-		w.queue, w.assigned = players(matchSize, map[string]time.Duration{"eu": 20}), map[string]string{}
-		if w.round(t.Context()); len(w.held) != 1 {
-			t.Fatalf("%d matches are held, want 1", len(w.held))
 		}
-		first := w.eu.Allocated()[0].Name
-		mended.Store(true)
-		w.round(t.Context())
+		w := newWorld(t, allocatortest.WithInterceptor(spoil))
+		taken := make(chan string, 1)
+		time.AfterFunc(time.Second, func() {
+			taken <- w.eu.Allocated()[0].Name
+			mended.Store(true)
+		})
+		w.play(t, players(matchSize, map[string]time.Duration{"eu": 20}))
+		first := <-taken
 		w.expect(t, "assigned 4, released 0, servers eu 1, us 0, asia 0")
-		if got := w.assigned["0"]; got != first {
+		if got := w.tickets[0].server; got != first {
 			t.Errorf("the match is on %q, want %q", got, first)
 		}
 	})
@@ -141,10 +156,10 @@ func TestHopelessMatchIsReleasedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		began := time.Now()
-		w.run(t.Context(), players(matchSize, map[string]time.Duration{"africa": 20}))
+		w.play(t, players(matchSize, map[string]time.Duration{"africa": 20}))
 		w.expect(t, "assigned 0, released 4, servers eu 0, us 0, asia 0")
-		if time.Since(began) >= roundPause {
-			t.Error("a region with no policy was given a second round")
+		if time.Since(began) > 0 {
+			t.Error("a match waited for a region that has no policy")
 		}
 	})
 }
@@ -153,9 +168,49 @@ func TestTicketsWithoutAMatchAreReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		tooFar := players(matchSize, map[string]time.Duration{"eu": 900})
-		w.run(t.Context(), append(players(matchSize+1, fromEurope), tooFar...))
+		w.play(t, append(players(matchSize+1, fromEurope), tooFar...))
 		w.expect(t, "assigned 4, released 5, servers eu 1, us 0, asia 0")
 	})
+}
+
+func TestEmptySeatIsBackfilledByAPlayerWhoIsNearEnough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		tooFar := players(1, map[string]time.Duration{"eu": 200, "us": 20})
+		tickets := slices.Concat(tooFar, players(matchSize+2, fromEurope))
+		tickets[1].left = true
+		w.play(t, tickets)
+		w.expect(t, "assigned 4, released 3, servers eu 1, us 0, asia 0")
+		newcomer := tickets[matchSize+1]
+		server := w.eu.Allocated()[0]
+		if newcomer.server != server.Name || server.Annotations["backfill"] != newcomer.id {
+			t.Errorf("the newcomer is on %q, and the server is %+v", newcomer.server, server)
+		}
+	})
+}
+
+func TestCancelledMatchGivesItsServerBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		tickets := players(matchSize, fromEurope)
+		tickets[0].left = true
+		tickets[1].left = true
+		w.play(t, tickets)
+		w.expect(t, "assigned 0, released 4, servers eu 1, us 0, asia 0")
+		if labels := w.eu.Allocated()[0].Labels; labels["allocrouter/orphan"] != "true" {
+			t.Errorf("the server is not marked for the reaper: %v", labels)
+		}
+	})
+}
+
+func TestSignalEndsTheWaits(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	var out strings.Builder
+	err := run(ctx, settings{regions: "eu", fleet: "none", tickets: matchSize}, &out)
+	if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(out.String(), allocator.ErrClosed.Error()) {
+		t.Errorf("it ended with %v after:\n%s", err, &out)
+	}
 }
 
 func TestDemoEndsByItself(t *testing.T) {
@@ -163,7 +218,7 @@ func TestDemoEndsByItself(t *testing.T) {
 	if err := run(t.Context(), settings{regions: "eu,us,asia", fleet: "arena", tickets: 24}, &out); err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"cluster=us choice=2", "assigned=24 released=0"} {
+	for _, want := range []string{"cluster=us choice=2", "msg=cancelled", "msg=backfill", "assigned=20 released=4"} {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the log lacks %q:\n%s", want, &out)
 		}

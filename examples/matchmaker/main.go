@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,9 +31,12 @@ type settings struct {
 	tickets                  int
 }
 
+// leavers leave before their match starts: one match is cancelled, and another has a seat to fill.
+var leavers = []string{"ticket-2", "ticket-5", "ticket-14"}
+
 func main() {
 	var s settings
-	flag.StringVar(&s.policies, "policies", "", "`files` or folders of policy and Secret manifests, separated by commas (default: fake clusters)")
+	flag.StringVar(&s.policies, "policies", "", "`files` or folders of policies and Secrets, separated by commas (default: fake clusters)")
 	flag.StringVar(&s.regions, "regions", "eu,us,asia", "`values` of the policies' region label, separated by commas")
 	flag.StringVar(&s.fleet, "fleet", "arena", "the `fleet` to allocate from")
 	flag.IntVar(&s.tickets, "tickets", 24, "how many tickets to make up")
@@ -40,15 +44,17 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, s, os.Stdout)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "matchmaker:", err)
 		os.Exit(1)
 	}
 }
 
 func run(ctx context.Context, s settings, out io.Writer) error {
-	regions, files := strings.Split(s.regions, ","), strings.Split(s.policies, ",")
-	policies, secrets := policy.Files(files...), mtls.Manifests(files...)
+	regions := strings.Split(s.regions, ",")
+	policies := policy.Files(strings.Split(s.policies, ",")...)
+	secrets := mtls.Manifests(strings.Split(s.policies, ",")...)
 	if s.policies == "" {
 		var fakes []*allocatortest.Cluster
 		var routes []policy.Policy
@@ -59,9 +65,11 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 				return err
 			}
 			defer fake.Close()
-			fakes, routes = append(fakes, fake), append(routes, regionPolicy(fake))
+			fakes = append(fakes, fake)
+			routes = append(routes, regionPolicy(fake))
 		}
-		policies, secrets = policy.Static(routes...), allocatortest.Secrets(fakes...)
+		policies = policy.Static(routes...)
+		secrets = allocatortest.Secrets(fakes...)
 	}
 
 	log := slog.New(slog.NewTextHandler(out, nil))
@@ -69,9 +77,11 @@ func run(ctx context.Context, s settings, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	// A signal closes the router, which ends the waits. Cancelling a call that was sent could leak its server.
+	defer context.AfterFunc(ctx, func() { router.Close() })()
 	d := director{router: router, fleet: s.fleet, log: log}
-	d.run(ctx, madeUpTickets(s.tickets, regions))
-	log.Info("done", "assigned", len(d.assigned), "released", len(d.released))
+	released := d.run(context.WithoutCancel(ctx), madeUpTickets(s.tickets, regions))
+	log.Info("done", "assigned", max(s.tickets, 0)-len(released), "released", len(released))
 	return errors.Join(ctx.Err(), router.Close())
 }
 
@@ -83,13 +93,14 @@ func regionPolicy(fake *allocatortest.Cluster) policy.Policy {
 
 // madeUpTickets spreads players over the regions. Each is near one region, can
 // play in the next, and is too far from the others.
-func madeUpTickets(n int, regions []string) (tickets []ticket) {
+func madeUpTickets(n int, regions []string) (tickets []*ticket) {
 	for i := range n {
 		pings := map[string]time.Duration{}
 		for distance := range regions {
 			pings[regions[(i+distance)%len(regions)]] = time.Duration(20+90*distance) * time.Millisecond
 		}
-		tickets = append(tickets, ticket{id: fmt.Sprint("ticket-", i+1), pings: pings})
+		id := fmt.Sprint("ticket-", i+1)
+		tickets = append(tickets, &ticket{id: id, pings: pings, left: slices.Contains(leavers, id)})
 	}
 	return tickets
 }

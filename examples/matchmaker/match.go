@@ -15,42 +15,37 @@ const (
 
 // ticket is a player who wants a match, with their ping to each region.
 type ticket struct {
-	id    string
-	pings map[string]time.Duration
+	id     string
+	pings  map[string]time.Duration
+	left   bool   // while the match waited for its server
+	server string // empty until they have one
 }
 
 type match struct {
-	// id is the idempotency key, so it must not repeat after a restart.
-	id      string
-	tickets []ticket
+	id              string // the idempotency key, so it must not repeat after a restart
+	tickets         []*ticket
+	cluster, region string // empty unless it will be played
 }
 
 // formMatches groups the tickets that are nearest to the same region.
-func formMatches(queue []ticket) (matches []match, waiting []ticket) {
-	groups := map[string][]ticket{}
-	for _, t := range queue {
-		regions := playableRegions(t)
+func formMatches(tickets []*ticket) (matches []*match) {
+	groups := map[string][]*ticket{}
+	for _, t := range tickets {
+		regions := allocator.RegionsByLatency([]map[string]time.Duration{t.pings}, maxPing)
 		if len(regions) == 0 {
-			waiting = append(waiting, t)
 			continue
 		}
 		nearest := regions[0]
-		if groups[nearest] = append(groups[nearest], t); len(groups[nearest]) == matchSize {
-			matches = append(matches, match{id: rand.Text()[:16], tickets: groups[nearest]})
+		groups[nearest] = append(groups[nearest], t)
+		if len(groups[nearest]) == matchSize {
+			matches = append(matches, &match{id: rand.Text()[:16], tickets: groups[nearest]})
 			delete(groups, nearest)
 		}
 	}
-	for _, group := range groups {
-		waiting = append(waiting, group...)
-	}
-	return matches, waiting
+	return matches
 }
 
-// playableRegions returns the regions that suit all the tickets, best first.
-func playableRegions(tickets ...ticket) []string {
-	pings := make([]map[string]time.Duration, len(tickets))
-	for i, t := range tickets {
-		pings[i] = t.pings
-	}
-	return allocator.RegionsByLatency(pings, maxPing)
+func (t *ticket) canJoin(m *match) bool {
+	ping, measured := t.pings[m.region]
+	return measured && ping <= maxPing && len(m.tickets) < matchSize
 }
