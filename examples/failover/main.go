@@ -1,6 +1,6 @@
-// Command failover shows a Router riding out an outage and a lost reply. It
-// needs nothing but Go: the three Agones clusters are fakes on loopback, reached
-// over real mTLS through policy and Secret manifests.
+// Command failover shows a Router riding out an outage, a lost reply and a peak.
+// It needs nothing but Go: the three Agones clusters are fakes on loopback,
+// reached over real mTLS through policy and Secret manifests.
 package main
 
 import (
@@ -64,6 +64,8 @@ func run(ctx context.Context, out io.Writer) error {
 
 	fmt.Fprintf(out, "\nThe trace of the call that %s went down in:\n%s\n", preferred.Name(), traces)
 	fmt.Fprintf(out, "%sLost reply recovered: %s\n", orphans, strings.Join(players.recovered, "; "))
+	players.peak(ctx, clusters)
+
 	allocated, marked := clusters.countServers()
 	leaked := allocated - players.served - marked
 	fmt.Fprintf(out, "\n%d matches served, %d failed. %d servers allocated, %d marked as orphans, %d leaked.\n",

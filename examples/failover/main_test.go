@@ -19,6 +19,8 @@ func TestDemo(t *testing.T) {
 		`eu-west +unknown\n.*\n.*(eu-north|us-east) +allocated`,
 		`Orphan found afterwards: eu-west-\d+, taken for match-\d+, is marked`,
 		`Lost reply recovered: match-\d+ got eu-west-`,
+		// On a real clock, requests that are sent together may reach the cluster in any order.
+		`(?s)12 matches wait, .*arrival: 1 [^;]*; 8 still wait.*; 4 still wait.* 12, [^;]*; 0 still wait`,
 		` 0 failed\. .* 1 marked as orphans, 0 leaked`,
 	} {
 		if !regexp.MustCompile(pattern).MatchString(out.String()) {
