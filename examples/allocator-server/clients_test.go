@@ -55,21 +55,33 @@ func TestCurl(t *testing.T) {
 	}
 }
 
+func (s *site) grpcurl(data string, args ...string) string {
+	program := need(s.TB, "grpcurl", "go install github.com/fullstorydev/grpcurl/cmd/grpcurl@latest")
+	options := []string{"-v", "-cacert", "client/ca.crt", "-cert", "client/tls.crt", "-key", "client/tls.key", "-d", data}
+	return s.run(program, append(append(options, s.addresses["grpc-port"]), args...)...)
+}
+
 func TestGrpcurl(t *testing.T) {
-	program := need(t, "grpcurl", "go install github.com/fullstorydev/grpcurl/cmd/grpcurl@latest")
 	onEachLayout(t, 1, func(s *site) {
-		grpcurl := func(data string, args ...string) string {
-			options := []string{"-v", "-cacert", "client/ca.crt", "-cert", "client/tls.crt", "-key", "client/tls.key", "-d", data}
-			return s.run(program, append(append(options, s.addresses["grpc-port"]), args...)...)
-		}
 		const request = `{"gameServerSelectors":[{"matchLabels":{"agones.dev/fleet":"arena"}}],
 			"counters":{"rooms":{"action":"Increment","amount":3}}}`
-		s.expect(grpcurl("", "list"), "allocation.AllocationService\n", "grpc.health.v1.Health\n")
-		s.expect(grpcurl("", "describe"), "rpc Allocate ( .allocation.AllocationRequest ) returns ( .allocation.AllocationResponse )")
-		s.expect(grpcurl("", "grpc.health.v1.Health/Check"), `"SERVING"`)
-		s.expect(grpcurl(request, "allocation.AllocationService/Allocate"), `"gameServerName": "eu-1"`, `"count": "3"`, "allocrouter-cluster: eu")
-		s.expect(grpcurl(request, "allocation.AllocationService/Allocate"),
+		s.expect(s.grpcurl("", "list"), "allocation.AllocationService\n", "grpc.health.v1.Health\n")
+		s.expect(s.grpcurl("", "describe"), "rpc Allocate ( .allocation.AllocationRequest ) returns ( .allocation.AllocationResponse )")
+		s.expect(s.grpcurl("", "grpc.health.v1.Health/Check"), `"SERVING"`)
+		s.expect(s.grpcurl(request, "allocation.AllocationService/Allocate"), `"gameServerName": "eu-1"`, `"count": "3"`, "allocrouter-cluster: eu")
+		s.expect(s.grpcurl(request, "allocation.AllocationService/Allocate"),
 			"Code: ResourceExhausted", "Message: there is no available GameServer to allocate\n", `"NO_CAPACITY"`)
+	})
+}
+
+func TestGrpcurlFindsAndReleases(t *testing.T) {
+	onEachLayout(t, 1, func(s *site) {
+		const key = `{"key":"match"}`
+		s.expect(s.post("{}", "-H", "Idempotency-Key: match"), `"eu-1"`)
+		s.expect(s.grpcurl("", "describe"), "rpc Find ( .allocrouter.v1.KeyRequest ) returns ( .allocrouter.v1.FindResponse )")
+		s.expect(s.grpcurl(key, "allocrouter.v1.KeyService/Find"), `"gameServerName": "eu-1"`, `"cluster": "eu"`)
+		s.expect(s.grpcurl(key, "allocrouter.v1.KeyService/Release"), "received 1 response")
+		s.expect(s.grpcurl(key, "allocrouter.v1.KeyService/Find"), "Code: NotFound")
 	})
 }
 

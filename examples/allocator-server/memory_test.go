@@ -7,10 +7,12 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
@@ -19,6 +21,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // BenchmarkMemory reports the server's peak resident memory under loads that are
@@ -36,6 +39,7 @@ func BenchmarkMemory(b *testing.B) {
 		{"stalled", (*loadClient).stallUploads},
 		{"namespaces", (*loadClient).sendManyNamespaces},
 		{"keys", (*loadClient).sendManyKeys},
+		{"waiters", (*loadClient).sendManyWaiters},
 	} {
 		for _, port := range []string{"grpc", "shared", "rest"} {
 			b.Run(load.name+"/"+port, func(b *testing.B) {
@@ -57,7 +61,8 @@ func BenchmarkMemory(b *testing.B) {
 // loadClient writes requests by hand, so that it can leave them unfinished.
 type loadClient struct {
 	*site
-	isREST bool
+	cluster *allocatortest.Cluster
+	isREST  bool
 
 	mu      sync.Mutex
 	answers map[string]int // by HTTP or gRPC status
@@ -65,12 +70,13 @@ type loadClient struct {
 
 func newLoadClient(b *testing.B, port string) *loadClient {
 	padding := allocatortest.WithInterceptor(padReply)
-	s := newSite(b, allocatortest.New(b, "eu", allocatortest.WithEndlessServers(), padding))
+	cluster := allocatortest.New(b, "eu", allocatortest.WithEndlessServers(), padding)
+	s := newSite(b, cluster)
 	s.wrapper = strings.Fields(os.Getenv("MEMORY_WRAPPER"))
 	if port == "grpc" {
 		s.env = append(s.env, "HTTP_PORT=-1")
 	}
-	return &loadClient{site: s.start(), isREST: port == "rest", answers: map[string]int{}}
+	return &loadClient{site: s.start(), cluster: cluster, isREST: port == "rest", answers: map[string]int{}}
 }
 
 // connect returns a client with one HTTP/2 connection.
@@ -92,15 +98,15 @@ func (c *loadClient) body(json string, message []byte) []byte {
 	return append([]byte{0, byte(n >> 24), byte(n >> 16), byte(n >> 8), byte(n)}, message...)
 }
 
-func (c *loadClient) send(conn *http.ClientConn, body io.Reader, key string) {
+func (c *loadClient) send(conn *http.ClientConn, body io.Reader, headers ...string) {
 	path := allocationpb.AllocateMethod
 	header := http.Header{"Content-Type": {"application/grpc"}}
 	if c.isREST {
 		path = "/gameserverallocation"
 		header = http.Header{}
 	}
-	if key != "" {
-		header.Set("Allocrouter-Idempotency-Key", key)
+	for pair := range slices.Chunk(headers, 2) {
+		header.Set(pair[0], pair[1])
 	}
 	req, _ := http.NewRequestWithContext(c.Context(), http.MethodPost, "https://"+c.addresses["grpc-port"]+path, body)
 	req.Header = header
@@ -125,7 +131,7 @@ func (c *loadClient) sendManySelectors() {
 	var calls sync.WaitGroup
 	for range 16 {
 		conn := c.connect()
-		calls.Go(func() { c.send(conn, bytes.NewReader(body), "") })
+		calls.Go(func() { c.send(conn, bytes.NewReader(body)) })
 	}
 	calls.Wait()
 }
@@ -142,7 +148,7 @@ func (c *loadClient) stallUploads() {
 				io.Reader
 				io.Closer
 			}{io.MultiReader(bytes.NewReader(body[:len(body)-1]), never), never}
-			calls.Go(func() { c.send(conn, stalled, "") })
+			calls.Go(func() { c.send(conn, stalled) })
 		}
 	}
 	calls.Wait()
@@ -158,7 +164,7 @@ func (c *loadClient) sendManyNamespaces() {
 		message := protowire.AppendString([]byte{1<<3 | 2}, namespace)
 		message = protowire.AppendBytes(append(message, unknownField<<3|2), padding)
 		json := `{"namespace":"` + namespace + `"` + strings.Repeat(" ", len(padding)) + "}"
-		c.send(conn, bytes.NewReader(c.body(json, message)), "")
+		c.send(conn, bytes.NewReader(c.body(json, message)))
 	}
 }
 
@@ -169,11 +175,29 @@ func (c *loadClient) sendManyKeys() {
 	calls.SetLimit(8)
 	for i := range 6000 {
 		calls.Go(func() error {
-			c.send(conn, bytes.NewReader(c.body("{}", nil)), strconv.Itoa(i))
+			c.send(conn, bytes.NewReader(c.body("{}", nil)), wire.KeyHeader, strconv.Itoa(i))
 			return nil
 		})
 	}
 	_ = calls.Wait()
+}
+
+// sendManyWaiters has 10,000 calls wait on one connection, and sends an ordinary call there while they do.
+func (c *loadClient) sendManyWaiters() {
+	const waiters = 10_000
+	c.cluster.SetFull(true)
+	conn := c.connect()
+	noSuchNamespace := c.body(`{"namespace":"x"}`, protowire.AppendString([]byte{1<<3 | 2}, "x"))
+	c.send(conn, bytes.NewReader(noSuchNamespace)) // so that the client has the server's limit on streams
+	var calls sync.WaitGroup
+	for range waiters {
+		calls.Go(func() { c.send(conn, bytes.NewReader(c.body("{}", nil)), wire.WaitHeader, "1h") })
+	}
+	c.until("all to wait", func() bool {
+		time.Sleep(250 * time.Millisecond)
+		return strings.Contains(c.get("admin-port", "/metrics"), "} 10000\n")
+	})
+	c.send(conn, bytes.NewReader(c.body("{}", nil)))
 }
 
 var largeMetadata = &allocationpb.AllocationResponse_GameServerMetadata{Annotations: map[string]string{"map": strings.Repeat("x", 64<<10)}}
