@@ -18,10 +18,9 @@ const (
 	maxAnnotationBytes = 256 << 10
 )
 
-var (
-	namePattern   = regexp.MustCompile(`^[[:alnum:]]([-_.[:alnum:]]*[[:alnum:]])?$`)
-	prefixPattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
-)
+const nameCharacters = "-_.0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+var prefixPattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
 
 // validate returns the first thing for which Agones would refuse req, where Agones
 // lists them all. It names the field as Agones does, in words of its own.
@@ -140,6 +139,11 @@ func isKey(key string) bool {
 	return isName(name) && len(prefix) <= maxPrefixLength && prefixPattern.MatchString(prefix)
 }
 
-func isName(name string) bool        { return len(name) <= maxNameLength && namePattern.MatchString(name) }
+// isName uses no regular expression, which would be half of what a call costs the fake.
+func isName(name string) bool {
+	hasPlainEnds := name != "" && strings.Trim(name, "-_.") == name
+	return len(name) <= maxNameLength && hasPlainEnds && strings.Trim(name, nameCharacters) == ""
+}
+
 func isBadValue(value string) bool   { return value != "" && !isName(value) }
 func isRange(least, most int64) bool { return least >= 0 && (most == 0 || most >= least) }
