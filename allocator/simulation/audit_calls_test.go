@@ -1,0 +1,135 @@
+package simulation_test
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator"
+)
+
+// maxStoreDelay is the most that a store's trouble may cost a call.
+const maxStoreDelay = 2 * time.Second
+
+// auditCalls checks what the callers of one match were told.
+func (a *auditor) auditCalls(m *match) {
+	for _, c := range m.calls {
+		a.countCall(m, c)
+		switch {
+		case c.unheard:
+		case c.kind == allocateCall:
+			a.auditAllocate(m, c)
+		case c.kind == findCall:
+			a.auditFind(m, c)
+		case isShared(m.fleet) && c.err == nil:
+			a.complainOf(m, "a shared server was released")
+		}
+		if c.gave() && len(a.server(c.server).attempts[m.name]) == 0 {
+			a.complainOf(m, "%s was given %s, and has no place there", m.name, c.server)
+		}
+	}
+	a.auditAgreement(m)
+}
+
+func (a *auditor) auditAllocate(m *match, c *call) {
+	if !a.servesAll() || m.waits() {
+		return
+	}
+	if c.err != nil {
+		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
+	}
+	if took := c.ended.Sub(c.began); !a.hasBatches && took > maxStoreDelay {
+		a.complainOf(m, "the store held a call up for %v", took)
+	}
+}
+
+func (a *auditor) auditFind(m *match, c *call) {
+	if !errors.Is(c.err, allocator.ErrNotFound) || m.releases() > 0 {
+		return
+	}
+	shouldKnow := func(earlier *call) bool {
+		sharesKeys := a.hadHealthyStore(m) || !a.store && earlier.process == c.process
+		return earlier.gave() && earlier.ended.Before(c.began) && sharesKeys
+	}
+	if slices.ContainsFunc(m.calls, shouldKnow) {
+		a.complainOf(m, "Find did not know a key that has a server")
+	}
+}
+
+// auditAgreement checks that a key has one server, and one more for each release.
+func (a *auditor) auditAgreement(m *match) {
+	allowed := 1 + m.releases()
+	if a.hadHealthyStore(m) && len(m.serversGiven(nil)) > allowed {
+		a.complainOf(m, "the callers of %s disagree: they were given %v", m.name, m.serversGiven(nil))
+	}
+	if a.store {
+		return
+	}
+	for _, c := range m.calls {
+		if given := m.serversGiven(c.process); len(given) > allowed {
+			a.complainOf(m, "one router gave %s all of %v", m.name, given)
+			return
+		}
+	}
+}
+
+func (m *match) releases() (n int) {
+	for _, c := range m.calls {
+		if c.mayHaveReleased() {
+			n++
+		}
+	}
+	return n
+}
+
+// serversGiven returns those that one router gave the match, or all routers if by is nil.
+func (m *match) serversGiven(by *process) (names []string) {
+	for _, c := range m.calls {
+		if c.gave() && (by == nil || c.process == by) && !slices.Contains(names, c.server) {
+			names = append(names, c.server)
+		}
+	}
+	return names
+}
+
+func (a *auditor) countCall(m *match, c *call) {
+	if c.kind == allocateCall {
+		a.events["requests"]++
+	}
+	switch {
+	case c.unheard:
+		a.events["calls that died with their router"]++
+	case errors.Is(c.err, allocator.ErrShared):
+		a.events["refused as shared"]++
+	case c.kind == allocateCall && c.err != nil:
+		a.events["failed"]++
+	case c.err != nil:
+	case c.kind == findCall:
+		a.events["found"]++
+	case c.kind == releaseCall:
+		a.events["released"]++
+	default:
+		a.countServed(m, c)
+	}
+}
+
+func (a *auditor) countServed(m *match, c *call) {
+	a.events["served"]++
+	hadOutcome := func(outcome allocator.Outcome) bool {
+		return slices.ContainsFunc(c.report.Attempts, func(attempt allocator.Attempt) bool { return attempt.Outcome == outcome })
+	}
+	throughAnother := func(earlier *call) bool {
+		return earlier.gave() && earlier.process != c.process && earlier.server == c.server && earlier.ended.Before(c.ended)
+	}
+	for event, happened := range map[string]bool{
+		"replayed":                     c.report.Replayed,
+		"recovered":                    hadOutcome(allocator.OutcomeRecovered),
+		"hidden backfills":             m.fleet == lobbyFleet && hadOutcome(allocator.OutcomeContention),
+		"served after waiting":         c.report.Waited > 0,
+		"found through another router": slices.ContainsFunc(m.calls, throughAnother),
+	} {
+		if happened {
+			a.events[event]++
+		}
+	}
+}

@@ -1,0 +1,182 @@
+package simulation_test
+
+import (
+	"slices"
+
+	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+)
+
+// auditLedgers checks what became of each server that the clusters have allocated.
+func (a *auditor) auditLedgers(clusters []*cluster) {
+	allocated := map[string]bool{}
+	for _, c := range clusters {
+		for _, gs := range c.Allocated() {
+			allocated[gs.Name] = true
+			if isShared(gs.Labels[fleetLabel]) {
+				a.auditSharedServer(gs)
+			} else {
+				a.auditSingleServer(gs)
+			}
+		}
+	}
+	a.events["servers"] += len(allocated)
+	for name := range a.servers {
+		if !allocated[name] {
+			a.complain("%s was handed out, and is not allocated", name)
+		}
+	}
+}
+
+func (a *auditor) auditSingleServer(gs allocatortest.GameServer) {
+	s := a.server(gs.Name)
+	m := a.matches[gs.Labels[matchLabel]]
+	ids := s.attempts[m.name]
+	if len(s.attempts) != 1 {
+		a.complainOf(m, "%s was allocated to %v", gs.Name, s.attempts)
+	}
+	for _, c := range m.calls {
+		if s.marked && c.gave() && c.server == gs.Name {
+			a.auditMark(m, c, s)
+		}
+	}
+	switch {
+	case gs.Labels[orphanLabel] == "true":
+		if a.attempts[ids[0]].process.killed.Load() && m.releases() == 0 {
+			a.events["marked for a killed router"]++
+		}
+	case slices.ContainsFunc(ids, a.isReported):
+	case slices.Contains(m.serversGiven(nil), gs.Name):
+		a.auditReleases(m, gs.Name)
+	case m.diedOnItsWay(gs.Name):
+		a.events["excused: the router died as it answered"]++
+	case !slices.ContainsFunc(ids, func(id string) bool { return a.excuseLeak(m, id) }):
+		a.complainOf(m, "%s leaked: nobody got it from %v, and it was neither marked nor reported", gs.Name, ids)
+	}
+}
+
+func (a *auditor) isReported(id string) bool { return a.reportedAttempts[id] }
+
+// auditMark checks that a marked server which a call gave out was released afterwards, or meanwhile.
+func (a *auditor) auditMark(m *match, gave *call, s *server) {
+	released := func(c *call) bool {
+		markedEarlier := !s.markedAt.IsZero() && s.markedAt.Before(c.began)
+		return c.mayHaveReleased() && (c.server == "" || c.server == gave.server) && !markedEarlier
+	}
+	releasedInTime := func(c *call) bool { return released(c) && !c.ended.Before(gave.began) }
+	switch {
+	case !slices.ContainsFunc(m.calls, released):
+		a.complainOf(m, "%s was given to %s, and marked at %v without a release", gave.server, m.name, s.markedAt.Sub(a.start))
+	case slices.ContainsFunc(m.calls, releasedInTime):
+	case slices.ContainsFunc(a.splits, m.span().overlaps):
+		a.events["excused: a released key was answered by an old primary"]++
+	case a.store && !a.hadHealthyStore(m) && !a.servesAll():
+		a.events["excused: a released key was answered with neither the store nor the cluster to ask"]++
+	default:
+		a.complainOf(m, "%s was given to %s after its release", gave.server, m.name)
+	}
+}
+
+// auditReleases is for a server that was given out, and has been neither marked nor reported.
+func (a *auditor) auditReleases(m *match, name string) {
+	for _, release := range m.calls {
+		succeeded := release.kind == releaseCall && release.err == nil && !release.unheard
+		isOfServer := release.server == name || release.server == "" && len(m.serversGiven(nil)) == 1
+		givenAgain := func(c *call) bool {
+			return c.kind == allocateCall && c.server == name && !c.ended.Before(release.began)
+		}
+		if !succeeded || !isOfServer || slices.ContainsFunc(m.calls, givenAgain) {
+			continue
+		}
+		if !a.excuseLostRecord(m, &attempt{process: release.process, sentAt: release.began}) {
+			a.complainOf(m, "%s was released, and neither marked nor reported", name)
+		}
+	}
+}
+
+func (a *auditor) auditSharedServer(gs allocatortest.GameServer) {
+	s := a.server(gs.Name)
+	if s.marked {
+		a.complain("%s hosts several matches, and was marked", gs.Name)
+	}
+	rooms := 0
+	for name, ids := range s.attempts {
+		m := a.matches[name]
+		if m.fleet == lobbyFleet {
+			a.auditSeat(gs, m, ids)
+			continue
+		}
+		rooms += len(ids)
+		a.auditRooms(gs.Name, m, ids)
+	}
+	if count := gs.Counters["rooms"].Count; count != int64(rooms) {
+		a.complain("%s counts %d rooms after %d increments", gs.Name, count, rooms)
+	}
+}
+
+func (a *auditor) auditSeat(gs allocatortest.GameServer, m *match, ids []string) {
+	switch {
+	case !slices.Contains(gs.Lists["players"].Values, m.name):
+		a.complainOf(m, "%s has lost the seat of %s", gs.Name, m.name)
+	case slices.Contains(m.serversGiven(nil), gs.Name), slices.ContainsFunc(ids, a.isReported):
+	case m.diedOnItsWay(gs.Name):
+		a.events["excused: the router died as it answered"]++
+	case !slices.ContainsFunc(ids, func(id string) bool { return a.excuseLeak(m, id) }):
+		a.complainOf(m, "a seat on %s leaked: nobody got it from %v, and it was not reported", gs.Name, ids)
+	}
+}
+
+// auditRooms checks that each room which a match took on a server was given to it, or reported.
+func (a *auditor) auditRooms(name string, m *match, ids []string) {
+	// Routers that share no store can each give the key a room.
+	givers := map[*process]bool{}
+	for _, c := range m.calls {
+		if c.kind == allocateCall && c.err == nil && c.server == name {
+			givers[c.process] = true
+		}
+	}
+	given := len(givers)
+	if a.hadHealthyStore(m) {
+		given = min(given, 1)
+	}
+	unreported := slices.DeleteFunc(slices.Clone(ids), a.isReported)
+	leaked := len(unreported) - given
+	for _, id := range unreported {
+		if leaked > 0 && a.excuseLeak(m, id) {
+			leaked--
+		}
+	}
+	if leaked > 0 {
+		a.complainOf(m, "a room on %s leaked: %v were not reported, and %d were given", name, unreported, given)
+	}
+}
+
+// diedOnItsWay reports whether a router had settled on that server as its answer when it was killed.
+func (m *match) diedOnItsWay(name string) bool {
+	return slices.ContainsFunc(m.calls, func(c *call) bool { return c.kind == allocateCall && c.unheard && c.server == name })
+}
+
+// excuseLeak reports whether no router could have known of what an attempt took.
+// Each update that Agones stored and then retried excuses one server of that very attempt.
+func (a *auditor) excuseLeak(m *match, id string) bool {
+	if a.unheardOf[id] > 0 {
+		a.unheardOf[id]--
+		a.events["excused: Agones' own retry"]++
+		return true
+	}
+	return a.excuseLostRecord(m, a.attempts[id])
+}
+
+// excuseLostRecord is for two faults at once: the store did not keep the attempt, and a router that knew of it is gone.
+func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
+	unrecorded := func(c *call) bool { return c.process == sent.process && c.withoutStore }
+	lostLater := func(lost period) bool { return !lost.ended.Before(sent.sentAt) }
+	switch {
+	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, unrecorded):
+		a.events["excused: killed while the store was away"]++
+	case a.lastRouterEnd.After(sent.sentAt) && slices.ContainsFunc(a.lostHistory, lostLater):
+		a.events["excused: the store lost the record of a router that is gone"]++
+	default:
+		return false
+	}
+	return true
+}

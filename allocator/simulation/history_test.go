@@ -1,0 +1,235 @@
+package simulation_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+)
+
+// The labels as operators know them. The audit shares no code with the router.
+const (
+	attemptLabel = "allocrouter/attempt"
+	orphanLabel  = "allocrouter/orphan"
+)
+
+// history is what a round's callers were told, and what its routers and clusters did.
+type history struct {
+	mu       sync.Mutex
+	start    time.Time
+	events   map[string]int
+	matches  map[string]*match
+	servers  map[string]*server  // by name, which starts with the cluster's
+	attempts map[string]*attempt // by id
+	orphans  []allocator.Orphan
+
+	// lostHistory is when the store lost writes, and splits is when it had two primaries.
+	lostHistory, splits []period
+	// lastRouterEnd is when a router was last killed or stopped.
+	lastRouterEnd time.Time
+}
+
+type period struct{ began, ended time.Time }
+
+func (p period) overlaps(other period) bool {
+	return !p.began.After(other.ended) && !other.began.After(p.ended)
+}
+
+func (p period) widened(by time.Duration) period { return period{p.began.Add(-by), p.ended.Add(by)} }
+
+// match is something that wants one server, room or seat. Its name is its key, if it has one.
+type match struct {
+	name, fleet   string
+	keyed         bool
+	request       *allocationpb.AllocationRequest
+	waitsToTheEnd bool
+
+	calls []*call  // in the order they ended
+	asks  []period // of a waiter, its requests to the clusters
+}
+
+// span lasts from the start of the match's first call to the end of its last.
+func (m *match) span() period {
+	span := period{m.calls[0].began, m.calls[len(m.calls)-1].ended}
+	for _, c := range m.calls {
+		if c.began.Before(span.began) {
+			span.began = c.began
+		}
+	}
+	return span
+}
+
+type callKind string
+
+const (
+	allocateCall callKind = "Allocate"
+	findCall     callKind = "Find"
+	releaseCall  callKind = "Release"
+)
+
+type call struct {
+	period
+	kind    callKind
+	process *process
+	// server is the one that it was told of, or that it gave back. A release by key has none.
+	server string
+	err    error
+	report allocator.Report
+	// unheard is set if its router was killed first.
+	unheard bool
+	// withoutStore is set if the store failed its router at about that time.
+	withoutStore bool
+}
+
+// gave reports whether its caller was told of a server.
+func (c *call) gave() bool { return c.kind != releaseCall && c.err == nil && !c.unheard }
+
+// mayHaveReleased reports whether it may have forgotten a key or marked a server. One
+// that fails has done neither, unless the server was gone or the store's answer was lost.
+func (c *call) mayHaveReleased() bool {
+	return c.kind == releaseCall && (c.err == nil || c.unheard || c.withoutStore || errors.Is(c.err, allocator.ErrNotFound))
+}
+
+type server struct {
+	attempts map[string][]string // by match, the ids of the attempts that took effect
+	marked   bool
+	markedAt time.Time // zero if only a failed update marked it
+}
+
+type attempt struct {
+	process *process
+	sentAt  time.Time
+}
+
+func newHistory() *history {
+	return &history{
+		start:    time.Now(),
+		events:   map[string]int{},
+		matches:  map[string]*match{},
+		servers:  map[string]*server{},
+		attempts: map[string]*attempt{},
+	}
+}
+
+func (h *history) count(event string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.events[event]++
+}
+
+func (h *history) addMatch(m *match) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m.name = fmt.Sprintf("match-%d", len(h.matches))
+	h.matches[m.name] = m
+}
+
+// sending records a request that leaves a router. answered must be called when it ends.
+func (h *history) sending(p *process, req *allocationpb.AllocationRequest) (answered func()) {
+	labels := req.GetMetadata().GetLabels()
+	sentAt := time.Now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m := h.matches[labels[matchLabel]]
+	if m == nil { // a lookup
+		return func() {}
+	}
+	h.attempts[labels[attemptLabel]] = &attempt{process: p, sentAt: sentAt}
+	if !m.waits() {
+		return func() {}
+	}
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		m.asks = append(m.asks, period{sentAt, time.Now()})
+	}
+}
+
+// landed records a request that a cluster answered with success.
+func (h *history) landed(req *allocationpb.AllocationRequest, name string, late bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if name == "" {
+		h.events["empty successes"]++
+		return
+	}
+	if late {
+		h.events["late landings"]++
+	}
+	s := h.server(name)
+	s.update(req.GetMetadata().GetLabels())
+	if s.marked && s.markedAt.IsZero() {
+		s.markedAt = time.Now()
+	}
+}
+
+// server needs h.mu.
+func (h *history) server(name string) *server {
+	if h.servers[name] == nil {
+		h.servers[name] = &server{attempts: map[string][]string{}}
+	}
+	return h.servers[name]
+}
+
+func (s *server) update(labels map[string]string) {
+	s.marked = s.marked || labels[orphanLabel] == "true"
+	if match := labels[matchLabel]; match != "" { // lookups have none
+		s.attempts[match] = append(s.attempts[match], labels[attemptLabel])
+	}
+}
+
+func (h *history) called(m *match, c *call) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m.calls = append(m.calls, c)
+}
+
+func (h *history) reported(orphan allocator.Orphan) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.orphans = append(h.orphans, orphan)
+}
+
+func (h *history) storeLostHistory(during period) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lostHistory = append(h.lostHistory, during)
+}
+
+func (h *history) storeSplit(during period) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.splits = append(h.splits, during)
+}
+
+func (h *history) routerEnded() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lastRouterEnd = time.Now()
+}
+
+// describe tells a match's story, for a violation. It needs h.mu.
+func (h *history) describe(m *match) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "\n  %s, of fleet %s, keyed %t", m.name, m.fleet, m.keyed)
+	for _, c := range m.calls {
+		fmt.Fprintf(&text, "\n  %v to %v: %s on router %p (killed %t, without store %t): %q, replayed %t, error %.100v",
+			c.began.Sub(h.start), c.ended.Sub(h.start), c.kind, c.process, c.unheard, c.withoutStore, c.server, c.report.Replayed, c.err)
+		for _, a := range c.report.Attempts[max(len(c.report.Attempts)-4, 0):] {
+			fmt.Fprintf(&text, "\n      %s %s %s after %v: %.100v", a.Cluster, a.ID, a.Outcome, a.Duration, a.Err)
+		}
+	}
+	for _, orphan := range h.orphans {
+		if orphan.Key == m.name {
+			fmt.Fprintf(&text, "\n  %s %q was %s: %s", orphan.Attempt, orphan.Server.GetGameServerName(), orphan.State, orphan.Reason)
+		}
+	}
+	for _, lost := range h.lostHistory {
+		fmt.Fprintf(&text, "\n  the store lost history from %v to %v", lost.began.Sub(h.start), lost.ended.Sub(h.start))
+	}
+	return text.String()
+}
