@@ -106,3 +106,11 @@ func (s *Server) Stop() error {
 	<-s.logEnded
 	return errors.Join(err, s.command.Wait())
 }
+
+// Kill sends SIGKILL, and returns when the server's log has been read to its end.
+func (s *Server) Kill() error {
+	err := s.command.Process.Kill()
+	<-s.logEnded
+	_ = s.command.Wait() // it says only that the server was killed
+	return err
+}

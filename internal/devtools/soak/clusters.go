@@ -50,7 +50,7 @@ func startClusters(r *rig.Rig, seed uint64) (*clusters, error) {
 	for i, shape := range shapes {
 		name := string(rune('a' + i))
 		fake, err := allocatortest.Start(name, shape,
-			allocatortest.WithServers(spareServers), allocatortest.WithInterceptor(c.ledger.recordMarks))
+			allocatortest.WithServers(spareServers), allocatortest.WithInterceptor(c.ledger.intercept))
 		if err != nil {
 			c.close()
 			return nil, err

@@ -1,5 +1,5 @@
-// Command soak runs allocator-server under load while clusters fail and its
-// configuration changes, and fails if anything is lost. See docs/performance.md.
+// Command soak runs three allocator-servers and their store under load, while servers are killed,
+// clusters fail and the configuration changes. It fails if anything is lost. See docs/testing.md.
 package main
 
 import (
@@ -9,23 +9,26 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/devtools/rig"
+	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 )
 
 type settings struct {
-	duration time.Duration
-	requests int64
-	callers  int
-	seed     uint64
+	duration  time.Duration
+	killEvery time.Duration
+	requests  int64
+	callers   int
+	seed      uint64
 }
 
 func main() {
 	var s settings
 	flag.DurationVar(&s.duration, "duration", 10*time.Minute, "least time under faults")
-	flag.Int64Var(&s.requests, "requests", 1_000_000, "least number of requests under faults")
+	flag.DurationVar(&s.killEvery, "kill-every", time.Minute, "time between kills of a server")
+	flag.Int64Var(&s.requests, "requests", 0, "least number of requests under faults")
 	flag.IntVar(&s.callers, "callers", 128, "calls in flight")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed of the faults")
 	flag.Parse()
@@ -37,19 +40,27 @@ type soak struct {
 	out      io.Writer
 	rig      *rig.Rig
 	clusters *clusters
-	server   *rig.Server
-	// clients are several connections, as one carries only so many calls at once.
-	clients []allocationpb.AllocationServiceClient
+	storeURL string
+	replicas [replicaCount]atomic.Pointer[process]
+
+	calls, storeOutages atomic.Int64
+	kills               int
 }
 
-// limit is the calls that the server takes at once.
+// limit is the calls that a server takes at once.
 func (s *soak) limit() int { return 2 * s.callers }
 
 func run(ctx context.Context, settings settings, out io.Writer) (err error) {
-	if settings.callers < 1 {
-		return errors.New("-callers must be above zero")
+	if settings.callers < 1 || settings.killEvery <= 0 {
+		return errors.New("-callers and -kill-every must be above zero")
 	}
-	s := &soak{settings: settings, out: out}
+	s := &soak{settings: settings, out: timedWriter{out, time.Now()}}
+	store, stopStore, err := valkeytest.StartForTool(valkeytest.Options{})
+	if err != nil {
+		return fmt.Errorf("starting the store: %w", err)
+	}
+	defer stopStore()
+	s.storeURL = store.URL()
 	s.rig, err = rig.New()
 	if err != nil {
 		return err
@@ -60,18 +71,9 @@ func run(ctx context.Context, settings settings, out io.Writer) (err error) {
 		return err
 	}
 	defer s.clusters.close()
-	s.server, err = s.rig.StartServer(s.clusters.ledger.recordLogLine, fmt.Sprint("--max-namespace-calls=", s.limit()))
-	if err != nil {
+	defer func() { err = errors.Join(err, s.stopReplicas()) }()
+	if err := s.startReplicas(); err != nil {
 		return err
-	}
-	defer func() { err = errors.Join(err, s.server.Stop()) }()
-	for range 1 + s.callers/16 {
-		conn, err := rig.Dial(s.server.Address, s.rig.Client())
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		s.clients = append(s.clients, allocationpb.NewAllocationServiceClient(conn))
 	}
 
 	before, err := s.warmUp(ctx)
@@ -85,4 +87,15 @@ func run(ctx context.Context, settings settings, out io.Writer) (err error) {
 		s.checkLedger(ctx),
 		s.checkResources(ctx, before),
 	)
+}
+
+// timedWriter starts each write with the time since began, which shows the phase that a slow run spends it in.
+type timedWriter struct {
+	out   io.Writer
+	began time.Time
+}
+
+func (w timedWriter) Write(text []byte) (int, error) {
+	fmt.Fprintf(w.out, "%6v  ", time.Since(w.began).Round(time.Second))
+	return w.out.Write(text)
 }

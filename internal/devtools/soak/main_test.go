@@ -16,7 +16,8 @@ func TestShortSoak(t *testing.T) {
 		t.Skip("counts descriptors, which the server publishes on Linux")
 	}
 	defer goleak.VerifyNone(t)
-	if err := run(t.Context(), settings{duration: 25 * time.Second, requests: 5000, callers: 16, seed: 1}, t.Output()); err != nil {
+	short := settings{duration: 25 * time.Second, killEvery: 7 * time.Second, callers: 16, seed: 1}
+	if err := run(t.Context(), short, t.Output()); err != nil {
 		t.Error(err)
 	}
 }

@@ -10,11 +10,13 @@ import (
 )
 
 const (
-	// warmUpRequests fill the server's memory of keys, which is bounded and never shrinks.
-	warmUpRequests    = 22_000
+	// warmUpRequests fill the survivor's memory of keys, which is bounded and never shrinks.
+	warmUpRequests    = 11_000
 	settleWithin      = time.Minute
 	heapOfASearch     = 8 << 10 // it holds its call's context
-	searchesEndWithin = 5 * time.Minute
+	searchesEndWithin = time.Minute
+	// accountedWithin allows a lease to run out, and a search that has slowed down to look twice.
+	accountedWithin = 90 * time.Second
 )
 
 func (s *soak) warmUp(ctx context.Context) (processStats, error) {
@@ -22,7 +24,7 @@ func (s *soak) warmUp(ctx context.Context) (processStats, error) {
 	if _, err := s.burst(ctx, 2); err != nil {
 		return processStats{}, err
 	}
-	l := s.runLoad(ctx, s.callers, warmUpRequests)
+	l := s.runLoad(ctx, traffic{callers: s.callers, to: s.onlySurvivor, keyEvery: 1}, warmUpRequests)
 	if err := l.checkAllServed("warming up"); err != nil {
 		return processStats{}, err
 	}
@@ -32,13 +34,19 @@ func (s *soak) warmUp(ctx context.Context) (processStats, error) {
 }
 
 func (s *soak) underFaults(ctx context.Context) error {
-	l := s.startLoad(ctx, s.callers)
+	l := s.startLoad(ctx, traffic{callers: s.callers, to: s.anyLiving, keyEvery: 2})
 	began := time.Now()
 	err := s.injectFaults(ctx, l)
 	l.stop()
 	fmt.Fprintf(s.out, "Under faults: %d requests in %v, %d failed; median %v, p99 %v, slowest %v\n  %v\n",
 		l.sent.Load(), time.Since(began).Round(time.Second), l.unserved(),
 		percentile(l.served, 50), percentile(l.served, 99), percentile(l.served, 100), s.clusters.events)
+	outages := s.storeOutages.Load()
+	fmt.Fprintf(s.out, "%d kills cut off %d requests. %d repeats got their key's server, and %d another. The store seemed away %d times\n",
+		s.kills, l.cutOff, l.repeated, l.disagreed, outages)
+	if l.disagreed > 0 && outages == 0 {
+		err = errors.Join(err, fmt.Errorf("%d keys got a second game server", l.disagreed))
+	}
 	return errors.Join(err, s.clusters.healAll(), l.checkAllServed("under faults"))
 }
 
@@ -50,8 +58,14 @@ func (s *soak) injectFaults(ctx context.Context, l *load) error {
 		if err := errors.Join(s.clusters.step(), ctx.Err()); err != nil {
 			return err
 		}
+		// Kills come half-way through their intervals, so that the load goes on after the last.
+		if time.Since(began) >= time.Duration(s.kills)*s.killEvery+s.killEvery/2 {
+			if err := s.killAndRestart(ctx, l); err != nil {
+				return err
+			}
+		}
 		if s.clusters.steps%60 == 0 {
-			fmt.Fprintf(s.out, "  %v: %d requests\n", time.Since(began).Round(time.Minute), l.sent.Load())
+			fmt.Fprintf(s.out, "%d requests\n", l.sent.Load())
 		}
 		<-tick
 	}
@@ -66,7 +80,7 @@ func (s *soak) withEveryClusterDown(ctx context.Context) error {
 		fake.SetDown(true)
 		endpoints += len(fake.Endpoints())
 	}
-	l := s.runLoad(ctx, s.callers, 5000)
+	l := s.runLoad(ctx, s.toSurvivor(), 5000)
 	after, afterErr := s.readStats()
 	if err := errors.Join(beforeErr, afterErr, s.clusters.healAll()); err != nil {
 		return err
@@ -86,14 +100,15 @@ func (s *soak) burst(ctx context.Context, each int) (*load, error) {
 	for _, fake := range s.clusters.fakes {
 		fake.SetDelay(2 * time.Second)
 	}
-	callers := 10 * s.limit()
-	l := s.runLoad(ctx, callers, int64(each*callers))
+	crowd := s.toSurvivor()
+	crowd.callers = 10 * s.limit()
+	l := s.runLoad(ctx, crowd, int64(each*crowd.callers))
 	return l, s.clusters.healAll()
 }
 
 func (s *soak) overloaded(ctx context.Context) error {
 	during, err := s.burst(ctx, 15)
-	after := s.runLoad(ctx, s.callers, 1000)
+	after := s.runLoad(ctx, s.toSurvivor(), 1000)
 	fmt.Fprintf(s.out, "With %d callers and a limit of %d: %d served (median %v), %d refused (median %v, p99 %v), %d failed otherwise\n",
 		10*s.limit(), s.limit(), len(during.served), percentile(during.served, 50),
 		len(during.refused), percentile(during.refused, 50), percentile(during.refused, 99), len(during.failures))
@@ -115,21 +130,28 @@ func servedSomeAndRefusedQuickly(l *load) bool {
 func (s *soak) checkLedger(ctx context.Context) error {
 	var sum totals
 	var violations []error
-	rig.Await(ctx, settleWithin, func() bool {
+	rig.Await(ctx, accountedWithin, func() bool {
 		sum, violations = s.clusters.ledger.audit()
-		return sum.leaked == 0
+		return len(sum.leaked) == 0
 	})
-	if sum.leaked > 0 {
-		violations = append(violations, fmt.Errorf("%d game servers leaked", sum.leaked))
+	for _, server := range sum.leaked {
+		violations = append(violations, fmt.Errorf("a game server leaked: %s", server))
+	}
+	if s.kills > 0 && len(sum.markDelays) == 0 && sum.unrecorded == 0 {
+		violations = append(violations, errors.New("no game server of a killed server was marked"))
 	}
 	fmt.Fprintf(s.out, "Game servers: %d given to callers, %d marked as orphans, %d reported only, %d leaked\n",
-		sum.given, sum.marked, sum.reported, sum.leaked)
+		sum.given, sum.marked, sum.reported, len(sum.leaked))
+	fmt.Fprintf(s.out, "Lost in kills: %d answers without a key, and %d attempts made while the store seemed away\n",
+		sum.answerLost, sum.unrecorded)
+	fmt.Fprintf(s.out, "From a kill to a mark, for %d held calls: median %v, slowest %v\n",
+		len(sum.markDelays), percentile(sum.markDelays, 50), percentile(sum.markDelays, 100))
 	return errors.Join(violations[:min(len(violations), 10)]...)
 }
 
-// checkResources checks that the server ends with no more goroutines, descriptors and heap than it began with.
+// checkResources checks that the survivor ends with no more goroutines, descriptors and heap than it began with.
 func (s *soak) checkResources(ctx context.Context, before processStats) error {
-	// A short soak does not outlast the orphan searches.
+	// A search that has nothing to find outlasts the soak.
 	searchesEnded := func(now processStats) bool { return now.searches == 0 }
 	if _, err := s.awaitStats(ctx, min(s.duration/2, searchesEndWithin), searchesEnded); err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 // poolSize is the connections that the server keeps to an endpoint.
 const poolSize = 4
 
-// processStats is what the server's admin port says of it.
+// processStats is what the survivor's admin port says of it.
 type processStats struct {
 	// goroutines leaves out the one that each open orphan search has.
 	goroutines  int
@@ -46,7 +46,7 @@ func (s *soak) awaitSettled(ctx context.Context) (processStats, error) {
 
 func (s *soak) readStats() (processStats, error) {
 	for range 2 { // the second collection empties the pools
-		if _, err := rig.Get(s.server.AdminURL + "/debug/pprof/heap?gc=1"); err != nil {
+		if _, err := rig.Get(s.survivor().AdminURL + "/debug/pprof/heap?gc=1"); err != nil {
 			return processStats{}, err
 		}
 	}
@@ -65,7 +65,7 @@ func (s *soak) readStats() (processStats, error) {
 }
 
 func (s *soak) readMetrics() (processStats, error) {
-	families, err := s.server.Metrics()
+	families, err := s.survivor().Metrics()
 	if err != nil {
 		return processStats{}, err
 	}
@@ -89,7 +89,7 @@ func (s *soak) readMetrics() (processStats, error) {
 
 func (s *soak) readStatus() (allocator.Status, error) {
 	var status allocator.Status
-	body, err := rig.Get(s.server.AdminURL + "/status")
+	body, err := rig.Get(s.survivor().AdminURL + "/status")
 	if err != nil {
 		return status, err
 	}
