@@ -53,6 +53,7 @@ type backend struct {
 	name   string
 	// noEpoch is set while the server forbids INFO.
 	noEpoch atomic.Bool
+	probes
 }
 
 func (b *backend) Load(ctx context.Context, id store.ID) (store.Record, error) {
@@ -103,12 +104,17 @@ func (b *backend) Lapsed(ctx context.Context, limit int) ([]store.ID, error) {
 
 func (b *backend) lapsedIn(ctx context.Context, shard, limit int) ([]store.ID, error) {
 	prefix := b.shardPrefix(shard)
-	reply, err := run(ctx, b.client, lapsedScript, []string{prefix + "leases", prefix + "probe"}, prefix, strconv.Itoa(limit))
+	reply, err := run(ctx, b.client, lapsedScript, []string{prefix + "leases", prefix + "probe"},
+		prefix, strconv.Itoa(limit), rand.Text()[:tokenLength], milliseconds(probeExpiry))
 	if err != nil {
 		return nil, err
 	}
+	if len(reply) == 0 {
+		return nil, errors.New("a script returned no probe")
+	}
+	b.sawProbe(shard, reply[0])
 	var ids []store.ID
-	for _, text := range reply {
+	for _, text := range reply[1:] {
 		id, err := hex.DecodeString(text)
 		if err != nil || len(id) != len(store.ID{}) {
 			return nil, fmt.Errorf("%sleases holds %q, which is not an ID", prefix, text)

@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"net"
 	"testing"
+	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/store"
 	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
@@ -151,5 +152,35 @@ func TestClusterFailover(t *testing.T) {
 	cluster.Others[1].Kill()
 	if _, err := backend.Lapsed(t.Context(), 1); err == nil {
 		t.Error("Lapsed succeeded with a node missing")
+	}
+}
+
+func TestEveryConnectionNoticesAnEmptiedStore(t *testing.T) {
+	t.Parallel()
+	server := valkeytest.Start(t, valkeytest.Options{})
+	backends := []store.Backend{openBackend(t, server.URL()), openBackend(t, server.URL())}
+	for _, step := range []struct {
+		name    string
+		happen  func()
+		emptied bool
+	}{
+		{"nothing", func() {}, false},
+		{"a restart that keeps the data", func() {
+			server.Do("SAVE")
+			server.Restart()
+		}, false},
+		{"FLUSHALL", func() { server.Do("FLUSHALL") }, true},
+		{"nothing more", func() {}, false},
+		{"a restart that loses the data", server.Restart, true},
+	} {
+		began := time.Now()
+		step.happen()
+		for _, backend := range backends {
+			eventually(t, "the store to answer", func() bool {
+				_, err := backend.Lapsed(t.Context(), 1)
+				return err == nil
+			})
+			want(t, "emptied after "+step.name, backend.EmptiedAt().After(began), step.emptied)
+		}
 	}
 }

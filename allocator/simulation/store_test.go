@@ -190,4 +190,6 @@ func (l *storeLink) Lapsed(ctx context.Context, limit int) (ids []store.ID, err 
 	return ids, err
 }
 
+func (l *storeLink) EmptiedAt() time.Time { return l.shared.client(l.slot).EmptiedAt() }
+
 func (l *storeLink) String() string { return "simulated" }

@@ -26,13 +26,14 @@ type outage struct {
 type Status struct {
 	Name string
 	// Err is why it is away, since that time.
-	Err   error
-	Since time.Time
+	Err       error
+	Since     time.Time
+	EmptiedAt time.Time
 }
 
 // Status is for a Journal that has a store.
 func (j *Journal) Status() Status {
-	status := Status{Name: j.config.Store.String()}
+	status := Status{Name: j.config.Store.String(), EmptiedAt: j.config.Store.EmptiedAt()}
 	if o := j.outage.Load(); o != nil {
 		status.Err = o.cause
 		status.Since = o.since

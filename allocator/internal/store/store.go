@@ -49,6 +49,8 @@ type Backend interface {
 	// Lapsed returns some of the records whose lease has run out, at most limit
 	// of them. It fails if any part of the store cannot be reached or written.
 	Lapsed(ctx context.Context, limit int) ([]ID, error)
+	// EmptiedAt is when Lapsed last found that the store, or a part of it, had lost all its records. It is zero until then.
+	EmptiedAt() time.Time
 	// String names the store for the status and the log. It shows no password.
 	String() string
 }

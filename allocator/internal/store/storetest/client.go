@@ -100,6 +100,13 @@ func (c *Client) Lapsed(ctx context.Context, limit int) ([]store.ID, error) {
 	return ids, nil
 }
 
+// EmptiedAt implements store.Backend.
+func (c *Client) EmptiedAt() time.Time {
+	c.memory.mu.Lock()
+	defer c.memory.mu.Unlock()
+	return c.memory.emptied
+}
+
 // String implements store.Backend.
 func (c *Client) String() string { return "memory" }
 

@@ -25,6 +25,7 @@ type Memory struct {
 	entries map[store.ID]entry
 	epoch   int // changes whenever writes may have been lost
 	writes  int
+	emptied time.Time
 }
 
 type entry struct {
@@ -69,6 +70,7 @@ func (m *Memory) Empty() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	clear(m.entries)
+	m.emptied = time.Now()
 }
 
 // Failover keeps every record, but none is Intact until its next write.
