@@ -5,12 +5,13 @@ RELEASE := 159c744
 APIDIFF       ?= go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
 BUF           ?= go run github.com/bufbuild/buf/cmd/buf@v1.66.0
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+KO            ?= go run github.com/google/ko@v0.18.1
 
 MODULE := github.com/allocrouter/allocrouter
 # Go skips a folder whose name starts with a dot, and buf.yaml excludes it.
 RELEASE_DIR := .tools/release-$(RELEASE)
 
-.PHONY: all build test soak lint format generate current compat compat-api compat-proto compat-names record-names
+.PHONY: all build test soak image lint format generate current compat compat-api compat-proto compat-names record-names
 
 all: build test lint
 
@@ -23,6 +24,15 @@ test: ## Run every test under the race detector
 
 soak: ## Run the short soak. It is timed, so it needs the machine to itself
 	GOFLAGS=-race go test -tags soak -count=1 -v -run TestShortSoak ./internal/devtools/soak
+
+VERSION ?= $(shell git describe --tags --always --dirty)
+KO_BUILD = VERSION=$(VERSION) KO_DOCKER_REPO=$(IMAGE) $(KO) build --bare --sbom=none --image-user=65532:65532
+
+# ko puts one program in an image, so the server's is built on top of allocctl's. Both end up on the image's PATH.
+image: ## Build the image with both programs, and push it as IMAGE:VERSION
+	$(if $(IMAGE),,$(error give the repository to push to, as in: make image IMAGE=registry.example.com/allocrouter))
+	base=$$($(KO_BUILD) --tags=$(VERSION)-allocctl ./examples/allocctl) && \
+	KO_DEFAULTBASEIMAGE=$$base $(KO_BUILD) --tags=$(VERSION) ./examples/allocator-server
 
 lint: ## Lint code and tests, the import directions included
 	$(GOLANGCI_LINT) run

@@ -1,4 +1,4 @@
-# From the repository's root:
+# "make image" builds the same programs without Docker. With Docker, run this from the repository's root:
 #   docker build -f examples/allocator-server/deploy/Dockerfile --build-arg VERSION=$(git describe --always) -t allocator-server .
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
@@ -15,6 +15,7 @@ FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # allocctl is there for the reaper's CronJob.
 COPY --from=build /out/allocator-server /out/allocctl /
+ENV PATH=/
 USER 65532:65532
 EXPOSE 8443 8080
 ENTRYPOINT ["/allocator-server"]

@@ -22,7 +22,7 @@ spec:
           containers:
             - name: allocctl
               image: allocator-server
-              command: [/allocctl]
+              command: [allocctl]
               args: [orphans, reap, --namespace=default]
               resources:
                 requests: {cpu: 10m, memory: 32Mi}
