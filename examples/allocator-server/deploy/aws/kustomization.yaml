@@ -4,4 +4,6 @@ kind: Kustomization
 resources:
   - ../base
 patches:
+  - path: namespace.yaml
+  - path: pods.yaml
   - path: service.yaml

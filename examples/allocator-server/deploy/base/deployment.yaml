@@ -5,6 +5,7 @@ metadata:
   namespace: allocrouter
 spec:
   replicas: 3
+  minReadySeconds: 10 # a load balancer takes some seconds to use a new pod
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
@@ -48,6 +49,11 @@ spec:
             - {name: api, containerPort: 8443}
             - {name: health, containerPort: 8080}
             - {name: admin, containerPort: 9090}
+          # The health port answers only once the store and the policies have been read.
+          startupProbe:
+            httpGet: {path: /live, port: health}
+            periodSeconds: 2
+            failureThreshold: 30
           readinessProbe:
             httpGet: {path: /ready, port: health}
             periodSeconds: 3
