@@ -1,0 +1,10 @@
+{{- if .Values.dashboard.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "allocrouter.name" . }}-dashboard
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- merge (include "allocrouter.labels" . | fromYaml) .Values.dashboard.labels | toYaml | nindent 4 }}
+data:
+  allocrouter.json: | {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}

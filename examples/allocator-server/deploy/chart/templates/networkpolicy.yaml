@@ -1,0 +1,23 @@
+{{- if and .Values.server.enabled .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "allocrouter.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "allocrouter.serverSelector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    # Load balancers check this port from addresses that are not known here.
+    - ports: [{port: {{ .Values.server.ports.health }}}]
+    - ports: [{port: {{ .Values.server.ports.api }}}]
+      {{- with .Values.networkPolicy.clients }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- with .Values.networkPolicy.monitoring }}
+    - ports: [{port: {{ $.Values.server.ports.admin }}}]
+      from: {{- toYaml . | nindent 8 }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,36 @@
+{{- define "allocrouter.policyRules" }}
+- apiGroups: [multicluster.agones.dev]
+  resources: [gameserverallocationpolicies]
+  verbs: [list, watch]
+{{- /* A rule with no names would grant every Secret. */}}
+{{- with .Values.policies.secretNames }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: {{ toJson . }}
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+
+{{- define "allocrouter.allocateRules" }}
+- apiGroups: [allocation.agones.dev]
+  resources: [gameserverallocations]
+  verbs: [create]
+{{- end }}
+
+{{- if .Values.server.enabled }}
+{{- $account := include "allocrouter.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "allocrouter.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+{{- if eq .Values.policies.source "kubernetes" }}
+{{- $rules := include "allocrouter.policyRules" . }}
+{{- include "allocrouter.grant" (dict "root" . "purpose" "policies" "account" $account "namespaces" .Values.policies.namespaces "rules" $rules) }}
+{{- end }}
+{{- if eq .Values.local.mode "kubernetes" }}
+{{- $rules := include "allocrouter.allocateRules" . }}
+{{- include "allocrouter.grant" (dict "root" . "purpose" "allocate" "account" $account "namespaces" .Values.local.namespaces "rules" $rules) }}
+{{- end }}
+{{- end }}

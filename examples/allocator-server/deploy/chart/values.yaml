@@ -1,0 +1,157 @@
+# docs/installing.md has examples, and docs/server.md says what each flag does.
+
+# "make image" builds the image. Its repository, and a tag or a digest, are required.
+image:
+  repository: ""
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+server:
+  # Turn it off to install the reaper alone.
+  enabled: true
+  replicas: 3
+  # For requests and policies that name no namespace.
+  defaultNamespace: default
+  # Refuse every namespace but the default one.
+  pinNamespace: false
+  # Route requests that have multi-cluster off too, rather than send them to the local allocator.
+  routeAll: false
+  # Such as {namespace: arena, client: studio.crt/matchmaker}. With none, every trusted client may use every namespace.
+  grants: []
+  attemptTimeoutSeconds: 10
+  callTimeoutSeconds: 30
+  # How long a pod goes on serving after SIGTERM, while load balancers notice that it is leaving.
+  shutdownDelaySeconds: 18
+  # Write one JSON line for each call to standard output.
+  accessLog: false
+  logLevel: info
+  # The admin port asks for no credentials, so it is in no Service.
+  ports: {api: 8443, health: 8080, admin: 9090}
+  # Other flags, such as --max-calls=8192, and other variables, such as those of OpenTelemetry.
+  extraArgs: []
+  extraEnv: []
+  # GOMEMLIMIT is set to 80% of the memory limit, which must be in Mi or Gi.
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+policies:
+  # secret or configMap: the *.yaml files in the one called "name", in the release's namespace.
+  # inline:              the manifests in "inline".
+  # kubernetes:          the GameServerAllocationPolicy resources in "namespaces".
+  # none:                every request goes to the local allocator.
+  source: secret
+  name: allocrouter-policies
+  inline: []
+  # ["*"] stands for all.
+  namespaces: [default]
+  # Each secretName that the policies use, unless the policy files hold that Secret. With the source "kubernetes" the
+  # server may read these beside the policies, and no others. Otherwise they are mounted from the release's namespace.
+  secretNames: []
+
+# How to reach this cluster's own game servers.
+local:
+  # none:       this cluster hosts no games.
+  # kubernetes: create GameServerAllocations in "namespaces".
+  # allocator:  call Agones' allocator at "address".
+  mode: none
+  # ["*"] stands for all.
+  namespaces: [default]
+  address: agones-allocator.agones-system.svc:443
+  # chainOnly:  accept any name that the CA signed, since the certificate from Agones' chart lacks the Service's name.
+  # verifyName: expect the address's host in the certificate, or "serverName".
+  # none:       plain text, for a mesh.
+  tls: chainOnly
+  serverName: ""
+  # It holds tls.crt and tls.key of a client that the allocator trusts, and the allocator's CA as ca.crt.
+  secret: allocrouter-local
+
+tls:
+  # mutual: callers need a certificate. serverOnly: anyone may call. none: anyone may call, in plain text.
+  mode: mutual
+  # It holds the server's tls.crt and tls.key.
+  secret: allocrouter-tls
+  # It holds a *.crt for each CA or client that may call, and any *.deny files.
+  clientCASecret: allocrouter-client-ca
+  # Have cert-manager write and renew "secret". The certificate has the Service's names and those given here.
+  certManager:
+    enabled: false
+    issuerRef: {name: "", kind: Issuer, group: cert-manager.io}
+    dnsNames: []
+    ipAddresses: []
+
+# The Valkey or Redis server through which the replicas share idempotency keys. The chart does not install one.
+store:
+  # The Secret whose entry "key" holds the URL. Empty means no store.
+  secret: ""
+  key: url
+  # A Secret to mount at /etc/allocrouter/store, for the URL's ca_file, cert_file and key_file.
+  tlsSecret: ""
+  # How long a key is remembered, such as 2h. Empty means the server's default.
+  keyLifetime: ""
+
+service:
+  port: 443
+  # none, aws, azure or gcp.
+  loadBalancer: none
+  # Give the load balancer a private address.
+  internal: false
+  # The networks that may reach the load balancer. With none, all may.
+  sourceRanges: []
+  # These win over the chart's own.
+  annotations: {}
+  # On AWS, refuse to install in a namespace that lacks the label for the pod readiness gate.
+  checkReadinessGate: true
+
+# It limits what may reach the server, and leaves the server's own connections alone. The lists hold NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  # Who may reach the API port. With none, all may.
+  clients: []
+  # Who may reach the admin port, such as Prometheus. With none, nobody may.
+  monitoring: []
+
+# These two need the Prometheus operator. Give them the labels that your Prometheus selects by.
+podMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  disabled: []
+  # Where your copy of docs/runbooks.md is. Empty means the project's.
+  runbookURL: ""
+
+# A ConfigMap with the dashboard, for the sidecar of Grafana's chart.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+# A CronJob that deletes the game servers that routers have marked as orphans, in this cluster.
+reaper:
+  enabled: false
+  schedule: "*/2 * * * *"
+  # ["*"] stands for all.
+  namespaces: [default]
+  # It must be above the longest call of any router that allocates here.
+  minAgeSeconds: 120
+  dryRun: false
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
