@@ -56,7 +56,7 @@ func (c *call) ask(ctx context.Context, at candidate) (answer routes.Answer, id 
 
 	began := time.Now()
 	shared := c.request.MayShareServer()
-	at.endpoint.Health.Begin()
+	at.endpoint.Health.Begin(began)
 	if shared {
 		at.route.Batches.Begin()
 	}
@@ -80,7 +80,7 @@ func (c *call) checkTimeLeft(at candidate) error {
 	if len(c.attempts) == 0 && !c.queued {
 		return nil
 	}
-	needed, known := at.endpoint.Health.TimeNeeded(&c.request)
+	needed, known := at.endpoint.Health.TimeNeeded(&c.request, c.queued)
 	if !known {
 		needed = min(c.longestAnswer(), agonesBatch)
 	}

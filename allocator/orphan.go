@@ -46,9 +46,7 @@ func (r *Router) startSearch(ctx context.Context, search *journal.Search, lost r
 	lost.Cluster = search.Place.Cluster
 	lost.Dropped = search.Dropped
 	lost.Done = func(finding recovery.Finding) {
-		if search.Finish(finding) {
-			r.reportOrphan(search.Attempt, finding)
-		}
+		search.Finish(finding, func() { r.reportOrphan(search.Attempt, finding) })
 	}
 	r.config.logger.Info("searching for the server of a lost reply", "cluster", search.Place.Cluster,
 		"namespace", search.Place.PolicyNamespace, "gameServerNamespace", search.Place.Namespace,

@@ -39,10 +39,11 @@ func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRe
 // [ErrShared]. That is one which any request with a counter action, a list
 // action or an Allocated selector has reached, a backfill included.
 //
-// The error is [ErrNotFound] for a key that has no server, and for a reply
-// without a key whose server is no longer as it was given. Releasing a keyed
-// match that has already ended succeeds. A call that is still under way has no
-// server yet: cancel its context first. After [ErrUnavailable], try again.
+// The error is [ErrNotFound] if there is nothing to mark: the key has no server,
+// or the cluster no longer shows the server as it was given. Its key is then
+// forgotten all the same. A call that is still under way has no server yet:
+// cancel its context first. After [ErrUnavailable], try again, and do not use
+// the server: the release may have taken effect.
 func (r *Router) Release(ctx context.Context, ref ServerRef) error {
 	record := Record{Release: true, Began: time.Now(), Key: ref.key, Server: ref.reply.GetGameServerName(), Address: ref.reply.GetAddress()}
 	ctx, span := r.telemetry.StartRelease(ctx)
@@ -89,22 +90,26 @@ func (r *Router) release(ctx context.Context, what release) error {
 		return err
 	}
 	server, place, err := r.locate(ctx, what)
-	isGone := errors.Is(err, ErrNotFound)
 	switch {
-	case isGone && what.keyed: // its trail would have shown it, so the match is over
-		return r.forget(what)
+	case errors.Is(err, ErrNotFound) && what.keyed: // its trail would have shown it, so the match is over
+		return cmp.Or(r.forget(what), err)
 	case err != nil:
 		return err
 	case labels.Of(server).WasShared():
 		return sharedError(server)
 	}
-	// In this order, so that no repeat of the key is answered with a marked server.
-	if err := r.forget(what); err != nil {
+
+	// The key goes first, so that no repeat of it is answered with a marked server.
+	attempt := journal.Attempt{Labels: labels.Of(server).LatestAttempt(), Place: place, State: journal.Abandoned}
+	search, err := r.abandonReleased(what, attempt)
+	if err != nil {
 		return err
 	}
 	finder := r.routes.FinderAt(place, nil)
-	if !recovery.Mark(ctx, finder, server) {
-		r.markLater(ctx, finder, place, server)
+	if recovery.Mark(ctx, finder, server) {
+		search.Settle()
+	} else {
+		r.startSearch(ctx, search, recovery.Lost{Finder: finder, Server: server})
 	}
 	return nil
 }
@@ -151,20 +156,28 @@ func (r *Router) locate(ctx context.Context, what release) (*allocationpb.Alloca
 }
 
 func (r *Router) forget(what release) error {
-	if !what.keyed {
-		return nil
-	}
 	if err := r.journal.Forget(what.key, what.reply.GetGameServerName()); err != nil {
-		return &failure{reason: wire.Unavailable, detail: "the store cannot forget the key: " + err.Error()}
+		return notForgottenError(err)
 	}
 	r.keys.Forget(what.key, what.reply.GetGameServerName())
 	return nil
 }
 
-// markLater leaves the mark to an orphan search, since the key is already forgotten.
-func (r *Router) markLater(ctx context.Context, finder *routes.Finder, place routes.Place, server *allocationpb.AllocationResponse) {
-	call := r.journal.Begin()
-	defer call.End(r.config.totalTimeout)
-	attempt := journal.Attempt{Labels: labels.Of(server).LatestAttempt(), Place: place, State: journal.Abandoned}
-	r.startSearch(ctx, call.Abandon(attempt), recovery.Lost{Finder: finder, Server: server})
+// abandonReleased forgets the server's key, if it has one, and returns the duty to mark the server.
+func (r *Router) abandonReleased(what release, attempt journal.Attempt) (*journal.Search, error) {
+	if !what.keyed {
+		call := r.journal.Begin()
+		defer call.End(r.config.totalTimeout)
+		return call.Abandon(attempt), nil
+	}
+	search, err := r.journal.Release(what.key, what.reply.GetGameServerName(), attempt)
+	if err != nil {
+		return nil, notForgottenError(err)
+	}
+	r.keys.Forget(what.key, what.reply.GetGameServerName())
+	return search, nil
+}
+
+func notForgottenError(cause error) *failure {
+	return &failure{reason: wire.Unavailable, detail: "the store cannot forget the key: " + cause.Error()}
 }

@@ -86,6 +86,16 @@ func TestReleaseOfAReplyWithoutAKey(t *testing.T) {
 	})
 }
 
+func TestReleaseOfAMatchThatHasEndedForgetsItsKey(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a")
+		router := w.router()
+		a.Release(w.ask(router, key("m")).name())
+		w.wantError(w.release(router, allocator.ByKey("", "m")), allocator.ErrNotFound, codes.NotFound, "has ended")
+		w.wantError(w.find(router, "", "m"), allocator.ErrNotFound, codes.NotFound)
+	})
+}
+
 func TestASharedServerIsNeverReleased(t *testing.T) {
 	for name, allocate := range map[string]func(*world, *allocator.Router) answer{
 		"a room":           func(w *world, r *allocator.Router) answer { return ask(w.Context(), r, roomRequest()) },
@@ -117,7 +127,7 @@ func TestReleaseLeavesAServerThatWentOnToAnotherMatch(t *testing.T) {
 		reused.Allocated = false
 		a.AddServers(1, reused)
 		first.server.GameServerName = w.wantServed(w.ask(router, key("second")), "a", 0).name() // the fake has renamed it
-		want(w, "error", w.release(router, allocator.ByReply(first.server)).err, nil)
+		w.wantError(w.release(router, allocator.ByReply(first.server)), allocator.ErrNotFound, codes.NotFound, "has ended")
 		want(w, "marked", len(markedIn(a)), 0)
 	})
 }
@@ -171,5 +181,28 @@ func TestAReleaseThatIsCutShortGoesOnInTheBackground(t *testing.T) {
 		a.SetDown(false)
 		w.pass(time.Minute)
 		want(w, "marked", len(markedIn(a)), 1)
+	})
+}
+
+func TestAReleaseOutlivesItsRouter(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		store := storetest.NewMemory()
+		doomed := w.replica(store, unheard)
+		w.replica(store)
+		got := w.ask(doomed.Router, key("m"))
+
+		// It dies once it has located the server and forgotten the key, and its mark never arrives.
+		doomed.onNextReply(func() {
+			time.AfterFunc(time.Millisecond, func() {
+				doomed.kill()
+				a.SetDown(true)
+			})
+		})
+		want(w, "error", w.release(doomed.Router, allocator.ByKey("", "m")).err, nil)
+		w.pass(time.Second)
+		a.SetDown(false)
+		w.pass(30 * time.Second)
+		want(w, "marked", fmt.Sprint(markedIn(a)), fmt.Sprint([]string{got.name()}))
 	})
 }

@@ -67,10 +67,10 @@ type waiting struct {
 	call   *call
 	waiter *queue.Waiter
 
-	// clusters are those that it stands in line for, by snapshot, until widensAt.
+	// clusters are those that it stands in line for, by snapshot, until reviewAt.
 	clusters []cluster
 	snapshot *routes.Snapshot
-	widensAt time.Time
+	reviewAt time.Time
 }
 
 func (w *waiting) run(ctx context.Context) result {
@@ -82,16 +82,16 @@ func (w *waiting) run(ctx context.Context) result {
 		if ended(ctx) != nil || !time.Now().Before(until) {
 			return w.giveUp(ctx)
 		}
-		if w.snapshot != c.router.routes.Snapshot() || !time.Now().Before(w.widensAt) {
+		if w.snapshot != c.router.routes.Snapshot() || !time.Now().Before(w.reviewAt) {
 			w.standInLines()
 		}
-		timer.Reset(time.Until(earliest(until, w.widensAt)))
+		timer.Reset(time.Until(earliest(until, w.reviewAt)))
 		select {
 		case line := <-w.waiter.Turns():
 			if end, done := w.takeTurn(ctx, line); done {
 				return end
 			}
-			w.waiter.Miss()
+			w.endTurn()
 		case <-timer.C:
 		case <-w.snapshot.Replaced:
 		case <-ctx.Done():
@@ -108,10 +108,10 @@ func (w *waiting) standInLines() {
 	c := w.call
 	now := time.Now()
 	w.snapshot = c.router.routes.Snapshot()
-	w.widensAt = now.Add(wire.MaxWait)
+	w.reviewAt = now.Add(wire.MaxWait)
 	if latency := c.request.options.Latency; latency != nil {
 		if _, left := latency.StepAfter(now.Sub(c.began)); left > 0 {
-			w.widensAt = now.Add(left)
+			w.reviewAt = now.Add(left)
 		}
 	}
 	w.clusters = nil
@@ -147,6 +147,19 @@ func (w *waiting) takeTurn(ctx context.Context, line queue.LineID) (end result, 
 	})
 	callerLeft := end.failure != nil && ended(ctx) != nil
 	return end, !callerLeft && !c.shouldWait(ctx, end)
+}
+
+// endTurn is for a turn that got no server. The oldest waiter is also the nearest
+// to its deadline, and must not hold up the line with turns that it cannot use.
+func (w *waiting) endTurn() {
+	c := w.call
+	outOfTime := len(c.attempts) > 0 && errors.Is(c.attempts[len(c.attempts)-1].Err, errNoTime)
+	if !outOfTime {
+		w.waiter.Miss()
+		return
+	}
+	w.waiter.StepOut()
+	w.reviewAt = time.Now().Add(max(c.remaining(), agonesBatch)) // another caller with its key may bring more time
 }
 
 // forgetOldAttempts keeps the latest attempts, and the older ones that may have left an orphan.

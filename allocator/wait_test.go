@@ -132,8 +132,8 @@ func TestWaitersGoToTheCheaperClusterWhenBothHavePlenty(t *testing.T) {
 		b.AddServers(300, allocatortest.GameServer{})
 		w.pass(10 * time.Second)
 		want(w, "still waiting", depth(router), 0)
-		// If the dearer one is asked first, it has four batches before the cheaper one is asked again.
-		wantBetween(w, "served by the dearer one", len(b.Allocated()), 0, 1+3+9+27)
+		// If the dearer one is asked first, it has four batches, and the start of a fifth, before the cheaper one is asked again.
+		wantBetween(w, "served by the dearer one", len(b.Allocated()), 0, 1+3+9+27+27)
 	})
 }
 
@@ -190,6 +190,20 @@ func TestHowAWaitEnds(t *testing.T) {
 			want(w, "took", closed().took < 4*time.Second, true)
 		})
 	}
+}
+
+func TestAWaiterNearItsDeadlineDoesNotHoldUpTheLine(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches, noServers)
+		router := w.router()
+		time.AfterFunc(10*time.Second, func() { a.AddServers(1000, allocatortest.GameServer{}) })
+		answers := w.stream(30*time.Second, 100*time.Millisecond, func(int) answer {
+			return w.askWithin(5*time.Second, router, allocator.WaitForCapacity(5*time.Second))
+		})
+		late := answers[100:]
+		want(w, "served, of those that came after the servers", count(late, servedBy("a")), len(late))
+		want(w, "servers taken", taken(a), count(answers, servedBy("a")))
+	})
 }
 
 func TestWaitersHaveALimit(t *testing.T) {

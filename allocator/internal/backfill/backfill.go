@@ -18,7 +18,7 @@ import (
 const (
 	// successLag is how long after a batch's misses its successes can come,
 	// since each first has to update its server.
-	successLag = 250 * time.Millisecond
+	successLag = 500 * time.Millisecond
 	maxRecent  = 16
 )
 

@@ -84,11 +84,11 @@ func (e *Endpoint) Admit(req Request, seed uint64) Reason {
 	}
 }
 
-// Begin counts a call as waiting for the endpoint, until Observe.
-func (e *Endpoint) Begin() {
+// Begin counts a call as waiting for the endpoint, from that time until Observe.
+func (e *Endpoint) Begin(began time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.beginWaitLocked()
+	e.beginWaitLocked(began)
 }
 
 // Observation is how an attempt ended.

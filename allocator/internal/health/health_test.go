@@ -3,6 +3,7 @@ package health
 import (
 	"errors"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,7 +27,7 @@ func newEndpoint(p Prober) *Endpoint { return new(Cluster).NewEndpoint(p, func(e
 
 func (e *Endpoint) answer(results ...outcome.Outcome) {
 	for _, result := range results {
-		e.Begin()
+		e.Begin(time.Now())
 		e.Observe(Observation{Request: arena, Outcome: result, Err: errors.New("cause"), Began: time.Now()})
 	}
 }
@@ -109,7 +110,7 @@ func TestFullIsRememberedForTheSameSelectorsAndBriefly(t *testing.T) {
 // hang has one call wait for span, and give up.
 func (e *Endpoint) hang(span time.Duration) {
 	began := time.Now()
-	e.Begin()
+	e.Begin(time.Now())
 	time.Sleep(span)
 	e.Observe(Observation{Request: arena, Outcome: outcome.Unknown, Err: errors.New("left"), Began: began, Took: span, CallerLeft: true})
 }
@@ -138,13 +139,31 @@ func TestOneCallAloneIsNoStall(t *testing.T) {
 	})
 }
 
+func TestCallsThatWereOvertakenAreNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEndpoint(nil)
+		var hung sync.WaitGroup
+		for range 3 {
+			hung.Go(func() { e.hang(10 * time.Second) })
+		}
+		time.Sleep(time.Second)
+		e.answer(outcome.Allocated)
+		time.Sleep(5 * time.Second)
+		if e.State().Ejected {
+			t.Error("it is ejected, although it answered its latest call")
+		}
+		hung.Wait()
+		time.Sleep(stallTick)
+	})
+}
+
 func TestAFailureOlderThanAnAnswerDoesNotCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newEndpoint(nil)
 		old := Observation{Request: arena, Outcome: outcome.Unknown, Began: time.Now().Add(-10 * time.Second), Took: 10 * time.Second}
 		e.answer(outcome.Allocated)
 		for range 3 {
-			e.Begin()
+			e.Begin(time.Now())
 			e.Observe(old)
 		}
 		if e.State().Ejected {

@@ -25,15 +25,15 @@ func (l *latency) peak() time.Duration { return l.mean + l.mean/10 + 2*l.deviati
 
 // TimeNeeded returns how much time req must have left to be worth sending, if
 // the endpoint has answered lately. An even chance of an answer is enough,
-// unless that answer would most likely be "no server".
-func (e *Endpoint) TimeNeeded(req Request) (needed time.Duration, known bool) {
+// unless that answer would most likely be "no server", or others wait to ask instead.
+func (e *Endpoint) TimeNeeded(req Request, othersWait bool) (needed time.Duration, known bool) {
 	now := time.Now()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
 	case now.Sub(e.latency.lastAt) > latencyMemory:
 		return 0, false
-	case e.cluster.wasFull(req, now):
+	case othersWait, e.cluster.wasFull(req, now):
 		return e.latency.peak(), true
 	default:
 		return e.latency.mean, true

@@ -19,14 +19,17 @@ const (
 // process adds only one.
 type stall struct {
 	waiting int
+	// newestBegan is when the latest call did.
+	newestBegan time.Time
 	// Both of these count from the last answer.
 	abandoned  int
 	unanswered time.Duration
 	ticking    bool
 }
 
-func (e *Endpoint) beginWaitLocked() {
+func (e *Endpoint) beginWaitLocked(began time.Time) {
 	e.stall.waiting++
+	e.stall.newestBegan = began
 	if !e.stall.ticking {
 		e.stall.ticking = true
 		time.AfterFunc(stallTick, e.tick)
@@ -60,6 +63,9 @@ func (e *Endpoint) countTick() error {
 		return nil
 	}
 	time.AfterFunc(stallTick, e.tick)
+	if !s.newestBegan.After(e.answeredSince) { // those that wait were overtaken, as when one replica hangs
+		return nil
+	}
 
 	limit := max(stallAfter, 2*e.latency.peak())
 	calls := s.waiting + s.abandoned

@@ -136,9 +136,9 @@ func TestWhatATakeoverMayDo(t *testing.T) {
 
 				call.Give(attempt.Labels.ID, given, time.Minute)
 				<-search.Dropped
-				if search.Finish(recovery.Finding{State: recovery.Unmarked}) {
+				search.Finish(recovery.Finding{State: recovery.Unmarked}, func() {
 					t.Error("the taker reports an attempt that its sender has settled")
-				}
+				})
 			})
 		})
 	}

@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"cmp"
+
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
 	"github.com/allocrouter/allocrouter/allocator/internal/store"
@@ -46,10 +48,30 @@ func (j *Journal) Forget(key labels.KeyID, server string) error {
 	e.lock()
 	defer e.unlock()
 	return e.update(storeTimeout, func(r *record) bool {
-		r.Released = server
-		if r.Given != nil && r.Given.Name == server {
-			r.Given = nil
-		}
+		r.release(server)
 		return true
 	})
+}
+
+// Release is Forget for a server that is about to be marked. The same write lists
+// its attempt as abandoned, so that it is marked even if this router dies.
+func (j *Journal) Release(key labels.KeyID, server string, attempt Attempt) (*Search, error) {
+	e := j.pin(store.ID(key))
+	defer j.unpin(e)
+	e.lock()
+	defer e.unlock()
+	if !j.HasStore() {
+		return e.addSearch(attempt, 0), nil
+	}
+	err := e.update(storeTimeout, func(r *record) bool {
+		r.release(server)
+		r.remove(attempt.Labels.ID)
+		r.Attempts = append(r.Attempts, attempt.stored())
+		r.Owner = cmp.Or(r.Owner, j.config.Owner)
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return e.addSearch(attempt, e.seen.Generation), nil
 }

@@ -138,6 +138,14 @@ func (r *record) give(allocation *idempotency.Allocation) {
 	r.Attempts = slices.DeleteFunc(r.Attempts, func(a storedAttempt) bool { return a.State == Reported })
 }
 
+// release takes a server from the key.
+func (r *record) release(server string) {
+	r.Released = server
+	if r.Given != nil && r.Given.Name == server {
+		r.Given = nil
+	}
+}
+
 // needsOwner reports whether someone must answer for the record.
 func (r *record) needsOwner() bool {
 	return r.Calling || slices.ContainsFunc(r.Attempts, func(a storedAttempt) bool { return a.State != Reported })

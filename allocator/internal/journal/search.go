@@ -2,7 +2,7 @@ package journal
 
 import "github.com/allocrouter/allocrouter/allocator/internal/recovery"
 
-// Search is this router's duty to follow up one attempt. It ends with Finish.
+// Search is this router's duty to follow up one attempt. It ends with Finish or Settle.
 type Search struct {
 	Attempt
 	// Dropped is closed when someone else has settled the attempt, or answers for it.
@@ -31,9 +31,35 @@ func (e *entry) dropSearch(id string) {
 	}
 }
 
-// Finish records how the search ended. It reports whether this router should
+// Finish records how the search ended. It calls report if this router should
 // tell the user, as it should not if the attempt is now another's matter.
-func (s *Search) Finish(finding recovery.Finding) (report bool) {
+func (s *Search) Finish(finding recovery.Finding, report func()) {
+	// If the router dies in between, the next one reports again, which is better than never.
+	reported := s.wouldReport(finding)
+	if reported {
+		report()
+	}
+	if s.record(finding) && !reported {
+		report()
+	}
+}
+
+func (s *Search) wouldReport(finding recovery.Finding) bool {
+	e := s.entry
+	e.lock()
+	defer e.unlock()
+	if e.searches[s.Labels.ID] != s || e.load(storeTimeout) != nil {
+		return false
+	}
+	preview := e.seen.clone()
+	e.mergeInto(&preview)
+	return s.conclude(&preview, finding)
+}
+
+// Settle ends the search of a server that the caller has marked itself.
+func (s *Search) Settle() { s.record(recovery.Finding{State: recovery.Marked}) }
+
+func (s *Search) record(finding recovery.Finding) (report bool) {
 	e := s.entry
 	defer e.journal.unpin(e)
 	e.lock()

@@ -25,7 +25,7 @@ type place struct {
 	element *list.Element
 }
 
-// Turns delivers the line in which the waiter may ask now. Miss or Leave must follow.
+// Turns delivers the line in which the waiter may ask now. Miss, StepOut or Leave must follow.
 func (w *Waiter) Turns() <-chan LineID { return w.turns }
 
 // StandIn sets the waiter's lines, the best cluster first. In each it stands by its time of arrival.
@@ -57,6 +57,18 @@ func (w *Waiter) Miss() {
 	asked.missed(w.askedAt)
 	w.endTurnLocked()
 	q.dispatchLocked(append(slices.Clone(w.places), place{line: asked}))
+}
+
+// StepOut ends a turn that the waiter has too little time left to use, and gives up its places.
+func (w *Waiter) StepOut() {
+	q := w.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	affected := append(w.places, place{line: w.asking})
+	q.vacateLocked(w.places)
+	w.places = nil
+	w.endTurnLocked()
+	q.dispatchLocked(affected)
 }
 
 // Leave takes the waiter out of the queue. served is whether its turn got a server from the cluster.
