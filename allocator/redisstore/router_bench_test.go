@@ -50,7 +50,7 @@ func BenchmarkCall(b *testing.B) {
 // BenchmarkMemoryPerKey has a router allocate for 1,000 keys, and the server copy their records, which is
 // many times faster than allocating for each. It reports the growth of the server's used_memory.
 func BenchmarkMemoryPerKey(b *testing.B) {
-	const allocated = 1000
+	const allocated, copiesAtOnce = 1000, 10
 	for _, keys := range []int{100_000, 1_000_000} {
 		for _, annotation := range []int{0, 1000} {
 			b.Run(fmt.Sprintf("keys=%d/annotation=%d", keys, annotation), func(b *testing.B) {
@@ -67,8 +67,13 @@ func BenchmarkMemoryPerKey(b *testing.B) {
 					}
 					replyBytes += proto.Size(reply)
 				}
-				router.Close() // the copying blocks the server for seconds
-				want(b, "records", server.Text("EVAL", copyScript, "0", fmt.Sprint(keys/allocated-1)), fmt.Sprint(keys))
+				router.Close()
+				records, _ := server.Do("KEYS", "*}:"+strings.Repeat("?", 32)).AsStrSlice()
+				want(b, "records", len(records), allocated)
+				for copies := 1; copies < keys/allocated; copies += copiesAtOnce {
+					span := []string{fmt.Sprint(copies), fmt.Sprint(min(copies+copiesAtOnce, keys/allocated) - 1)}
+					server.Do(slices.Concat([]string{"EVAL", copyScript, fmt.Sprint(allocated)}, records, span)...)
+				}
 				b.ReportMetric(0, "ns/op")
 				b.ReportMetric((number(b, server.Info("used_memory"))-before)/float64(keys), "B/key")
 				b.ReportMetric(float64(replyBytes)/allocated, "B/reply")
@@ -77,17 +82,15 @@ func BenchmarkMemoryPerKey(b *testing.B) {
 	}
 }
 
-// copyScript copies each record ARGV[1] times, to names of the same length, and returns how many there are then.
+// copyScript makes the copies numbered ARGV[1] to ARGV[2] of each record, under names of the same length.
 const copyScript = `
-local records = 0
-for _, key in ipairs(redis.call('KEYS', '*}:' .. string.rep('?', 32))) do
+for _, key in ipairs(KEYS) do
   local value, expiry = redis.call('GET', key), redis.call('PTTL', key)
-  for i = 1, tonumber(ARGV[1]) do
+  for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do
     redis.call('SET', string.sub(key, 1, -9) .. string.format('%08x', i), value, 'PX', expiry)
   end
-  records = records + 1 + tonumber(ARGV[1])
 end
-return tostring(records)`
+return 0`
 
 // endlessRouter returns a router whose cluster never runs out. It keeps no ledger, and so stays small.
 func endlessRouter(b *testing.B, opts ...allocator.Option) *allocator.Router {

@@ -71,6 +71,9 @@ func (r *round) planStoreFaults() {
 			fault{"store rolled back", s.rollBack},
 			fault{"store split", func(lasts time.Duration) { s.split(slot, lasts) }},
 		)
+		if s.claimsIntact { // only a loss of writes shows what the proof is for
+			drawn = fault{"store rolled back", s.rollBack}
+		}
 		return fault{drawn.name, func(lasts time.Duration) { drawn.run(lasts / scale) }}
 	})
 }

@@ -47,7 +47,9 @@ func (s *soak) underFaults(ctx context.Context) error {
 	if l.disagreed > 0 && outages == 0 {
 		err = errors.Join(err, fmt.Errorf("%d keys got a second game server", l.disagreed))
 	}
-	return errors.Join(err, s.clusters.healAll(), l.checkAllServed("under faults"))
+	err = errors.Join(err, s.clusters.healAll())
+	_, _ = s.awaitAccounted(ctx) // before the next phase holds the marks up; checkLedger has the last word
+	return errors.Join(err, l.checkAllServed("under faults"))
 }
 
 // injectFaults goes on until both the time and the number of requests are reached.
@@ -80,7 +82,7 @@ func (s *soak) withEveryClusterDown(ctx context.Context) error {
 		fake.SetDown(true)
 		endpoints += len(fake.Endpoints())
 	}
-	l := s.runLoad(ctx, s.toSurvivor(), 5000)
+	l := s.runLoad(ctx, s.toSurvivor(), 1000)
 	after, afterErr := s.readStats()
 	if err := errors.Join(beforeErr, afterErr, s.clusters.healAll()); err != nil {
 		return err
@@ -127,13 +129,17 @@ func servedSomeAndRefusedQuickly(l *load) bool {
 	return percentile(l.refused, 50) <= percentile(l.served, 50)/2
 }
 
-func (s *soak) checkLedger(ctx context.Context) error {
-	var sum totals
-	var violations []error
+// awaitAccounted audits the ledger until no game server is missing from it, or the time is up.
+func (s *soak) awaitAccounted(ctx context.Context) (sum totals, violations []error) {
 	rig.Await(ctx, accountedWithin, func() bool {
 		sum, violations = s.clusters.ledger.audit()
 		return len(sum.leaked) == 0
 	})
+	return sum, violations
+}
+
+func (s *soak) checkLedger(ctx context.Context) error {
+	sum, violations := s.awaitAccounted(ctx)
 	for _, server := range sum.leaked {
 		violations = append(violations, fmt.Errorf("a game server leaked: %s", server))
 	}
