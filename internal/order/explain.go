@@ -68,6 +68,8 @@ func (t *Table) whyNot(query Query, index, winner int) string {
 		preferred = preferred || f.passes(p)
 	}
 	switch {
+	case !preferred && len(query.Tied) > 0:
+		return "its region is not within the latency limit of every player"
 	case !preferred:
 		return "it is not among the preferred, and there is no fallback"
 	case winner >= 0 && t.policies[winner].Priority == p.Priority:

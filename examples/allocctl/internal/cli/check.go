@@ -33,7 +33,8 @@ func checkCommand(out *output) *cobra.Command {
 		Short: "Find where and why each endpoint fails, without allocating",
 		Long: `Walk every endpoint of every policy through DNS, connect, TLS, our certificate
 being accepted, and gRPC. Nothing is allocated. It warns of certificates that
-expire soon and of policies that can never be chosen.`,
+expire soon and of policies that can never be chosen. A drained cluster, whose
+policies all have weight 0, is checked too, but may be unreachable.`,
 		Example: `  allocctl check --policies policies/
   allocctl check --kubernetes --strict -o json
   allocctl check --endpoint localhost:8443 --secrets-dir certs/clients/matchmaker`,
@@ -68,6 +69,8 @@ const (
 	checkOK      checkResult = "ok"
 	checkFailed  checkResult = "fail"
 	checkSkipped checkResult = "skip"
+	// checkDrained has a Fault if the cluster cannot be reached, which is expected during its maintenance.
+	checkDrained checkResult = "drained"
 )
 
 type endpointCheck struct {
@@ -104,9 +107,16 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 	var group errgroup.Group
 	group.SetLimit(parallelChecks)
 	for i, p := range policies {
-		warnings := append(neverChosen(table, i, p), messages(keyring.Warnings(p))...)
+		drained := isDrained(policies, p)
+		warnings := messages(keyring.Warnings(p))
+		if !drained {
+			warnings = append(neverChosen(table, i, p), warnings...)
+		}
 		add := func(endpoint string, result checkResult) *endpointCheck {
 			check := &endpointCheck{Endpoint: endpoint, Result: result, Warnings: slices.Clone(warnings)}
+			if drained {
+				check.Result = checkDrained
+			}
 			if c.endpoint == "" {
 				check.Policy = qualified(p)
 			}
@@ -131,6 +141,21 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 	return report, ctx.Err()
 }
 
+// isDrained reports whether the cluster of p takes no new matches, while another in its namespace does.
+func isDrained(policies []policy.Policy, p policy.Policy) bool {
+	othersServe := false
+	for _, other := range policies {
+		if other.Namespace != p.Namespace || other.Weight == 0 {
+			continue
+		}
+		if other.Cluster() == p.Cluster() {
+			return false
+		}
+		othersServe = true
+	}
+	return othersServe
+}
+
 // neverChosen asks with all of p's own labels, which leaves it the fewest rivals.
 func neverChosen(table *order.Table, index int, p policy.Policy) []string {
 	_, leftOut := table.Explain(order.Query{Namespace: p.Namespace, Selector: p.Labels})
@@ -143,8 +168,10 @@ func neverChosen(table *order.Table, index int, p policy.Policy) []string {
 func (c *checker) probe(ctx context.Context, t transport.Target, check *endpointCheck) {
 	theirs, err := transport.Check(ctx, t)
 	if err != nil {
-		check.Result = checkFailed
 		check.Fault = faultOf(err, c.endpoint != "")
+	}
+	if err != nil && check.Result != checkDrained {
+		check.Result = checkFailed
 	}
 	if theirs != nil {
 		check.ServerExpiry = theirs.NotAfter
@@ -192,8 +219,12 @@ func (r *checkReport) text(out *output) {
 			out.line("ok    %s", who)
 		case checkSkipped:
 			out.line("skip  %s (no endpoints: it stands for the router's local allocator)", who)
+		case checkDrained:
+			out.line("drain %s (its weight is 0%s)", who, e.reach())
 		case checkFailed:
 			out.line("FAIL  %s", who)
+		}
+		if e.Fault != nil {
 			e.Fault.text(out)
 		}
 		for _, warning := range e.Warnings {
@@ -202,5 +233,21 @@ func (r *checkReport) text(out *output) {
 		count[e.Result]++
 		warnings += len(e.Warnings)
 	}
-	out.line("passed: %d, failed: %d, warnings: %d", count[checkOK], count[checkFailed], warnings)
+	summary := fmt.Sprintf("passed: %d, failed: %d, warnings: %d", count[checkOK], count[checkFailed], warnings)
+	if count[checkDrained] > 0 {
+		summary += fmt.Sprintf(", drained: %d", count[checkDrained])
+	}
+	out.line("%s", summary)
+}
+
+// reach says whether a drained endpoint could take its traffic back.
+func (e *endpointCheck) reach() string {
+	switch {
+	case e.Fault != nil:
+		return ", and it cannot be reached"
+	case e.Endpoint == wire.LocalSource:
+		return ""
+	default:
+		return ", and it answers"
+	}
 }

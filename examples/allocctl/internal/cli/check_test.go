@@ -156,8 +156,8 @@ func TestCheckJudgesThePolicies(t *testing.T) {
 	write(t, "more.yaml", render.Policy(twin))
 	ctl(t, "check --strict --policies p.yaml,more.yaml", 0)
 
-	write(t, "more.yaml", render.Policy(policy.Policy{Name: "here", TargetNamespace: "games"}))
-	ctl(t, "check --policies p.yaml,more.yaml", 0, "skip  default/here", "its weight is 0")
+	write(t, "more.yaml", render.Policy(policy.Policy{Name: "here", Weight: 1, TargetNamespace: "games"}))
+	ctl(t, "check --policies p.yaml,more.yaml", 0, "skip  default/here")
 	write(t, "more.yaml", render.Policy(policy.Policy{Name: "bad"}))
 	ctl(t, "check --policies p.yaml,more.yaml", 1, `FAIL  more.yaml:`, "passed: 2, failed: 1")
 	write(t, "more.yaml")
@@ -165,4 +165,23 @@ func TestCheckJudgesThePolicies(t *testing.T) {
 	if eu.Calls() != 0 {
 		t.Errorf("check made %d allocation calls", eu.Calls())
 	}
+}
+
+func TestCheckTellsDrainedFromDead(t *testing.T) {
+	eu, us := allocatortest.New(t, "eu"), allocatortest.New(t, "us")
+	enter(t)
+	weigh := func(euWeight, usWeight int64) {
+		write(t, "p.yaml",
+			render.Policy(eu.Policy(1, euWeight)), render.Secret(eu.Secret()), render.Policy(us.Policy(1, usWeight)), render.Secret(us.Secret()))
+	}
+	const check = "check --strict --policies p.yaml"
+	weigh(0, 0)
+	ctl(t, check, 1, "can never be chosen: its weight is 0")
+	weigh(0, 100)
+	ctl(t, check, 0, "drain default/eu", "and it answers", "passed: 1, failed: 0, warnings: 0, drained: 1")
+	eu.SetDown(true)
+	ctl(t, check, 0, "drain default/eu", "and it cannot be reached", "refused")
+	ctl(t, check+" -o json", 0, `"result": "drained"`, `"stage": "connect"`)
+	weigh(100, 100)
+	ctl(t, check, 1, "FAIL  default/eu")
 }
