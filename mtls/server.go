@@ -30,7 +30,7 @@ type ServerConfig struct {
 	ClientCADir string
 	// AnyClient asks for no client certificate. It takes the place of ClientCADir.
 	AnyClient bool
-	// Logger is told of reloads and of files that cannot be used. The default is slog's.
+	// Logger is told of reloads, of files that cannot be used, and of client CAs that expire soon. The default is slog's.
 	Logger *slog.Logger
 }
 
@@ -70,6 +70,7 @@ func NewServer(config ServerConfig) (*Server, error) {
 	s.watchers.Go(func() { own.Follow(ctx, s.reloadPair) })
 	if !config.AnyClient {
 		s.watchers.Go(func() { clients.Follow(ctx, s.reloadTrust) })
+		s.watchers.Go(func() { s.remindOfExpiries(ctx) })
 	}
 	return s, nil
 }
@@ -158,4 +159,5 @@ func (s *Server) setTrust(next *trust) {
 		s.config.Logger.Warn("problem with the trusted clients", "error", problem)
 	}
 	s.config.Logger.Info("trusted clients loaded", "certificates", len(next.fileOf), "denied", next.denied())
+	s.warnOfExpiries()
 }

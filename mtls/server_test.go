@@ -147,3 +147,29 @@ func TestServerTrustsTheUsableMembersOfABundle(t *testing.T) {
 		}
 	})
 }
+
+func TestServerWarnsOfAClientCAsExpiry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const day = 24 * time.Hour
+		ca := func(name string, days time.Duration) []byte {
+			return pki.MustIssue(nil, pki.Spec{Name: name, NotAfter: time.Now().Add(days * day)}).CertPEM
+		}
+		var logged bytes.Buffer
+		f := newServerFiles(t)
+		f.Logger = slog.New(slog.NewTextHandler(&logged, nil))
+		f.put(f.ClientCADir, "renewed.crt", slices.Concat(ca("studio", 1), ca("studio", 300)))
+		f.put(f.ClientCADir, "bundle.crt", slices.Concat(ca("studio", 300), ca("partner", 14)))
+		f.put(f.ClientCADir, "old.crt", ca("old", -1))
+		s := f.open()
+		if left := time.Until(s.ClientCAExpiries()["bundle.crt"]).Round(day); left != 14*day {
+			t.Errorf("the bundle has %v left", left)
+		}
+		time.Sleep(time.Hour + time.Minute)
+		s.Close()
+		for text, want := range map[string]int{`expires soon" file=bundle.crt`: 2, `cannot call" file=old.crt`: 2, "renewed.crt": 0} {
+			if got := strings.Count(logged.String(), text); got != want {
+				t.Errorf("%s is logged %d times, want %d:\n%s", text, got, want, &logged)
+			}
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/manifest"
@@ -17,8 +18,9 @@ import (
 // trust is one reading of the client CA folder.
 type trust struct {
 	roots    *x509.CertPool
-	fileOf   map[string]string   // by a certificate's DER
-	denials  map[string]denyList // by file name
+	fileOf   map[string]string    // by a certificate's DER
+	denials  map[string]denyList  // by file name
+	expiries map[string]time.Time // by file name
 	problems []error
 
 	mu       sync.RWMutex
@@ -29,7 +31,13 @@ type trust struct {
 // damaged deny file for what it last said. The error is what should stop a
 // server from starting. It is among the result's problems too.
 func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal error) {
-	t = &trust{roots: x509.NewCertPool(), fileOf: map[string]string{}, denials: map[string]denyList{}, verified: map[string]verified{}}
+	t = &trust{
+		roots:    x509.NewCertPool(),
+		fileOf:   map[string]string{},
+		denials:  map[string]denyList{},
+		expiries: map[string]time.Time{},
+		verified: map[string]verified{},
+	}
 	for _, file := range files {
 		name := filepath.Base(file.Path)
 		isFolder := file.Path == filepath.Clean(dir)
@@ -67,6 +75,9 @@ func (t *trust) addRoots(file poll.File) error {
 			t.fileOf[string(root.Raw)] = filepath.Base(file.Path)
 			t.roots.AddCert(root)
 		}
+	}
+	if len(bundle.Certificates) > 0 {
+		t.expiries[filepath.Base(file.Path)] = firstExpiry(bundle.Certificates)
 	}
 	if problem := cmp.Or(err, bundle.Skipped); problem != nil {
 		return fmt.Errorf("%s: %w", file.Path, problem)
