@@ -46,6 +46,7 @@ type world struct {
 	eu, us             *allocatortest.Cluster
 	router             *allocator.Router
 	trust              *mtls.Server
+	server             *server.Server
 	grpcPort, restPort *port
 	stop               func()
 	mu                 sync.Mutex
@@ -93,12 +94,12 @@ func runWorld(t *testing.T, sharePort bool, test func(*world), opts []server.Opt
 		w.must(err)
 		t.Cleanup(w.trust.Close)
 
-		s, err := server.New(w.router, append(opts, server.WithTLS(w.trust), server.WithLogger(logger))...)
+		w.server, err = server.New(w.router, append(opts, server.WithTLS(w.trust), server.WithLogger(logger))...)
 		w.must(err)
 		ctx, cancel := context.WithCancel(context.Background())
 		served := make(chan error)
 		listeners := server.Listeners{GRPC: w.grpcPort, REST: w.restPort}
-		go func() { served <- s.Serve(ctx, listeners) }()
+		go func() { served <- w.server.Serve(ctx, listeners) }()
 		w.stop = sync.OnceFunc(func() {
 			cancel()
 			w.must(<-served)

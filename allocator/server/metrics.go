@@ -3,11 +3,13 @@ package server
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/allocrouter/allocrouter/allocator/server/internal/acceptor"
+	"github.com/allocrouter/allocrouter/mtls"
 )
 
 // refusal is why a request did not reach the Router.
@@ -59,8 +61,21 @@ func newMetrics(s *Server) (*metrics, error) {
 			func() int64 { return tls.Expiry().Unix() })
 		gauge("allocrouter.server.config.problems", "", "Faults in the server's own certificate and its client CAs.",
 			func() int64 { return int64(len(tls.Problems())) })
+		errs = append(errs, publishClientCAs(meter, tls))
 	}
 	return m, errors.Join(errs...)
+}
+
+func publishClientCAs(meter metric.Meter, tls *mtls.Server) error {
+	_, err := meter.Int64ObservableGauge("allocrouter.server.client_ca.expiry", metric.WithUnit("s"),
+		metric.WithDescription("Unix time at which the first certificate in a file of client CAs runs out."),
+		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+			for file, at := range tls.ClientCAExpiries() {
+				o.Observe(at.Unix(), metric.WithAttributes(attribute.String("allocrouter.file", strings.ToValidUTF8(file, "?"))))
+			}
+			return nil
+		}))
+	return err
 }
 
 // startAtZero makes each series exist before its first event, since a rate cannot see the events that a series is born with.

@@ -37,6 +37,7 @@ type config struct {
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
 	localAdvice                func(string) string
+	version                    string
 	accessLog                  io.Writer
 	logger                     *slog.Logger
 	meters                     metric.MeterProvider

@@ -1,104 +1,85 @@
 package server
 
 import (
-	"cmp"
+	"crypto/sha256"
 	_ "embed" // for the page
+	"encoding/base64"
 	"fmt"
 	"html/template"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
 )
 
 //go:embed page.html
 var pageSource string
 
-var pageTemplate = sync.OnceValue(func() *template.Template { return template.Must(template.New("page").Parse(pageSource)) })
+var pageTemplate = sync.OnceValue(func() *template.Template {
+	functions := template.FuncMap{"duration": formatDuration, "millis": formatMillis, "percent": formatPercent}
+	return template.Must(template.New("page").Funcs(functions).Parse(pageSource))
+})
 
-// expiresSoon is when a certificate starts to stand out.
-const expiresSoon = 14 * 24 * time.Hour
+// pageSecurityPolicy allows the page's one script, which reloads it, and no other.
+var pageSecurityPolicy = sync.OnceValue(func() string {
+	_, rest, _ := strings.Cut(pageSource, "<script>")
+	script, _, _ := strings.Cut(rest, "</script>")
+	sum := sha256.Sum256([]byte(script))
+	return "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+})
+
+const (
+	// expiresSoon is when a certificate starts to stand out.
+	expiresSoon = 14 * 24 * time.Hour
+	// These keep the page short. Its JSON has the rest.
+	maxFleetRows       = 20
+	maxFullFor         = 5
+	pageFailuresOfEach = 3
+)
 
 // page is an overview as the status page shows it.
 type page struct {
 	overview
-	Now    string
+	Now    time.Time
 	Expiry expiry
-	States map[allocator.ClusterState]int
-	Tiers  []*tier
-}
-
-// tier is the clusters that share traffic by weight: those of one namespace and priority.
-type tier struct {
-	Namespace string
-	Priority  int32
-	Rows      []row
-
-	weight, allocated float64
-}
-
-type row struct {
-	allocator.ClusterStatus
-	// Share and Target are percentages within the tier.
-	Share, Target  float64
-	Took, ErrorAge string
-	Client, Server expiry
+	// ExpiringCAs has the files of client CAs that have run out, or soon will.
+	ExpiringCAs map[string]expiry
+	States      map[allocator.ClusterState]int
+	Waiting     int
+	Tiers       []*tier
+	MoreFleets  int
+	// Key is what was searched for, and Calls what has it. With no Key, Calls is the recent failures.
+	Key   string
+	Calls []*calllog.Line
 }
 
 type expiry struct{ Text, Date, Class string }
 
 func newPage(o overview, now time.Time) page {
 	p := page{
-		overview: o,
-		Now:      now.UTC().Format("15:04:05 MST"),
-		Expiry:   newExpiry(o.CertificateExpiry, now),
-		States:   map[allocator.ClusterState]int{},
+		overview:    o,
+		Now:         now.UTC(),
+		Expiry:      newExpiry(o.CertificateExpiry, now),
+		ExpiringCAs: map[string]expiry{},
+		States:      map[allocator.ClusterState]int{},
+		Tiers:       newTiers(o.Clusters, now),
+		MoreFleets:  max(len(o.Fleets)-maxFleetRows, 0),
 	}
-	slices.SortStableFunc(o.Clusters, func(a, b allocator.ClusterStatus) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Priority, b.Priority))
-	})
-	var t *tier
-	for _, cluster := range o.Clusters {
-		if t == nil || t.Namespace != cluster.Namespace || t.Priority != cluster.Priority {
-			t = &tier{Namespace: cluster.Namespace, Priority: cluster.Priority}
-			p.Tiers = append(p.Tiers, t)
+	p.Fleets = p.Fleets[:len(p.Fleets)-p.MoreFleets]
+	for file, at := range o.ClientCAExpiries {
+		if at.Sub(now) < expiresSoon {
+			p.ExpiringCAs[file] = newExpiry(at, now)
 		}
-		t.Rows = append(t.Rows, newRow(cluster, now))
-		t.weight += float64(cluster.Weight)
-		t.allocated += float64(cluster.Allocated)
+	}
+	for _, cluster := range o.Clusters {
 		p.States[cluster.State]++
 	}
-	for _, t := range p.Tiers {
-		for i, r := range t.Rows {
-			t.Rows[i].Share = 100 * float64(r.Allocated) / max(t.allocated, 1)
-			t.Rows[i].Target = 100 * float64(r.Weight) / max(t.weight, 1)
-		}
+	for _, queue := range o.Queues {
+		p.Waiting += queue.Depth
 	}
 	return p
-}
-
-func newRow(cluster allocator.ClusterStatus, now time.Time) row {
-	r := row{
-		ClusterStatus: cluster,
-		Client:        newExpiry(cluster.ClientCertificateExpiry, now),
-		ErrorAge:      formatDuration(now.Sub(cluster.LastErrorAt)),
-	}
-	if ms := cluster.Latency.Seconds() * 1000; ms >= 10 {
-		r.Took = fmt.Sprintf("%.0f ms", ms)
-	} else if ms > 0 {
-		r.Took = fmt.Sprintf("%.1f ms", ms)
-	}
-	var first time.Time
-	for _, endpoint := range cluster.Endpoints {
-		at := endpoint.ServerCertificateExpiry
-		isSooner := first.IsZero() || at.Before(first)
-		if !at.IsZero() && isSooner {
-			first = at
-		}
-	}
-	r.Server = newExpiry(first, now)
-	return r
 }
 
 func newExpiry(at, now time.Time) expiry {
@@ -128,3 +109,16 @@ func formatDuration(d time.Duration) string {
 		return fmt.Sprintf("%.0f s", max(d, 0).Seconds())
 	}
 }
+
+func formatMillis(ms float64) string {
+	switch {
+	case ms >= 1000:
+		return fmt.Sprintf("%.1f s", ms/1000)
+	case ms >= 10:
+		return fmt.Sprintf("%.0f ms", ms)
+	default:
+		return fmt.Sprintf("%.1f ms", ms)
+	}
+}
+
+func formatPercent(fraction float64) string { return fmt.Sprintf("%.3g%%", 100*fraction) }

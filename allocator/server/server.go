@@ -129,7 +129,9 @@ func (s *Server) route(
 }
 
 // readOptions returns the options in a request's headers, and those that the server adds.
-func (s *Server) readOptions(ctx context.Context, from caller, req *allocationpb.AllocationRequest, call *calllog.Call) (wire.Options, error) {
+func (s *Server) readOptions(
+	ctx context.Context, from caller, req *allocationpb.AllocationRequest, call *calllog.Call,
+) (wire.Options, error) {
 	options, err := wire.ReadOptions(from.header)
 	noteOptions(call, &options)
 	if err != nil {

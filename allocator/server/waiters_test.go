@@ -158,7 +158,9 @@ func TestTheStopReleasesWaitersOnceTheirRetryGoesElsewhere(t *testing.T) {
 			_, err = c.allocate("")
 			w.expect(status.Convert(err).Message(), "dialing") // a new connection, which a balancer would send on
 		})
-		calls.Go(func() { w.expect(c.waitOverREST(c.h1, "1h", "Idempotency-Key", "match"), "503", "CLOSED", "Retry-After") })
+		calls.Go(func() {
+			w.expect(c.waitOverREST(c.h1, "1h", "Idempotency-Key", "match"), "503", "CLOSED", "Retry-After")
+		})
 		synctest.Wait()
 		w.stop()
 		calls.Wait()

@@ -77,6 +77,7 @@ func run(ctx context.Context, f *flags) error {
 		return err
 	}
 	options := slices.Concat(f.serverOptions(), local.serverOptions, accessLog)
+	options = append(options, server.WithVersion(version.String()))
 	if f.disableTLS {
 		options = append(options, server.WithoutTLS())
 	} else {

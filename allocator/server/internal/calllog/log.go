@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,9 +17,9 @@ import (
 )
 
 const (
-	// keyedBytes is about 3,000 of the usual calls, and failureBytes about 500 failures.
+	// keyedBytes is about 3,000 of the usual calls, and failureBytes about 100 failures of one result.
 	keyedBytes   = 3 << 20
-	failureBytes = 512 << 10
+	failureBytes = 128 << 10
 	// maxFound bounds the answer for a key that is repeated without end.
 	maxFound = 50
 	// linesPerWrite bounds the buffer of the access log.
@@ -33,27 +34,28 @@ type Log struct {
 	access io.Writer
 	logger *slog.Logger
 
-	keyed, failures history
-	queue           queue
-	dropped         atomic.Int64
+	keyed   history
+	queue   queue
+	dropped atomic.Int64
 	// cannotWrite is set while the access log fails. Only the queue's goroutine uses it.
 	cannotWrite bool
 
-	mu     sync.Mutex
-	limits map[string]*failureLimit // by result, so that a flood of one hides no other
+	mu       sync.Mutex
+	failures map[string]*failures // by result, so that a flood of one hides no other
 }
 
-type failureLimit struct {
+// failures is the calls that failed with one result.
+type failures struct {
+	recent  history
 	limiter *rate.Limiter
-	// notLogged counts the failures since the last line.
-	notLogged int
+	// notLogged counts those since the last line.
+	notLogged atomic.Int64
 }
 
 // New returns a Log that writes every call to access or, if that is nil, some of the failures to logger.
 func New(access io.Writer, logger *slog.Logger) *Log {
-	l := &Log{access: access, logger: logger, limits: map[string]*failureLimit{}}
+	l := &Log{access: access, logger: logger, failures: map[string]*failures{}}
 	l.keyed.maxBytes = keyedBytes
-	l.failures.maxBytes = failureBytes
 	l.queue.write = l.writeAccessLog
 	if access == nil {
 		l.queue.write = l.logFailures
@@ -68,17 +70,36 @@ func (l *Log) Add(call *Call) {
 		l.keyed.add(e)
 	}
 	if call.Err != nil {
-		l.failures.add(e)
+		l.addFailure(call.Result, e)
 	}
-	switch {
-	case l.access != nil:
-		queued := l.queue.offer(e)
-		if !queued {
-			l.dropped.Add(1)
-		}
-	case call.Err != nil && l.mayLog(call.Result):
-		l.queue.offer(e)
+	if l.access == nil {
+		return
 	}
+	queued := l.queue.offer(e)
+	if !queued {
+		l.dropped.Add(1)
+	}
+}
+
+func (l *Log) addFailure(result string, e entry) {
+	f := l.failuresOf(result)
+	f.recent.add(e)
+	if l.access != nil {
+		return
+	}
+	queued := f.limiter.Allow() && l.queue.offer(e)
+	if !queued {
+		f.notLogged.Add(1)
+	}
+}
+
+func (l *Log) failuresOf(result string) *failures {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failures[result] == nil {
+		l.failures[result] = &failures{recent: history{maxBytes: failureBytes}, limiter: rate.NewLimiter(1, failureBurst)}
+	}
+	return l.failures[result]
 }
 
 // Dropped returns how many lines the access log has lost.
@@ -87,12 +108,19 @@ func (l *Log) Dropped() int64 { return l.dropped.Load() }
 // Flush returns when all that was added is written, or ctx ends.
 func (l *Log) Flush(ctx context.Context) { l.queue.flush(ctx) }
 
-// Failures returns the recent calls that failed, newest first.
-func (l *Log) Failures() []*Line {
+// Failures returns the recent calls that failed, newest first, and at most perResult of each result.
+func (l *Log) Failures(perResult int) []*Line {
+	l.mu.Lock()
+	all := slices.Collect(maps.Values(l.failures))
+	l.mu.Unlock()
 	lines := []*Line{}
-	for _, e := range l.failures.newestFirst() {
-		lines = append(lines, e.read())
+	for _, f := range all {
+		entries := f.recent.newestFirst()
+		for _, e := range entries[:min(len(entries), perResult)] {
+			lines = append(lines, e.read())
+		}
 	}
+	slices.SortStableFunc(lines, func(a, b *Line) int { return b.Time.Compare(a.Time) })
 	return lines
 }
 
@@ -130,33 +158,9 @@ func (l *Log) writeAccessLog(batch []entry) {
 	}
 }
 
-func (l *Log) mayLog(result string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	limit := l.limits[result]
-	if limit == nil {
-		limit = &failureLimit{limiter: rate.NewLimiter(1, failureBurst)}
-		l.limits[result] = limit
-	}
-	allowed := limit.limiter.Allow()
-	if !allowed {
-		limit.notLogged++
-	}
-	return allowed
-}
-
-func (l *Log) takeNotLogged(result string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	limit := l.limits[result]
-	count := limit.notLogged
-	limit.notLogged = 0
-	return count
-}
-
 func (l *Log) logFailures(batch []entry) {
 	for _, e := range batch {
 		line := e.read()
-		l.logger.Warn("call failed", "call", line, "notLogged", l.takeNotLogged(line.Result))
+		l.logger.Warn("call failed", "call", line, "notLogged", l.failuresOf(line.Result).notLogged.Swap(0))
 	}
 }

@@ -108,6 +108,21 @@ func TestFailuresAreLoggedAtALimitedRateForEachResult(t *testing.T) {
 	})
 }
 
+func TestAFloodOfOneFailureHidesNoOther(t *testing.T) {
+	log := New(io.Discard, discard)
+	defer log.Flush(t.Context())
+	log.Add(failed("outcome_unknown"))
+	for range 10_000 {
+		log.Add(failed("no_capacity"))
+	}
+	if got := len(log.Failures(3)); got != 3+1 {
+		t.Errorf("%d failures are listed", got)
+	}
+	if got := len(log.Failures(10_000)); got > 1000 {
+		t.Errorf("%d failures are kept", got)
+	}
+}
+
 func heapBytes() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
