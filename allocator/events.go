@@ -138,6 +138,7 @@ func gaugeState(status Status) telemetry.State {
 	if status.Store != nil {
 		state.HasStore = true
 		state.StoreUp = status.Store.Error == ""
+		state.StoreEmptiedAt = status.Store.EmptiedAt
 	}
 	for _, q := range status.Queues {
 		fleet := telemetry.Fleet{Namespace: q.Namespace, Name: q.Fleet}

@@ -150,7 +150,10 @@ func TestTheStoreIsInTheStatusAndTheMetrics(t *testing.T) {
 
 		memory.SetState(storetest.Up)
 		w.pass(time.Minute)
-		w.wantSeries(read(), map[string]int64{"store.up{}": 1})
+		w.wantSeries(read(), map[string]int64{"store.up{}": 1, "store.emptied{}": 0})
+
+		memory.Empty()
+		w.wantSeries(read(), map[string]int64{"store.emptied{}": time.Now().Unix()})
 	})
 }
 

@@ -37,6 +37,8 @@ type StoreStatus struct {
 	// Error is why it has been away since AwaySince. It is empty while it answers.
 	Error     string    `json:"error,omitempty"`
 	AwaySince time.Time `json:"awaySince,omitzero"`
+	// EmptiedAt is when it was last found to have lost all its keys, or zero.
+	EmptiedAt time.Time `json:"emptiedAt,omitzero"`
 }
 
 // QueueStatus is the calls that wait for one fleet, in this Router.
@@ -135,7 +137,7 @@ func (r *Router) Status() Status {
 	status.Stale = errorText(snapshot.Stale)
 	if r.journal.HasStore() {
 		store := r.journal.Status()
-		status.Store = &StoreStatus{Name: store.Name, Error: errorText(store.Err), AwaySince: store.Since}
+		status.Store = &StoreStatus{Name: store.Name, Error: errorText(store.Err), AwaySince: store.Since, EmptiedAt: store.EmptiedAt}
 	}
 	for _, d := range r.queue.Depths() {
 		status.Queues = append(status.Queues, QueueStatus{Namespace: d.Namespace, Fleet: d.Name, Depth: d.Waiters, OldestWait: d.Oldest})

@@ -33,6 +33,8 @@ var pageSecurityPolicy = sync.OnceValue(func() string {
 const (
 	// expiresSoon is when a certificate starts to stand out.
 	expiresSoon = 14 * 24 * time.Hour
+	// emptiedNotice is how long the page says that the store has lost its keys: their default lifetime.
+	emptiedNotice = 2 * time.Hour
 	// These keep the page short. Its JSON has the rest.
 	maxFleetRows       = 20
 	maxFullFor         = 5
@@ -46,10 +48,12 @@ type page struct {
 	Expiry expiry
 	// ExpiringCAs has the files of client CAs that have run out, or soon will.
 	ExpiringCAs map[string]expiry
-	States      map[allocator.ClusterState]int
-	Waiting     int
-	Tiers       []*tier
-	MoreFleets  int
+	// StoreEmptied is how long ago that was, if it was lately.
+	StoreEmptied string
+	States       map[allocator.ClusterState]int
+	Waiting      int
+	Tiers        []*tier
+	MoreFleets   int
 	// Key is what was searched for, and Calls what has it. With no Key, Calls is the recent failures.
 	Key   string
 	Calls []*calllog.Line
@@ -72,6 +76,9 @@ func newPage(o overview, now time.Time) page {
 		if at.Sub(now) < expiresSoon {
 			p.ExpiringCAs[file] = newExpiry(at, now)
 		}
+	}
+	if o.Store != nil && now.Sub(o.Store.EmptiedAt) < emptiedNotice {
+		p.StoreEmptied = formatDuration(now.Sub(o.Store.EmptiedAt))
 	}
 	for _, cluster := range o.Clusters {
 		p.States[cluster.State]++

@@ -137,6 +137,9 @@ func TestStatusPageInABrowser(t *testing.T) {
 		}
 	}
 
+	store.Restart()
+	s.until("the emptied store", func() bool { return strings.Contains(s.get("admin-port", "/"), "The store was found emptied") })
+
 	s.photograph(phone, "phone.png", "820,3000")
 	if dom := s.browse(phone, "--window-size=820,3000"); !regexp.MustCompile(`<title>0 clipped of \d{3}`).MatchString(dom) {
 		t.Errorf("the page does not fit a phone:\n%s", dom)

@@ -14,8 +14,9 @@ type State struct {
 	Problems   int
 	Stale      bool
 	Clusters   map[Cluster]ClusterState
-	// HasStore is set if StoreUp means something.
+	// HasStore is set if StoreUp and StoreEmptiedAt mean something.
 	HasStore, StoreUp bool
+	StoreEmptiedAt    time.Time
 	Queues            []Queue
 }
 
@@ -34,7 +35,7 @@ type ClusterState struct {
 type gauges struct {
 	connections, up, drained, expiry metric.Int64ObservableGauge
 	config, problems, stale, storeUp metric.Int64ObservableGauge
-	queueDepth                       metric.Int64ObservableGauge
+	storeEmptied, queueDepth         metric.Int64ObservableGauge
 	oldestWait                       metric.Float64ObservableGauge
 	fleetCalls, fleetAttempts        metric.Int64ObservableCounter
 
@@ -66,6 +67,7 @@ func newGauges(meter metric.Meter) (*gauges, error) {
 	g.problems = gauge("allocrouter.config.problems", "{problem}", "Faults in the policies and credentials.")
 	g.stale = gauge("allocrouter.config.stale", "", "1 while the policies or credentials cannot be refreshed.")
 	g.storeUp = gauge("allocrouter.store.up", "", "1 while the store answers.")
+	g.storeEmptied = gauge("allocrouter.store.emptied", "s", "Unix time at which the store was last found emptied, or 0.")
 	g.queueDepth = gauge("allocrouter.queue.depth", "{call}", "Calls that wait for capacity.")
 	g.fleetCalls = counter("allocrouter.fleet.calls", "Calls to Allocate, by fleet and result.")
 	g.fleetAttempts = counter("allocrouter.fleet.attempts", "Attempts, by fleet, cluster and outcome.")
@@ -104,6 +106,7 @@ func (g *gauges) observeRouter(o metric.Observer, state State) {
 	o.ObserveInt64(g.stale, oneIf(state.Stale))
 	if state.HasStore {
 		o.ObserveInt64(g.storeUp, oneIf(state.StoreUp))
+		o.ObserveInt64(g.storeEmptied, max(state.StoreEmptiedAt.Unix(), 0))
 	}
 }
 
