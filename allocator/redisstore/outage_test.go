@@ -26,7 +26,8 @@ func TestAStoreThatIsAwayFailsNoCall(t *testing.T) {
 			t.Parallel()
 			server := valkeytest.Start(t, valkeytest.Options{Password: password})
 			w := newWorld(t, server.URL())
-			r, metric := w.meteredRouter()
+			meter, metric := w.meter()
+			r := w.routerWith(meter, allocator.WithStore(open(t, w.url))) // with its usual limit on the store's time
 
 			w.inFlight(10, func(i int) { r.allocate(anyServer(), strings.Repeat("k", i%2*i)) }, func() { outage.begin(server) })
 			during := allocateKeys(r, 10)
@@ -54,7 +55,9 @@ func TestAnEmptiedStoreFailsNoCall(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
 	w := newWorld(t, server.URL())
-	r, other := w.router(), w.router()
+	meter, metric := w.meter()
+	r, other := w.router(meter), w.router()
+	want(t, "the metric at first", metric("allocrouter.store.emptied"), 0)
 	before := r.allocate(anyServer(), "before")
 	var during [10]string
 	w.inFlight(len(during), func(i int) { during[i] = r.allocate(anyServer(), fmt.Sprint(i)) }, func() { server.Do("FLUSHALL") })
@@ -64,13 +67,15 @@ func TestAnEmptiedStoreFailsNoCall(t *testing.T) {
 	want(t, "the keys that were in flight", [10]string(allocateKeys(other, len(during))), during)
 	want(t, "servers taken", w.taken(), 11)
 	want(t, "servers marked", len(w.marked()), 0)
+	eventually(t, "the status and the metric to say so", func() bool {
+		return !r.Status().Store.EmptiedAt.IsZero() && metric("allocrouter.store.emptied") > 0
+	})
 }
 
-// meteredRouter returns a router with its usual time limits on the store, and a way to read its metrics.
-func (w *world) meteredRouter() (r *router, metric func(name string) int64) {
+// meter returns an option for a router, and a way to read its gauges.
+func (w *world) meter() (option allocator.Option, metric func(name string) int64) {
 	reader := sdkmetric.NewManualReader()
-	r = w.routerWith(allocator.WithStore(open(w, w.url)), allocator.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
-	return r, func(name string) int64 {
+	return allocator.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))), func(name string) int64 {
 		var collected metricdata.ResourceMetrics
 		if err := reader.Collect(w.Context(), &collected); err != nil {
 			w.Fatal(err)

@@ -94,9 +94,9 @@ type router struct {
 }
 
 // router returns one that does not take a busy machine for a store that hangs.
-func (w *world) router() *router {
+func (w *world) router(opts ...allocator.Option) *router {
 	opened := open(w, w.url)
-	r := w.routerWith(allocator.WithStore(store.NewHandle(patientBackend{store.BackendOf(opened)})))
+	r := w.routerWith(append(opts, allocator.WithStore(store.NewHandle(patientBackend{store.BackendOf(opened)})))...)
 	r.store = opened
 	return r
 }

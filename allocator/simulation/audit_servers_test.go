@@ -87,10 +87,23 @@ func (a *auditor) auditReleases(m *match, name string) {
 		if !succeeded || !isOfServer || slices.ContainsFunc(m.calls, givenAgain) {
 			continue
 		}
-		if !a.excuseLostRecord(m, &attempt{process: release.process, sentAt: release.began}) {
+		if a.hasMarkedTwin(m, name) {
+			a.events["excused: a release marked the twin that Agones' own retry had left"]++
+		} else if !a.excuseLostRecord(m, &attempt{process: release.process, sentAt: release.began}) {
 			a.complainOf(m, "%s was released, and neither marked nor reported", name)
 		}
 	}
+}
+
+// hasMarkedTwin reports whether another server has the same attempt's label, which is all that a mark selects by, and is marked.
+func (a *auditor) hasMarkedTwin(m *match, name string) bool {
+	ids := a.server(name).attempts[m.name]
+	for _, other := range a.servers {
+		if other.marked && slices.ContainsFunc(other.attempts[m.name], func(id string) bool { return slices.Contains(ids, id) }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (a *auditor) auditSharedServer(gs allocatortest.GameServer) {
@@ -166,15 +179,18 @@ func (a *auditor) excuseLeak(m *match, id string) bool {
 	return a.excuseLostRecord(m, a.attempts[id])
 }
 
-// excuseLostRecord is for two faults at once: the store did not keep the attempt, and a router that knew of it is gone.
+// excuseLostRecord is for two faults at once: the store did not keep the attempt, and no router still follows it.
 func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 	unrecorded := func(c *call) bool { return c.process == sent.process && c.withoutStore }
+	byAnother := func(c *call) bool { return c.kind == allocateCall && c.process != sent.process }
 	lostLater := func(lost period) bool { return !lost.ended.Before(sent.sentAt) }
 	switch {
 	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, unrecorded):
 		a.events["excused: killed while the store was away"]++
 	case a.lastRouterEnd.After(sent.sentAt) && slices.ContainsFunc(a.lostHistory, lostLater):
 		a.events["excused: the store lost the record of a router that is gone"]++
+	case slices.ContainsFunc(m.calls, byAnother) && slices.ContainsFunc(a.lostHistory, lostLater):
+		a.events["excused: the store lost an attempt that was left to the key's owner"]++
 	default:
 		return false
 	}

@@ -57,6 +57,8 @@ func TestSimulation(t *testing.T) {
 		seed++
 	}
 	_ = group.Wait()
+	// A shorter run repeats a round that has failed, and cannot see everything.
+	total.mustSeeAll = total.events["rounds"] >= len(scenarios)
 	for extra := 0; len(total.unseen()) > 0 && extra < maxExtraRounds; seed++ {
 		if scenarioOf(seed).hasAllFaults() {
 			total.run(t, seed)
@@ -79,6 +81,7 @@ type totals struct {
 	mu         sync.Mutex
 	events     map[string]int
 	violations int
+	mustSeeAll bool
 }
 
 func (s *totals) run(t *testing.T, seed uint64) {
@@ -98,6 +101,9 @@ func (s *totals) run(t *testing.T, seed uint64) {
 }
 
 func (s *totals) unseen() []string {
+	if !s.mustSeeAll {
+		return nil
+	}
 	return slices.DeleteFunc(slices.Clone(expectedEvents), func(event string) bool { return s.events[event] > 0 })
 }
 
