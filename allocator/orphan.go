@@ -49,7 +49,7 @@ func (r *Router) startSearch(ctx context.Context, search *journal.Search, lost r
 		search.Finish(finding, func() { r.reportOrphan(search.Attempt, finding) })
 	}
 	r.config.logger.Info("searching for the server of a lost reply", "cluster", search.Place.Cluster,
-		"namespace", search.Place.PolicyNamespace, "gameServerNamespace", search.Place.Namespace,
+		"namespace", search.Place.PolicyNamespace, "targetNamespace", search.Place.Namespace,
 		"attempt", search.Labels.ID, "adopted", lost.Adopted)
 	r.searches.Start(ctx, lost)
 }
@@ -76,7 +76,7 @@ func (r *Router) reportOrphan(attempt journal.Attempt, finding recovery.Finding)
 	}
 	r.telemetry.CountOrphan(telemetry.Cluster{Name: orphan.Cluster, Namespace: attempt.Place.PolicyNamespace}, string(orphan.State))
 	r.config.logger.Warn("orphaned allocation", "state", orphan.State, "reason", orphan.Reason, "cluster", orphan.Cluster,
-		"namespace", attempt.Place.PolicyNamespace, "gameServerNamespace", orphan.Namespace,
+		"namespace", attempt.Place.PolicyNamespace, "targetNamespace", orphan.Namespace,
 		"attempt", orphan.Attempt, "server", orphan.Server.GetGameServerName())
 	if r.config.onOrphan != nil {
 		r.config.onOrphan(orphan)

@@ -188,6 +188,6 @@ func TestAnOrphansLogLineTellsTheNamespacesApart(t *testing.T) {
 		goDownAfterAllocating(a)
 		ask(w.Context(), router, &request{Namespace: "matchmaking"})
 		w.pass(time.Minute)
-		want(w, "lines", w.logged("namespace=matchmaking gameServerNamespace="+p.TargetNamespace), 2)
+		want(w, "lines", w.logged("namespace=matchmaking targetNamespace="+p.TargetNamespace), 2)
 	})
 }

@@ -60,8 +60,8 @@ type ClusterStatus struct {
 	Priority  int32        `json:"priority"`
 	Weight    int64        `json:"weight"`
 	State     ClusterState `json:"state"`
-	// GameServerNamespace is where the policy sends them, if it says.
-	GameServerNamespace string `json:"gameServerNamespace,omitempty"`
+	// TargetNamespace is where the policy sends them, if it says.
+	TargetNamespace string `json:"targetNamespace,omitempty"`
 	// FullFor describes the selectors whose last few answers, within a minute, were all "no server".
 	FullFor []string `json:"fullFor,omitempty"`
 	// RampUp, MaxShare and MaxLatency are the policy's steering, or zero.
@@ -170,7 +170,7 @@ func clusterStatus(route *routes.Route, counts routes.Counts, local, full bool) 
 		Namespace:               route.Policy.Namespace,
 		Priority:                route.Policy.Priority,
 		Weight:                  route.Policy.Weight,
-		GameServerNamespace:     route.Policy.TargetNamespace,
+		TargetNamespace:         route.Policy.TargetNamespace,
 		FullFor:                 counts.Supply.FullFor,
 		History:                 counts.History,
 		RampUp:                  route.Policy.Steering.RampUp,
