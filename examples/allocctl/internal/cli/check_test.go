@@ -185,3 +185,10 @@ func TestCheckTellsDrainedFromDead(t *testing.T) {
 	weigh(100, 100)
 	ctl(t, check, 1, "FAIL  default/eu")
 }
+
+func TestCheckAPlaintextEndpoint(t *testing.T) {
+	listener, server := listen(t), grpc.NewServer()
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	ctl(t, "check --strict --plaintext --endpoint "+listener.Addr().String(), 0, "passed: 1")
+}

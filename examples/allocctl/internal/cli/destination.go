@@ -92,6 +92,9 @@ func (d *destination) openEndpoint() (policy.Source, mtls.Source, error) {
 	if d.sources.SecretsDir != "" {
 		return policy.Static(p), mtls.Dir(d.sources.SecretsDir), nil
 	}
+	if d.tls.Plaintext {
+		return policy.Static(p), mtls.Static(), nil
+	}
 	p.TLS.NoClientCertificate = d.cert == ""
 	p.SecretName = flagSecret
 	secret := mtls.Secret{Name: p.SecretName}
