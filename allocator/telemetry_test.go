@@ -34,7 +34,8 @@ func TestSpansShowAFailover(t *testing.T) {
 		for _, span := range spans {
 			set := attribute.NewSet(span.Attributes()...)
 			value := func(name attribute.Key) string { v, _ := set.Value(name); return v.AsString() }
-			got = append(got, fmt.Sprint(span.Name(), " ", value("allocrouter.cluster"), " ", value("allocrouter.outcome")+value("allocrouter.result"), " ", span.Status().Code == codes.Error))
+			ending := value("allocrouter.outcome") + value("allocrouter.result")
+			got = append(got, fmt.Sprint(span.Name(), " ", value("allocrouter.cluster"), " ", ending, " ", span.Status().Code == codes.Error))
 		}
 		want(w, "spans", strings.Join(got, "\n"), `allocation.AllocationService/Allocate a unknown true
 allocation.AllocationService/Allocate b no_capacity false
@@ -43,7 +44,8 @@ allocrouter.Allocate c allocated false`)
 		want(w, "the call's parent", spans[3].Parent().SpanID(), matchmaking.SpanContext().SpanID())
 		want(w, "the attempt's parent", spans[2].Parent().SpanID(), spans[3].SpanContext().SpanID())
 		_, headers := tap.last()
-		want(w, "traceparent", fmt.Sprint(headers["traceparent"]), fmt.Sprintf("[00-%s-%s-01]", matchmaking.SpanContext().TraceID(), spans[2].SpanContext().SpanID()))
+		parent := fmt.Sprintf("[00-%s-%s-01]", matchmaking.SpanContext().TraceID(), spans[2].SpanContext().SpanID())
+		want(w, "traceparent", fmt.Sprint(headers["traceparent"]), parent)
 	})
 }
 

@@ -15,7 +15,8 @@ import (
 
 func traced(t *testing.T, sampler sdktrace.Sampler) (*Telemetry, *tracetest.SpanRecorder) {
 	recorder := tracetest.NewSpanRecorder()
-	telemetry, err := New(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithSampler(sampler)), noop.MeterProvider{})
+	tracers := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithSampler(sampler))
+	telemetry, err := New(tracers, noop.MeterProvider{})
 	if err != nil {
 		t.Fatal(err)
 	}

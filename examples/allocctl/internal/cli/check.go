@@ -44,7 +44,8 @@ policies all have weight 0, is checked too, but may be unreachable.`,
 			if err != nil {
 				return err
 			}
-			if out.show(report); !report.OK {
+			out.show(report)
+			if !report.OK {
 				return exitError{exitCheckFailed}
 			}
 			return nil

@@ -92,9 +92,11 @@ func TestCheckTellsFaultsApart(t *testing.T) {
 	}
 	enter(t)
 	for name, test := range tests {
-		write(t, "p/"+name+".yaml", render.Policy(policy.Policy{Name: name, Weight: 1, Endpoints: []string{test.endpoint}, TargetNamespace: "games", SecretName: name}))
+		p := policy.Policy{Name: name, Weight: 1, Endpoints: []string{test.endpoint}, TargetNamespace: "games", SecretName: name}
+		write(t, "p/"+name+".yaml", render.Policy(p))
 		if test.client != nil {
-			write(t, "p/"+name+"-secret.yaml", render.Secret(mtls.Secret{Name: name, Certificate: test.client.CertPEM, Key: test.client.KeyPEM, CA: ca.CertPEM}))
+			secret := mtls.Secret{Name: name, Certificate: test.client.CertPEM, Key: test.client.KeyPEM, CA: ca.CertPEM}
+			write(t, "p/"+name+"-secret.yaml", render.Secret(secret))
 		}
 	}
 	report := decode[struct {
@@ -110,7 +112,9 @@ func TestCheckTellsFaultsApart(t *testing.T) {
 	for _, got := range report.Endpoints {
 		test := tests[strings.TrimPrefix(got.Policy, "default/")]
 		text := got.Fault.Cause + got.Fault.Fix + strings.Join(got.Warnings, "")
-		if got.Fault.Stage != test.stage || !strings.Contains(text, test.want) || (text == "") != (test.want == "") || (got.Fault.Fix == "") != (test.stage == "") {
+		saysIt := strings.Contains(text, test.want) && (text == "") == (test.want == "")
+		hasFixIfFaulty := (got.Fault.Fix == "") == (test.stage == "")
+		if got.Fault.Stage != test.stage || !saysIt || !hasFixIfFaulty {
 			t.Errorf("got %+v, want stage %q and %q", got, test.stage, test.want)
 		}
 	}

@@ -49,7 +49,7 @@ to the end. With --down or --compare, also show where the traffic would move.`,
 	}
 	flags := cmd.Flags()
 	f.from.Register(flags)
-	f.routing.register(cmd)
+	f.register(cmd)
 	flags.DurationVar(&f.waited, "waited", 0, "with --latency: how long the request has waited, which decides its limit")
 	flags.StringSliceVar(&f.down, "down", nil, "show where the traffic goes while these `clusters` are down or full")
 	flags.StringSliceVar(&f.compare, "compare", nil, "`files` or folders of proposed policies, to show what they would change")

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/allocrouter/allocrouter/internal/render"
@@ -75,7 +76,7 @@ func TestExplainKeepsToAMaxShare(t *testing.T) {
 			Unserved shift
 		}
 	}](t, ctl(t, "explain --policies p.yaml --down eu -o json", 4, `"estimated": true`)).WhatIf
-	shifts := append(got.Traffic, got.Unserved)
+	shifts := slices.Concat(got.Traffic, []shift{got.Unserved})
 	for i, want := range []shift{{0.95, 0}, {0.05, 0.05}, {0, 0.95}} {
 		if math.Abs(shifts[i].Before-want.Before) > 0.005 || math.Abs(shifts[i].After-want.After) > 0.005 {
 			t.Errorf("row %d is %v, want %v", i, shifts[i], want)
