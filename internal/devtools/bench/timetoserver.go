@@ -16,14 +16,15 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// callTimeout only ends a call that is stuck.
-const callTimeout = 30 * time.Second
+// callTimeout only ends a call that is stuck. Agones' router takes 30 s to give up on a silent cluster.
+const callTimeout = time.Minute
 
 // timeToServer measures how long callers wait for a running Agones.
 type timeToServer struct {
 	agones   agones
 	routes   []agonesRoute
 	reset    string
+	outage   string
 	rate     float64
 	requests int
 	burst    int
@@ -44,6 +45,7 @@ func parseTimeToServer(args []string) timeToServer {
 	m.routes = agonesRoutes
 	flags.Func("routes", "`names` of the routes to measure, with commas between (default all)", m.chooseRoutes)
 	flags.StringVar(&m.reset, "reset", "", "shell `command` that refills the fleet, run before each route's turn")
+	flags.StringVar(&m.outage, "outage", "", "shell `command` that breaks a cluster, run once a route is connected; -reset must mend it")
 	flags.Float64Var(&m.rate, "rate", 40, "requests a second, at random moments")
 	flags.IntVar(&m.requests, "requests", 600, "requests at that rate in one run")
 	flags.IntVar(&m.burst, "burst", 500, "requests sent at once in one run; 0 leaves the burst out")
@@ -122,6 +124,9 @@ func (m timeToServer) measure(ctx context.Context, route agonesRoute, arrivals [
 			return fmt.Errorf("the first call: %w", err)
 		}
 		clients = append(clients, client)
+	}
+	if err := runCommand(ctx, "outage", m.outage); err != nil {
+		return err
 	}
 
 	calls, failed := m.send(ctx, clients, arrivals)

@@ -75,3 +75,14 @@ func TestTimeToServerMeasuresOnlyTheChosenRoutes(t *testing.T) {
 		t.Errorf("%d servers were taken, want 30 for each route and one for each client", got)
 	}
 }
+
+func TestTimeToServerStartsTheOutageBetweenConnectingAndTiming(t *testing.T) {
+	cluster := allocatortest.New(t, "eu", allocatortest.WithServers(127))
+	err := shortTimeToServer(t, cluster, "-outage", "echo no such cluster; false").run(t.Context(), t.Output())
+	if err == nil || !strings.Contains(err.Error(), "direct: -outage: exit status 1: no such cluster") {
+		t.Errorf("got %v, want the command's failure", err)
+	}
+	if got := len(cluster.Allocated()); got != 1 {
+		t.Errorf("%d servers were taken before the outage, want only the first call's", got)
+	}
+}
