@@ -55,13 +55,13 @@ func Prefer(p Preference) grpc.CallOption {
 	}}
 }
 
-// Latency is the players' pings, and how much of it a match will accept.
+// Latency is the players' pings, and the limits on ping that a match accepts. See [WithinLatency].
 type Latency struct {
 	// Label is the policy label whose values name the regions, such as "region".
 	// If it is empty, the regions are cluster names.
 	Label string
 	// Pings has one map of region to ping for each player. A region is out of reach
-	// if a player's ping to it is missing or negative. An empty map has no say.
+	// if a player's ping to it is missing or negative. A player with an empty map is ignored.
 	Pings []map[string]time.Duration
 	// Steps are the limits, from 1 to 8 of them, each above the one before.
 	Steps []LatencyStep
@@ -74,8 +74,8 @@ type LatencyStep struct {
 	For time.Duration
 }
 
-// WithinLatency gets the cheapest cluster that is close enough. The regions of
-// one step tie, so priority and weight decide among them.
+// WithinLatency limits a call to the regions that are close enough to all its
+// players. The regions of one step tie, so priority and weight decide among them.
 //
 // A call starts at the first step that has a cluster, and the error is
 // [ErrNoRegion] if none has. It widens its limit only as it waits, whether its
@@ -94,10 +94,11 @@ func WithinLatency(l Latency) grpc.CallOption {
 // InCluster sends a call to that cluster only, whatever else it prefers. The
 // error is [ErrNoPolicy] if the cluster is unknown or drained.
 //
-// Use it for a backfill, with the match's [Report.Cluster] and a key of its own.
-// Agones cannot select a server by name, so label the server with the match's id
-// when you allocate it. A request whose selectors are all for Allocated servers
-// reaches a drained or capped cluster too.
+// Use it with a match's [Report.Cluster] for a backfill, which adds players to the
+// match's server. A request whose selectors are all for Allocated servers reaches
+// the cluster even if it has weight 0 or a max-share. Agones cannot select a server
+// by name, so label the server with the match's id when you allocate it. Do not
+// reuse the match's [IdempotencyKey], since a backfill is a different request.
 func InCluster(name string) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) {
 		o.Cluster = name

@@ -9,10 +9,11 @@
 //   - Each attempt labels the server that it allocates, so a lost reply is
 //     recovered rather than leaked. See [WithOrphanHandler] and [WithoutLabels].
 //   - A call can carry an [IdempotencyKey], which [WithStore] makes hold across
-//     routers. [Router.Find] and [Router.Release] work by it.
+//     routers. [Router.Find] returns a key's server, and [Router.Release] gives it back.
 //   - A call can [WaitForCapacity], and choose its region with [WithinLatency],
 //     [Prefer] or [InCluster].
 //   - Every error matches one sentinel, such as [ErrNoCapacity], and lists the
 //     clusters that were tried.
+//   - Each call can be explained: see [ReportTo] and [WithRecordHandler].
 //   - A request is routed whether or not it sets multiClusterSetting.enabled.
 package allocator

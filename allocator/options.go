@@ -168,15 +168,17 @@ func WithOrphanSearch(window time.Duration, limit int) Option {
 	})
 }
 
-// Store is a database that routers share. Package redisstore has one.
+// Store is a database that routers share; see [WithStore]. Get one from package
+// redisstore. It cannot be implemented outside this module: the guarantees rest
+// on details of its protocol, which may change.
 type Store interface{ store.Provider }
 
 // WithStore shares keys and open attempts with the other routers that have the
 // same store and policies. A key then gets one server through all of them, and
 // when a router dies another looks for the servers that it had asked for. While
-// the store is away, the Router goes on as it does without one.
+// the store cannot be reached, the Router goes on as it does without one.
 //
-// The store stays yours to close, after the Router.
+// A nil Store means none. The store stays yours to close, after the Router.
 func WithStore(s Store) Option {
 	return option(func(c *config) {
 		c.store = nil
@@ -205,7 +207,8 @@ func WithAtMostOnce() Option {
 }
 
 // WithoutLabels leaves game servers unlabelled. A lost reply can then be
-// reported but not recovered, and a key holds only within this process.
+// reported but not recovered, and no server can be released. Without
+// [WithStore], a key holds only within this process.
 func WithoutLabels() Option {
 	return option(func(c *config) { c.unlabelled = true })
 }

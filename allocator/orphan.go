@@ -30,7 +30,8 @@ type OrphanState string
 
 // The states of an orphan.
 const (
-	// OrphanMarked has the label allocrouter/orphan=true, and is safe to delete.
+	// OrphanMarked has the label allocrouter/orphan=true. "allocctl orphans reap"
+	// deletes it, unless a backfill has taken it and cleared that label meanwhile.
 	OrphanMarked OrphanState = "marked"
 	// OrphanUnmarked was found but not labelled. Players may be on it.
 	OrphanUnmarked OrphanState = "unmarked"

@@ -82,7 +82,7 @@ func TestFullNamesTheSelectors(t *testing.T) {
 			"fleet.attempts{cluster=a,fleet=blue,namespace=default,outcome=no_capacity}": 3,
 			"fleet.attempts{cluster=b,fleet=blue,namespace=default,outcome=allocated}":   3,
 		})
-		want(w, "recently allocated", slices.Max(router.Status().Clusters[1].History), 3)
+		want(w, "recently allocated", slices.Max(router.Status().Clusters[1].AllocatedHistory), 3)
 		w.pass(6 * time.Minute)
 		want(w, "later", states(), "ready[] ready[] ")
 		want(w, "fleets later", len(router.Status().Fleets), 0)

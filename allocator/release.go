@@ -32,8 +32,8 @@ func ByKey(namespace, key string) ServerRef {
 func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRef{reply: reply} }
 
 // Release gives back the game server of a match that will not be played. It
-// marks the server for the reaper, as an orphan is marked, and forgets its key,
-// so that the key gets a new server.
+// labels the server allocrouter/orphan=true, so that "allocctl orphans reap"
+// deletes it, and forgets its key, so that the key gets a new server.
 //
 // A server that may host other matches is never marked, and the error is
 // [ErrShared]. That is one which any request with a counter action, a list
@@ -44,6 +44,9 @@ func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRe
 // forgotten all the same. A call that is still under way has no server yet:
 // cancel its context first. After [ErrUnavailable], try again, and do not use
 // the server: the release may have taken effect.
+//
+// The error is [ErrInvalidRequest] for a reply without the Router's labels, and
+// [ErrNoPolicy] if no policy leads to the reply's source.
 func (r *Router) Release(ctx context.Context, ref ServerRef) error {
 	record := Record{Release: true, Began: time.Now(), Key: ref.key, Server: ref.reply.GetGameServerName(), Address: ref.reply.GetAddress()}
 	ctx, span := r.telemetry.StartRelease(ctx)

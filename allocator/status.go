@@ -26,7 +26,7 @@ type Status struct {
 	Store *StoreStatus `json:"store,omitempty"`
 	// Queues has the fleets that calls are waiting for, the deepest first.
 	Queues []QueueStatus `json:"queues,omitempty"`
-	// Fleets has those asked for in the last five minutes, the one with the most unserved calls first.
+	// Fleets has the fleets that were asked for in the last five minutes, the one with the most unserved calls first.
 	Fleets []FleetStatus `json:"fleets,omitempty"`
 }
 
@@ -34,7 +34,7 @@ type Status struct {
 type StoreStatus struct {
 	// Name is its address, without a password.
 	Name string `json:"name"`
-	// Error is why it has been away since AwaySince. It is empty while it answers.
+	// Error is why the store cannot be used, and AwaySince is when that began. Both are zero while it answers.
 	Error     string    `json:"error,omitempty"`
 	AwaySince time.Time `json:"awaySince,omitzero"`
 	// EmptiedAt is when it was last found to have lost all its keys, or zero.
@@ -46,7 +46,8 @@ type QueueStatus struct {
 	// Namespace is that of the requests.
 	Namespace string `json:"namespace"`
 	// Fleet is the first value of agones.dev/fleet in their selectors, or empty.
-	Fleet      string        `json:"fleet"`
+	Fleet string `json:"fleet"`
+	// Depth is how many calls wait.
 	Depth      int           `json:"depth"`
 	OldestWait time.Duration `json:"oldestWaitNanos"`
 }
@@ -60,21 +61,21 @@ type ClusterStatus struct {
 	Priority  int32        `json:"priority"`
 	Weight    int64        `json:"weight"`
 	State     ClusterState `json:"state"`
-	// TargetNamespace is where the policy sends them, if it says.
+	// TargetNamespace is the namespace of the game servers in that cluster. It is empty for the local allocator's entry.
 	TargetNamespace string `json:"targetNamespace,omitempty"`
-	// FullFor describes the selectors whose last few answers, within a minute, were all "no server".
+	// FullFor lists, in words, the selectors that it has answered with "no server" three times in a row within a minute.
 	FullFor []string `json:"fullFor,omitempty"`
 	// RampUp, MaxShare and MaxLatency are the policy's steering, or zero.
 	RampUp     time.Duration `json:"rampUpNanos,omitempty"`
 	MaxShare   float64       `json:"maxShare,omitempty"`
 	MaxLatency time.Duration `json:"maxLatencyNanos,omitempty"`
-	// Ramp is the part of its traffic that it takes so far, while its state is [StateRampingUp].
-	Ramp float64 `json:"ramp,omitempty"`
+	// RampProgress is the fraction of its traffic that it takes so far. It is 0 unless its state is [StateRampingUp].
+	RampProgress float64 `json:"rampProgress,omitempty"`
 	// Attempts and Allocated count from when the policy was loaded.
 	Attempts  uint64 `json:"attempts"`
 	Allocated uint64 `json:"allocated"`
-	// History is what it allocated in each 15 seconds of the last five minutes, oldest first.
-	History []uint64 `json:"history"`
+	// AllocatedHistory is how many servers it allocated in each 15 seconds of the last five minutes, oldest first.
+	AllocatedHistory []uint64 `json:"allocatedHistory"`
 	// Latency is a moving average over the attempts that allocated.
 	Latency time.Duration `json:"latencyNanos"`
 	// LastError is what is wrong now, or else why an attempt last failed, at LastErrorAt.
@@ -106,8 +107,8 @@ const (
 	StateReady ClusterState = "ready"
 	// StateDegraded means that some of its endpoints are ejected, or take no new connections.
 	StateDegraded ClusterState = "degraded"
-	// StateFull means that its last few answers were all "no server", and that it
-	// lately served nothing that it has not since run out of. See [ClusterStatus.FullFor].
+	// StateFull means that its last few answers were all "no server". A cluster
+	// that still serves other selectors is not full; see [ClusterStatus.FullFor].
 	StateFull ClusterState = "full"
 	// StateSlow means that it answers more slowly than its max-latency.
 	StateSlow ClusterState = "slow"
@@ -172,7 +173,7 @@ func clusterStatus(route *routes.Route, counts routes.Counts, local, full bool) 
 		Weight:                  route.Policy.Weight,
 		TargetNamespace:         route.Policy.TargetNamespace,
 		FullFor:                 counts.Supply.FullFor,
-		History:                 counts.History,
+		AllocatedHistory:        counts.History,
 		RampUp:                  route.Policy.Steering.RampUp,
 		MaxShare:                route.Policy.Steering.MaxShare,
 		MaxLatency:              route.Policy.Steering.MaxLatency,
@@ -196,7 +197,7 @@ func clusterStatus(route *routes.Route, counts routes.Counts, local, full bool) 
 	best := bestState(route)
 	s.State = clusterState(route, local, full, best, s.Endpoints)
 	if s.State == StateRampingUp {
-		s.Ramp = best.Ramp
+		s.RampProgress = best.Ramp
 	}
 	return s
 }

@@ -11,28 +11,28 @@ import (
 type FleetStatus struct {
 	// Namespace is that of the requests, and Fleet is as in [QueueStatus]. Both
 	// are "(other)" for the fleets past a limit, and for calls that asked no cluster.
-	Namespace string   `json:"namespace"`
-	Fleet     string   `json:"fleet"`
-	Calls     Outcomes `json:"calls"`
+	Namespace string        `json:"namespace"`
+	Fleet     string        `json:"fleet"`
+	Calls     OutcomeCounts `json:"calls"`
 	// Clusters has the attempts, by the cluster's name.
-	Clusters map[string]Outcomes `json:"clusters"`
+	Clusters map[string]OutcomeCounts `json:"clusters"`
 }
 
-// Outcomes counts calls or attempts by how they ended.
-type Outcomes struct {
+// OutcomeCounts counts calls or attempts by how they ended.
+type OutcomeCounts struct {
 	Allocated  uint64 `json:"allocated"`
 	NoCapacity uint64 `json:"noCapacity"`
 	Failed     uint64 `json:"failed"`
 }
 
-func (o Outcomes) unserved() uint64 { return o.NoCapacity + o.Failed }
+func (o OutcomeCounts) unserved() uint64 { return o.NoCapacity + o.Failed }
 
 func fleetStatuses(recent []telemetry.FleetOutcomes) []FleetStatus {
 	var fleets []FleetStatus
 	for _, f := range recent {
-		fleet := FleetStatus{Namespace: f.Fleet.Namespace, Fleet: f.Fleet.Name, Calls: Outcomes(f.Calls), Clusters: map[string]Outcomes{}}
+		fleet := FleetStatus{Namespace: f.Fleet.Namespace, Fleet: f.Fleet.Name, Calls: OutcomeCounts(f.Calls), Clusters: map[string]OutcomeCounts{}}
 		for cluster, attempts := range f.Clusters {
-			fleet.Clusters[cluster] = Outcomes(attempts)
+			fleet.Clusters[cluster] = OutcomeCounts(attempts)
 		}
 		fleets = append(fleets, fleet)
 	}

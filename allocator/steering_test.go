@@ -157,7 +157,7 @@ func TestRampUp(t *testing.T) {
 				w.pass(146 * time.Second)
 				wantBetween(w, "of 200, half way", count(w.askKeys(router, "half", 200), servedBy("a")), 80, 120)
 				status := router.Status().Clusters[0]
-				want(w, "status", fmt.Sprintf("%s %.1f", status.State, status.Ramp), "ramping 0.5")
+				want(w, "status", fmt.Sprintf("%s %.1f", status.State, status.RampProgress), "ramping 0.5")
 				w.pass(155 * time.Second)
 				want(w, "of 50, at the end", count(w.askKeys(router, "end", 50), servedBy("a")), 50)
 			})

@@ -15,8 +15,8 @@ const (
 	expiryReminder = time.Hour
 )
 
-// ClientCAExpiries returns, for each file in ClientCADir that vouches for clients, when its first
-// certificate runs out. One that has a later renewal of the same subject in its file does not count.
+// ClientCAExpiries maps the name of each file of CAs in ClientCADir to the earliest expiry in it.
+// A certificate is ignored if its file also has a renewal: a later one with the same subject.
 func (s *Server) ClientCAExpiries() map[string]time.Time {
 	if trust := s.trust.Load(); trust != nil {
 		return maps.Clone(trust.expiries)

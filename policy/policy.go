@@ -16,7 +16,8 @@ type Policy struct {
 
 	// Priority orders the clusters. The lowest goes first.
 	Priority int32
-	// Weight is the cluster's share within its priority. 0 is never chosen.
+	// Weight is the cluster's share within its priority. 0 drains the cluster,
+	// which then gets only the backfills that name it.
 	Weight int64
 
 	// ClusterName merges policies that name one cluster. Empty means Name.

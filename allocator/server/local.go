@@ -15,10 +15,10 @@ func isLocal(cluster allocator.ClusterStatus) bool {
 	return slices.ContainsFunc(cluster.Endpoints, func(e allocator.EndpointStatus) bool { return e.Address == wire.LocalSource })
 }
 
-// routerStatus is the Router's status with [WithLocalAdvice] applied.
+// routerStatus is the Router's status with [WithLocalErrorText] applied.
 func (s *Server) routerStatus() allocator.Status {
 	current := s.router.Status()
-	reword := s.config.localAdvice
+	reword := s.config.localErrorText
 	if reword == nil {
 		return current
 	}
@@ -34,9 +34,9 @@ func (s *Server) routerStatus() allocator.Status {
 	return current
 }
 
-// withLocalAdvice applies [WithLocalAdvice] to the parts of a call's error that come from the local allocator.
+// withLocalAdvice applies [WithLocalErrorText] to the parts of a call's error that come from the local allocator.
 func (s *Server) withLocalAdvice(err error, attempts []allocator.Attempt) error {
-	reword := s.config.localAdvice
+	reword := s.config.localErrorText
 	if reword == nil {
 		return err
 	}

@@ -36,7 +36,7 @@ type config struct {
 	noCapacityStatus           int
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
-	localAdvice                func(string) string
+	localErrorText             func(string) string
 	version                    string
 	accessLog                  io.Writer
 	logger                     *slog.Logger
@@ -118,19 +118,21 @@ func WithGrant(namespace string, clients ...string) Option {
 // that Router has chosen this cluster, and does the failover itself.
 func WithRouteAll() Option { return option(func(c *config) { c.routeAll = true }) }
 
-// WithLocalCheck tells [Server.Serve] whether a local allocator that the Router
-// cannot judge, one given to allocator.WithLocal, is usable as configured. check
-// is called until the server is ready. It must return an error only for a fault
-// of configuration, such as a missing permission, and not for an outage.
-func WithLocalCheck(check func(context.Context) error) Option {
+// WithLocalReadinessCheck has [Server.Serve] count the local allocator as
+// misconfigured while check fails. It is for a client given to [allocator.WithLocal],
+// which the Router cannot check itself. check is called about once a second until
+// the server is ready. It must return an error only for a fault of configuration,
+// such as a missing permission, and not for an outage.
+func WithLocalReadinessCheck(check func(context.Context) error) Option {
 	return option(func(c *config) { c.localCheck = check })
 }
 
-// WithLocalAdvice has reword applied to the local allocator's errors, in replies
-// and in the status. The Router's advice speaks of policies and their annotations,
-// which that allocator has none of; reword can name your own settings instead.
-func WithLocalAdvice(reword func(text string) string) Option {
-	return option(func(c *config) { c.localAdvice = reword })
+// WithLocalErrorText passes the text of the local allocator's errors through
+// reword, in replies and in the status. The Router's errors advise a change to a
+// policy, and that allocator has none, so reword can name your own settings
+// instead. The wording that it is given may change between releases.
+func WithLocalErrorText(reword func(text string) string) Option {
+	return option(func(c *config) { c.localErrorText = reword })
 }
 
 // WithLimits bounds the calls in flight for one namespace (1,024 by default) and
@@ -146,7 +148,7 @@ func WithLimits(namespace, total int) Option {
 
 // WithMaxWaiters bounds the calls that may wait for capacity (10,000 by default),
 // which do not count towards [WithLimits]. A large request counts for more, as it
-// does there, and so do its headers. Give the Router the same limit.
+// does there, and so do its headers. Give the Router the same limit, with [allocator.WithMaxWaiters].
 func WithMaxWaiters(limit int) Option {
 	return option(func(c *config) { c.maxWaiters = limit })
 }

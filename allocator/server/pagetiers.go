@@ -20,11 +20,11 @@ type tier struct {
 // row is a cluster on the status page.
 type row struct {
 	allocator.ClusterStatus
-	// Recent is what it allocated over its History.
+	// Recent is what it allocated over its AllocatedHistory.
 	Recent uint64
 	// Share and Target are percentages within the tier: of Recent, and of the weights.
 	Share, Target float64
-	// Bars is its History as an SVG path, one unit wide for each count and 100 high.
+	// Bars is its AllocatedHistory as an SVG path, one unit wide for each count and 100 high.
 	Bars           string
 	MoreFullFor    int
 	Took, ErrorAge string
@@ -57,14 +57,14 @@ func (t *tier) compareRows() {
 	for _, r := range t.Rows {
 		weight += float64(r.Weight)
 		recent += float64(r.Recent)
-		for _, count := range r.History {
+		for _, count := range r.AllocatedHistory {
 			peak = max(peak, count)
 		}
 	}
 	for i, r := range t.Rows {
 		t.Rows[i].Share = 100 * float64(r.Recent) / max(recent, 1)
 		t.Rows[i].Target = 100 * float64(r.Weight) / max(weight, 1)
-		t.Rows[i].Bars = barsPath(r.History, peak)
+		t.Rows[i].Bars = barsPath(r.AllocatedHistory, peak)
 	}
 }
 
@@ -88,7 +88,7 @@ func newRow(cluster allocator.ClusterStatus, now time.Time) row {
 		ErrorAge:      formatDuration(now.Sub(cluster.LastErrorAt)),
 	}
 	r.FullFor = r.FullFor[:len(r.FullFor)-r.MoreFullFor]
-	for _, count := range cluster.History {
+	for _, count := range cluster.AllocatedHistory {
 		r.Recent += count
 	}
 	if cluster.Latency > 0 {

@@ -74,7 +74,7 @@ func openLocal(f *flags) (localAllocator, error) {
 	}
 	return localAllocator{
 		routerOptions: []allocator.Option{allocator.WithLocalEndpoint(f.local.address, f.local.tls, credentials)},
-		serverOptions: []server.Option{server.WithLocalAdvice(rewordAsFlags)},
+		serverOptions: []server.Option{server.WithLocalErrorText(rewordAsFlags)},
 		close:         func() {},
 	}, nil
 }

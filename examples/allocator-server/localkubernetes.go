@@ -26,7 +26,7 @@ func openLocalKubernetes(f *flags) (localAllocator, error) {
 	check := func(ctx context.Context) error { return checkKubernetes(ctx, client, f.knownNamespaces()) }
 	return localAllocator{
 		routerOptions: []allocator.Option{allocator.WithLocal(client)},
-		serverOptions: []server.Option{server.WithLocalCheck(check)},
+		serverOptions: []server.Option{server.WithLocalReadinessCheck(check)},
 		close:         func() { client.Close() },
 	}, nil
 }
