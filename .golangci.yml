@@ -38,7 +38,7 @@ linters:
       require-explanation: true
       require-specific: true
     depguard:
-      # Imports go one way: server -> allocator -> its parts -> policy, transport -> mtls -> internal.
+      # Imports go one way: server -> allocator -> its parts -> policy, mtls, transport -> internal.
       # A name covers the packages under it too, unless it ends in $.
       rules:
         mtls:
@@ -53,6 +53,7 @@ linters:
           deny:
             - {pkg: google.golang.org/grpc, desc: policy uses no network}
             - {pkg: net/http, desc: policy uses no network}
+            - {pkg: github.com/allocrouter/allocrouter/mtls, desc: policy only names Secrets}
         below-allocator:
           files: ["${config-path}/policy/**", "!$test"]
           deny:
@@ -63,6 +64,7 @@ linters:
           deny:
             - {pkg: github.com/allocrouter/allocrouter/allocator, desc: imports go one way}
             - {pkg: github.com/allocrouter/allocrouter/policy, desc: transport knows no policies}
+            - {pkg: github.com/allocrouter/allocrouter/mtls, desc: transport is given a tls.Config}
         allocator:
           files:
             - ${config-path}/allocator/**
@@ -121,6 +123,7 @@ linters:
             - $all
             - "!${config-path}/allocator/kube/**"
             - "!${config-path}/policy/kube/**"
+            - "!${config-path}/internal/restconfig/**"
             - "!${config-path}/examples/**"
             - "!${config-path}/internal/devtools/**"
             - "!$test"
@@ -129,6 +132,7 @@ linters:
             - {pkg: sigs.k8s.io, desc: users opt into Kubernetes}
             - {pkg: github.com/allocrouter/allocrouter/allocator/kube, desc: users opt into Kubernetes}
             - {pkg: github.com/allocrouter/allocrouter/policy/kube, desc: users opt into Kubernetes}
+            - {pkg: github.com/allocrouter/allocrouter/internal/restconfig, desc: users opt into Kubernetes}
         redis:
           files:
             - $all

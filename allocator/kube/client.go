@@ -6,12 +6,10 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"sync/atomic"
@@ -25,6 +23,7 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/restconfig"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -46,16 +45,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if config == nil {
 		return nil, errors.New("kube: the config is nil")
 	}
-	config = rest.CopyConfig(config)
-	config.UserAgent = cmp.Or(config.UserAgent, "allocrouter")
-	if config.Dial == nil {
-		config.Dial = new(net.Dialer).DialContext
-	}
-	if config.Proxy == nil { // the default, but named: else client-go caches the transport for ever
-		config.Proxy = http.ProxyFromEnvironment
-	}
-	dialer := connrotation.NewDialer(config.Dial)
-	config.Dial = dialer.DialContext
+	config, dialer := restconfig.WithOwnConnections(config)
 
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -16,6 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/klog/v2"
+
+	"github.com/allocrouter/allocrouter/internal/restconfig"
 )
 
 // A quiet watch looks just like a dead connection, which client-go takes 45 s
@@ -46,18 +47,9 @@ type period struct {
 }
 
 func connect(ctx context.Context, config *rest.Config) (*client, error) {
-	config = rest.CopyConfig(config)
-	if config.Dial == nil {
-		config.Dial = new(net.Dialer).DialContext
-	}
-	if config.Proxy == nil { // the default, but named: else client-go caches the transport for ever
-		config.Proxy = http.ProxyFromEnvironment
-	}
-	dialer := connrotation.NewDialer(config.Dial)
-	config.Dial = dialer.DialContext
+	config, dialer := restconfig.WithOwnConnections(config)
 	config.Timeout = 0                  // it would cut watches
 	config.QPS = cmp.Or(config.QPS, -1) // the default of 5 a second would hold up the Secrets
-	config.UserAgent = cmp.Or(config.UserAgent, "allocrouter")
 
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
