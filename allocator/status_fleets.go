@@ -30,7 +30,8 @@ func (o OutcomeCounts) unserved() uint64 { return o.NoCapacity + o.Failed }
 func fleetStatuses(recent []telemetry.FleetOutcomes) []FleetStatus {
 	var fleets []FleetStatus
 	for _, f := range recent {
-		fleet := FleetStatus{Namespace: f.Fleet.Namespace, Fleet: f.Fleet.Name, Calls: OutcomeCounts(f.Calls), Clusters: map[string]OutcomeCounts{}}
+		fleet := FleetStatus{Namespace: f.Fleet.Namespace, Fleet: f.Fleet.Name, Calls: OutcomeCounts(f.Calls)}
+		fleet.Clusters = map[string]OutcomeCounts{}
 		for cluster, attempts := range f.Clusters {
 			fleet.Clusters[cluster] = OutcomeCounts(attempts)
 		}

@@ -74,7 +74,7 @@ func WithReplicas(n int) Option {
 	return option(func(c *config) { c.replicas = n })
 }
 
-// WithVersion lacks what that release of Agones, such as "1.41", lacks:
+// WithVersion makes the cluster behave as an older release of Agones, such as "1.41":
 //   - Before 1.59, matchExpressions is dropped.
 //   - Before 1.42, there is no health service.
 //   - Before 1.33, replies have no metadata.
