@@ -175,12 +175,15 @@ func (o *outage) abandonARoom() {
 }
 
 func (o *outage) misconfigure() {
-	expiring := pki.MustIssue(nil, pki.Spec{Usage: pki.Server, Name: "old", Hosts: []string{"127.0.0.1"}, NotAfter: time.Now().Add(time.Hour)})
+	soon := time.Now().Add(time.Hour)
+	expiring := pki.MustIssue(nil, pki.Spec{Usage: pki.Server, Name: "old", Hosts: []string{"127.0.0.1"}, NotAfter: soon})
 	o.second.write(o.t, "tls/tls.crt", expiring.CertPEM)
 	o.second.write(o.t, "tls/tls.key", expiring.KeyPEM)
+	o.first.write(o.t, "client-ca/old.crt", pki.MustIssue(nil, pki.Spec{Name: "old", NotAfter: soon}).CertPEM)
 	o.first.write(o.t, "policies/broken.yaml", []byte("kind: [\n"))
 	o.second.setPolicy(o.t, o.us, 1, 50)
 	o.awaitAlert("AllocrouterCertificateExpiring", `allocrouter_role="own"`)
+	o.awaitAlert("AllocrouterCertificateExpiring", `allocrouter_role="client-ca"`)
 	o.awaitAlert("AllocrouterConfigProblem")
 	o.awaitAlert("AllocrouterConfigDiffers")
 }

@@ -116,7 +116,7 @@ groups:
 
       - alert: AllocrouterCertificateExpiring
         expr: |
-          min by (job, namespace, allocrouter_cluster, allocrouter_role) (
+          min by (job, namespace, allocrouter_cluster, allocrouter_role, allocrouter_file) (
             allocrouter_certificate_expiry_seconds{job="allocrouter"}
             or label_replace(allocrouter_server_certificate_expiry_seconds{job="allocrouter"}, "allocrouter_role", "own", "", "")
             or label_replace(allocrouter_server_client_ca_expiry_seconds{job="allocrouter"}, "allocrouter_role", "client-ca", "", "")
@@ -126,5 +126,5 @@ groups:
         annotations:
           summary: >-
             The {{ $labels.allocrouter_role }} certificate{{ with $labels.allocrouter_cluster }} for the cluster {{ . }}{{ end }}
-            runs out in {{ humanizeDuration $value }}.
+            {{- with $labels.allocrouter_file }} in {{ . }}{{ end }} runs out in {{ humanizeDuration $value }}.
           runbook_url: https://github.com/allocrouter/allocrouter/blob/main/docs/runbooks.md#allocroutercertificateexpiring
