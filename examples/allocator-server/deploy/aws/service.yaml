@@ -9,8 +9,9 @@ metadata:
     # A zone may have no pod.
     service.beta.kubernetes.io/aws-load-balancer-attributes: load_balancing.cross_zone.enabled=true
     # A pod that is stopping fails its health check, and keeps its connections to finish its calls.
-    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: >-
-      deregistration_delay.timeout_seconds=60,target_health_state.unhealthy.connection_termination.enabled=false
+    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: "deregistration_delay.timeout_seconds=60,\
+      target_health_state.unhealthy.connection_termination.enabled=false,\
+      target_health_state.unhealthy.draining_interval_seconds=60"
     # With pods as its targets, it can ask their health port.
     service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: ip
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: http

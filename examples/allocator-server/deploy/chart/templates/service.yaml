@@ -4,8 +4,10 @@ service.beta.kubernetes.io/aws-load-balancer-type: external
 service.beta.kubernetes.io/aws-load-balancer-scheme: {{ ternary "internal" "internet-facing" .Values.service.internal }}
 service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: ip
 service.beta.kubernetes.io/aws-load-balancer-attributes: load_balancing.cross_zone.enabled=true
-service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: >-
-  deregistration_delay.timeout_seconds={{ include "allocrouter.graceSeconds" . }},target_health_state.unhealthy.connection_termination.enabled=false
+{{- $grace := include "allocrouter.graceSeconds" . }}
+service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: "deregistration_delay.timeout_seconds={{ $grace }},\
+  target_health_state.unhealthy.connection_termination.enabled=false,\
+  target_health_state.unhealthy.draining_interval_seconds={{ $grace }}"
 service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: http
 service.beta.kubernetes.io/aws-load-balancer-healthcheck-port: {{ quote .Values.server.ports.health }}
 service.beta.kubernetes.io/aws-load-balancer-healthcheck-path: /ready
