@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"html/template"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +19,7 @@ import (
 var pageSource string
 
 var pageTemplate = sync.OnceValue(func() *template.Template {
-	functions := template.FuncMap{"duration": formatDuration, "millis": formatMillis, "percent": formatPercent}
+	functions := template.FuncMap{"duration": formatDuration, "millis": formatMillis, "percent": formatPercent, "tally": tally}
 	return template.Must(template.New("page").Funcs(functions).Parse(pageSource))
 })
 
@@ -102,6 +103,26 @@ func newExpiry(at, now time.Time) expiry {
 	default:
 		return expiry{formatDuration(left), date, ""}
 	}
+}
+
+// repeats is the first of a call's attempts with one cluster and outcome, and how many there were.
+type repeats struct {
+	calllog.Attempt
+	Count int
+}
+
+// tally shortens the attempts of a call that waited, which asks the same clusters again and again.
+func tally(attempts []calllog.Attempt) []repeats {
+	var all []repeats
+	for _, attempt := range attempts {
+		i := slices.IndexFunc(all, func(r repeats) bool { return r.Cluster == attempt.Cluster && r.Outcome == attempt.Outcome })
+		if i < 0 {
+			all = append(all, repeats{attempt, 1})
+		} else {
+			all[i].Count++
+		}
+	}
+	return all
 }
 
 func formatDuration(d time.Duration) string {

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"fmt"
 	"html"
 	"net/http"
 	"net/http/httptest"
@@ -69,6 +70,16 @@ func TestThePageExplainsAMistypedFleet(t *testing.T) {
 			w.Errorf("the JSON lists %d of the 6 failures", listed)
 		}
 	}, server.WithVersion("v1.2.3"))
+}
+
+func TestThePageCountsAWaitersAttempts(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.eu.SetFull(true)
+		w.us.SetFull(true)
+		_, _ = w.named("matchmaker").allocate("", wire.WaitHeader, "5s", wire.KeyHeader, "match-1")
+		each := strings.Count(w.page("/?key=match-1"), "eu: no_capacity in")
+		w.expect(w.page("/"), fmt.Sprintf("eu: no_capacity %d times", each))
+	})
 }
 
 func TestThePagesSharesAreRecent(t *testing.T) {
