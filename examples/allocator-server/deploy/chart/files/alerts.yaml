@@ -48,7 +48,7 @@ groups:
           ) >= 3
         labels: {severity: warning}
         annotations:
-          summary: Calls for the fleet "{{ $labels.allocrouter_fleet }}" in {{ $labels.allocrouter_namespace }} find no server in any cluster.
+          summary: Calls for the fleet "{{ $labels.allocrouter_fleet }}" in {{ $labels.allocrouter_namespace }} find no server.
           runbook_url: https://github.com/allocrouter/allocrouter/blob/main/docs/runbooks.md#allocrouterfleetoutofservers
 
       - alert: AllocrouterQueueGrowing
