@@ -1,6 +1,7 @@
 package allocator
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,8 +22,9 @@ var (
 	// Requeue the match. The code is ResourceExhausted.
 	ErrNoCapacity = errors.New(wire.NoServerMessage)
 	// ErrUnavailable means that not every cluster could be asked, and that
-	// nothing was allocated, or that too many calls are waiting. The code is
-	// Unavailable, or Aborted if the only trouble was contention.
+	// nothing was allocated, or that too many calls are waiting. From Find and
+	// Release, it means that the store or the cluster could not be asked. The code
+	// is Unavailable, or Aborted if the only trouble was contention.
 	ErrUnavailable = errors.New("no cluster could allocate")
 	// ErrOutcomeUnknown means that a request was sent and its reply never came,
 	// so a server may have been allocated. A repeat with the same IdempotencyKey
@@ -69,6 +71,8 @@ type failure struct {
 	ended    error // the context's error, if that is why the call stopped
 	attempts []Attempt
 	leftOut  []PassedOver
+	// headline, if set, opens the text in place of the sentinel's words, which speak of allocating.
+	headline string
 }
 
 func invalidRequestError(cause error) *failure {
@@ -135,10 +139,11 @@ func (f *failure) Error() string {
 			parts = append(parts, text)
 		}
 	}
+	headline := cmp.Or(f.headline, kinds[f.reason].sentinel.Error())
 	if len(parts) == 0 {
-		return kinds[f.reason].sentinel.Error()
+		return headline
 	}
-	return kinds[f.reason].sentinel.Error() + ": " + strings.Join(parts, "; ")
+	return headline + ": " + strings.Join(parts, "; ")
 }
 
 // Is leaves out the attempts' errors, which may match other sentinels when the

@@ -46,7 +46,7 @@ func (c *call) record(end *result) Record {
 		Key:            c.request.options.Key,
 		Namespace:      c.request.Namespace,
 		Selectors:      c.request.Selectors(),
-		Server:         end.reply.GetGameServerName(),
+		ServerName:     end.reply.GetGameServerName(),
 		Address:        end.reply.GetAddress(),
 		policySelector: c.request.PolicySelector(),
 		options:        c.request.options,
@@ -98,7 +98,7 @@ func spanFacts(record *Record) telemetry.Facts {
 		Waited:     record.Waited,
 		Attempts:   len(record.Attempts),
 		Cluster:    record.Cluster,
-		Server:     wire.Shorten(record.Server, maxSpanText),
+		Server:     wire.Shorten(record.ServerName, maxSpanText),
 		Choice:     record.Choice,
 		Replayed:   record.Replayed,
 	}

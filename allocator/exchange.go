@@ -65,7 +65,7 @@ func (x *exchange) send(ctx context.Context) routes.Answer {
 		}
 		findKey = false
 	}
-	answer := x.allocate(sending, c.request.Forward(x.place.Namespace, x.labels, findKey))
+	answer := x.allocate(sending, x.forward(findKey))
 	if answer.Outcome == outcome.Unknown && c.labelled && ended(ctx) == nil {
 		x.hung = ended(sending) != nil
 		return x.recoverReply(ctx, answer)
@@ -73,18 +73,34 @@ func (x *exchange) send(ctx context.Context) routes.Answer {
 	return answer
 }
 
-func (x *exchange) allocate(ctx context.Context, req *allocationpb.AllocationRequest) routes.Answer {
-	call := routes.Call{Request: req, Options: x.call.request.grpcOptions, ConnectTimeout: x.to.connectTimeout}
+// forward returns the caller's request as this endpoint needs it.
+func (x *exchange) forward(findKey bool) routes.Call {
+	req := &x.call.request
+	call := routes.Call{Request: req.Forward(x.place.Namespace, x.labels, findKey)}
+	if !x.to.endpoint.Recent.Load() {
+		labels.AddDeprecatedForms(call.Request)
+	}
+	// A key remembers its reply encoded. Backfill reads the reply of a shared server.
+	if (req.options.PassThrough || req.options.Keyed) && !req.MayShareServer() {
+		call.MayPassThrough = func(encoded []byte) bool { return !x.labels.MayBeStale(encoded) }
+	}
+	return call
+}
+
+func (x *exchange) allocate(ctx context.Context, call routes.Call) routes.Answer {
+	call.Options = x.call.request.grpcOptions
+	call.ConnectTimeout = x.to.connectTimeout
 	answer := x.to.endpoint.Backend.Allocate(ctx, call)
 	if answer.Reply != nil {
 		answer.Reply.Source = x.to.endpoint.Source
+		x.to.endpoint.Recent.Store(answer.HasMetadata())
 	}
 	return answer
 }
 
 // findByKey looks for the server of an earlier call with the same key. NoCapacity means that there is none.
 func (x *exchange) findByKey(ctx context.Context) routes.Answer {
-	answer := x.allocate(ctx, labels.Lookup(x.place.Namespace, x.labels.KeySelectors(), labels.Unmark()))
+	answer := x.allocate(ctx, routes.Call{Request: labels.Lookup(x.place.Namespace, x.labels.KeySelectors(), labels.Unmark())})
 	switch answer.Outcome {
 	case outcome.Allocated:
 		answer.Outcome = outcome.Recovered
@@ -115,13 +131,16 @@ func (x *exchange) recoverReply(ctx context.Context, lost routes.Answer) routes.
 func (x *exchange) settle(ctx context.Context, answer routes.Answer) routes.Answer {
 	switch {
 	case answer.Reply != nil:
+		x.call.router.warnIfTooOld(x.to.route, answer)
 		given, err := x.give(ctx, answer.Reply)
-		if err == nil {
-			answer.Reply = given
-			return answer
+		if err != nil {
+			x.abandon(ctx, answer.DecodedReply(), errors.Is(err, errNotKept))
+			return routes.Answer{Outcome: outcome.Unknown, Err: err}
 		}
-		x.abandon(ctx, answer.Reply, errors.Is(err, errNotKept))
-		return routes.Answer{Outcome: outcome.Unknown, Err: err}
+		answer.Reply = given
+		if !x.call.request.options.PassThrough {
+			answer.Reply = answer.DecodedReply()
+		}
 	case answer.Outcome == outcome.Unknown:
 		x.abandon(ctx, nil, false)
 	default:
@@ -133,7 +152,6 @@ func (x *exchange) settle(ctx context.Context, answer routes.Answer) routes.Answ
 // give returns the server for the caller, once nothing can mark it any more.
 func (x *exchange) give(ctx context.Context, reply *allocationpb.AllocationResponse) (*allocationpb.AllocationResponse, error) {
 	c := x.call
-	c.router.warnIfTooOld(x.to.route, reply)
 	hadMark := labels.Of(reply).IsMarked()
 	if c.labelled && !x.clearStaleLabels(ctx, reply) {
 		return nil, errStillMarked

@@ -61,7 +61,7 @@ func (r *Router) find(ctx context.Context, key labels.KeyID) (*idempotency.Alloc
 	given := r.recall(ctx, key, known, nil)
 	switch {
 	case given == nil && storeErr != nil:
-		return nil, nil, &failure{reason: wire.Unavailable, detail: "the store cannot be asked for the key: " + storeErr.Error()}
+		return nil, nil, &failure{reason: wire.Unavailable, headline: "the store cannot be asked for the key", detail: storeErr.Error()}
 	case given == nil:
 		return nil, nil, &failure{reason: wire.NotFound, detail: "the key has no game server"}
 	}

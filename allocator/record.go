@@ -38,8 +38,8 @@ type Record struct {
 	Namespace string
 	// Selectors are the request's own, not copies.
 	Selectors []*allocationpb.GameServerSelector
-	// Server and Address are the game server's name and address, if there is one.
-	Server, Address string
+	// ServerName and Address are those of the game server, if there is one.
+	ServerName, Address string
 
 	policySelector map[string]string
 	options        wire.Options
@@ -88,7 +88,7 @@ func withLabel(label string, values []string) string {
 }
 
 func describeLatency(latency *wire.Latency) string {
-	var steps, pings []string
+	var steps []string
 	for _, step := range latency.Steps {
 		text := step.Limit.String()
 		if step.For > 0 {
@@ -96,8 +96,5 @@ func describeLatency(latency *wire.Latency) string {
 		}
 		steps = append(steps, text)
 	}
-	for _, region := range slices.Sorted(maps.Keys(latency.Worst)) {
-		pings = append(pings, fmt.Sprintf("%s=%v", region, latency.Worst[region]))
-	}
-	return fmt.Sprintf("latency %s with worst pings %s", withLabel(latency.Label, steps), strings.Join(pings, ","))
+	return fmt.Sprintf("latency %s with worst pings %s", withLabel(latency.Label, steps), latency.DescribeWorst())
 }

@@ -30,7 +30,7 @@ func TestARecordAndItsSpanExplainACall(t *testing.T) {
 		got := ask(w.Context(), router, fromFleet("blue"), key("match-4711"), preference, allocator.WaitForCapacity(time.Minute))
 
 		want(w, "who asked", record.Key+" "+record.Namespace, "match-4711 default")
-		want(w, "the end", record.Result+" "+record.Cluster+" "+record.Server, "allocated c "+got.name())
+		want(w, "the end", record.Result+" "+record.Cluster+" "+record.ServerName, "allocated c "+got.name())
 		want(w, "preference", record.Preference(), "prefer down,full; wait 1m0s")
 		want(w, "passed over", fmt.Sprint(record.PassedOver), "[{down down down}]")
 		want(w, "attempts", fmt.Sprint(answer{Report: record.Report}.outcomes()), "[no_capacity allocated]")
@@ -70,7 +70,7 @@ func TestFailuresAndReleasesHaveRecords(t *testing.T) {
 		want(w, "results", fmt.Sprint(results), "[allocated no_capacity invalid_request released not_found]")
 		want(w, "the error", errors.Is(records[1].Err, allocator.ErrNoCapacity), true)
 		released := records[3]
-		want(w, "the release", fmt.Sprintln(released.Release, released.Key, released.Server), fmt.Sprintln(true, "m", server))
+		want(w, "the release", fmt.Sprintln(released.Release, released.Key, released.ServerName), fmt.Sprintln(true, "m", server))
 		w.wantSeries(read(), map[string]int64{"releases{result=released}": 1, "releases{result=not_found}": 1, "releases{result=shared}": 0})
 	})
 }

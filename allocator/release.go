@@ -48,7 +48,9 @@ func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRe
 // The error is [ErrInvalidRequest] for a reply without the Router's labels, and
 // [ErrNoPolicy] if no policy leads to the reply's source.
 func (r *Router) Release(ctx context.Context, ref ServerRef) error {
-	record := Record{Release: true, Began: time.Now(), Key: ref.key, Server: ref.reply.GetGameServerName(), Address: ref.reply.GetAddress()}
+	record := Record{Release: true, Began: time.Now(), Key: ref.key}
+	record.ServerName = ref.reply.GetGameServerName()
+	record.Address = ref.reply.GetAddress()
 	ctx, span := r.telemetry.StartRelease(ctx)
 	record.Err = r.releaseRef(ctx, ref, &record)
 	r.finishRelease(ctx, span, &record)
@@ -75,7 +77,7 @@ func (r *Router) releaseRef(ctx context.Context, ref ServerRef, record *Record) 
 	if err != nil {
 		return err
 	}
-	record.Server = reply.GetGameServerName()
+	record.ServerName = reply.GetGameServerName()
 	record.Address = reply.GetAddress()
 	return r.release(ctx, release{reply: reply, places: []routes.Place{given.Place}, key: key, keyed: true})
 }
@@ -152,7 +154,7 @@ func (r *Router) locate(ctx context.Context, what release) (*allocationpb.Alloca
 		}
 		if result != outcome.NoCapacity {
 			detail := fmt.Sprintf("cluster %q could not be asked for %.80q: %s", place.Cluster, name, rules[Outcome(result)].words)
-			err = &failure{reason: wire.Unavailable, ended: ended(ctx), detail: detail}
+			err = &failure{reason: wire.Unavailable, headline: "the game server was not released", ended: ended(ctx), detail: detail}
 		}
 	}
 	return nil, routes.Place{}, err
@@ -182,5 +184,5 @@ func (r *Router) abandonReleased(what release, attempt journal.Attempt) (*journa
 }
 
 func notForgottenError(cause error) *failure {
-	return &failure{reason: wire.Unavailable, detail: "the store cannot forget the key: " + cause.Error()}
+	return &failure{reason: wire.Unavailable, headline: "the store cannot forget the key", detail: cause.Error()}
 }

@@ -98,7 +98,10 @@ func (r *request) checkMessage(message *allocationpb.AllocationRequest) error {
 	if err := wire.CheckCounts(message); err != nil {
 		return err
 	}
-	r.size = proto.Size(message)
+	r.size = r.options.RequestBytes
+	if r.size == 0 {
+		r.size = proto.Size(message)
+	}
 	if r.size > maxRequestBytes {
 		return fmt.Errorf("it has %d bytes, and the limit is %d", r.size, maxRequestBytes)
 	}
@@ -122,7 +125,11 @@ func (r *Router) forwardedMetadata(outgoing metadata.MD, via []string) metadata.
 
 // detached returns a copy that is safe to use once the caller has returned.
 func (r *request) detached() request {
-	return request{Request: r.Clone(), size: r.size, options: r.options, relayed: r.relayed, grpcOptions: r.detachedOptions()}
+	copied := request{Request: r.Request, size: r.size, options: r.options, relayed: r.relayed, grpcOptions: r.detachedOptions()}
+	if !r.options.PassThrough {
+		copied.Request = r.Clone()
+	}
+	return copied
 }
 
 // detachedOptions are the caller's gRPC options that write to nothing of its own.

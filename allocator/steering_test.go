@@ -54,7 +54,7 @@ func TestNoRegionIsToldFromABrokenPolicy(t *testing.T) {
 	type pings = map[string]time.Duration
 	inWorld(t, func(w *world) {
 		router := w.regions("eu")
-		w.wantError(w.ask(router, within("region", pings{"eu": 101 * ms}), waitLong), allocator.ErrNoRegion, codes.FailedPrecondition, "eu:101ms")
+		w.wantError(w.ask(router, within("region", pings{"eu": 101 * ms}), waitLong), allocator.ErrNoRegion, codes.FailedPrecondition, "eu=101ms")
 		w.wantError(w.ask(router, within("region", pings{"eu": ms}, pings{"us": ms})), allocator.ErrNoRegion, codes.FailedPrecondition, "every player")
 		w.wantError(w.ask(router, within("zone", pings{"eu": ms})), allocator.ErrNoPolicy, codes.FailedPrecondition, `the label "zone"`)
 		w.wantError(ask(w.Context(), router, &request{Namespace: "x"}, within("region")), allocator.ErrNoPolicy, codes.FailedPrecondition)

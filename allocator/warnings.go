@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
 
@@ -19,8 +18,8 @@ const (
 )
 
 // warnIfTooOld says once that a cluster's Agones leaves out what recovery needs.
-func (r *Router) warnIfTooOld(route *routes.Route, reply *allocationpb.AllocationResponse) {
-	if reply.GetMetadata() != nil || r.config.unlabelled {
+func (r *Router) warnIfTooOld(route *routes.Route, answer routes.Answer) {
+	if answer.HasMetadata() || r.config.unlabelled {
 		return
 	}
 	if route.WarnedOfAge.CompareAndSwap(false, true) {

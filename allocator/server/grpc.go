@@ -32,6 +32,10 @@ func (s *Server) Register(registrar grpc.ServiceRegistrar) {
 type grpcService struct{ server *Server }
 
 func (g grpcService) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
+	return g.allocate(ctx, measure(req))
+}
+
+func (g grpcService) allocate(ctx context.Context, req request) (*allocationpb.AllocationResponse, error) {
 	from, done, err := g.authenticate(ctx)
 	if err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ func (s *Server) beginNativeCall(ctx, stopping context.Context, info *tap.Info) 
 	if err != nil {
 		return nil, s.recordRefusal(withConnection(ctx, conn), "", info.Header.Get, s.uploadError(err))
 	}
-	context.AfterFunc(ctx, func() { _ = upload.End(0) }) // gRPC may run no handler
+	upload.EndWith(ctx) // gRPC may run no handler
 	return withUpload(withConnection(ctx, conn), upload), nil
 }
 

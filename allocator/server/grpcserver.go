@@ -45,12 +45,13 @@ func (s *Server) serveAllocate(_ any, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(&undecoded); err != nil {
 		return err
 	}
+	size := len(undecoded.ProtoReflect().GetUnknown())
 	req, err := decode.Request(undecoded.ProtoReflect().GetUnknown())
 	if err != nil {
 		return s.invalidRequestError(err)
 	}
 	undecoded.Reset() // or the call would hold its request twice
-	reply, err := grpcService{s}.Allocate(stream.Context(), req)
+	reply, err := grpcService{s}.allocate(stream.Context(), request{AllocationRequest: req, bytes: size, passThrough: true})
 	if err != nil {
 		return err
 	}

@@ -7,11 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
-	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
@@ -64,10 +60,6 @@ type slots struct {
 	mu           sync.Mutex
 	byNamespace  map[string]int // only those with calls in flight, since callers choose the names
 	total, calls int
-}
-
-func decodedSize(req *allocationpb.AllocationRequest) int {
-	return proto.Size(req) + wire.CountEntries(req)*bytesPerEntry
 }
 
 // costOf never exceeds the limit, so any request can be served alone.

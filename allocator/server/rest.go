@@ -86,7 +86,7 @@ func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client s
 	}
 	defer cancel()
 	from := caller{client: client, header: header, all: func() map[string][]string { return r.Header }}
-	reply, replyHeaders, err := s.allocate(ctx, from, req)
+	reply, replyHeaders, err := s.allocate(ctx, from, measure(req))
 	setHeaders(w, replyHeaders)
 	if err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -75,22 +76,33 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 	return s, nil
 }
 
+// request is an allocation request as it arrived.
+type request struct {
+	*allocationpb.AllocationRequest
+	// bytes is its size as protobuf.
+	bytes int
+	// passThrough is set if its reply goes straight to the wire as protobuf, unseen by any interceptor.
+	passThrough bool
+}
+
+func measure(req *allocationpb.AllocationRequest) request {
+	return request{AllocationRequest: req, bytes: proto.Size(req)}
+}
+
 // allocate is the way of a request, whichever protocol brought it. It returns the
 // reply or a gRPC status and, with either, reply headers as name, value pairs.
-func (s *Server) allocate(
-	ctx context.Context, from caller, req *allocationpb.AllocationRequest,
-) (*allocationpb.AllocationResponse, []string, error) {
+func (s *Server) allocate(ctx context.Context, from caller, req request) (*allocationpb.AllocationResponse, []string, error) {
 	call := beginCall(calllog.Allocate, from.client)
 	reply, replyHeaders, err := s.route(ctx, from, req, call)
-	noteRequest(call, req)
+	noteRequest(call, req.AllocationRequest)
 	return reply, replyHeaders, s.endCall(ctx, from.header, call, err)
 }
 
 // route checks a request and gives it to the Router, which fills in the record of call.
 func (s *Server) route(
-	ctx context.Context, from caller, req *allocationpb.AllocationRequest, call *calllog.Call,
+	ctx context.Context, from caller, req request, call *calllog.Call,
 ) (*allocationpb.AllocationResponse, []string, error) {
-	if err := wire.CheckCounts(req); err != nil { // a gRPC server of the user's has not counted
+	if err := wire.CheckCounts(req.AllocationRequest); err != nil { // a gRPC server of the user's has not counted
 		return nil, nil, s.invalidRequestError(err)
 	}
 	options, err := s.readOptions(ctx, from, req, call)
@@ -102,7 +114,7 @@ func (s *Server) route(
 		return nil, nil, err
 	}
 	mayWait := options.Wait > 0
-	size := decodedSize(req)
+	size := req.bytes + wire.CountEntries(req.AllocationRequest)*bytesPerEntry
 	call.RequestBytes += size
 	ctx, done, err := s.admit(ctx, from, req.GetNamespace(), size, mayWait)
 	if err != nil {
@@ -113,7 +125,7 @@ func (s *Server) route(
 	report := &call.Report
 	ctx = s.propagator.Extract(ctx, from.header)
 	recordTo := wire.RecordTo[allocator.Record]{Record: &call.Record}
-	reply, err := s.router.Allocate(ctx, req, wire.Option{Apply: func(o *wire.Options) { *o = options }}, recordTo)
+	reply, err := s.router.Allocate(ctx, req.AllocationRequest, wire.Option{Apply: func(o *wire.Options) { *o = options }}, recordTo)
 	var replyHeaders []string
 	if mayWait {
 		replyHeaders = waitedHeader(report.Waited)
@@ -129,9 +141,7 @@ func (s *Server) route(
 }
 
 // readOptions returns the options in a request's headers, and those that the server adds.
-func (s *Server) readOptions(
-	ctx context.Context, from caller, req *allocationpb.AllocationRequest, call *calllog.Call,
-) (wire.Options, error) {
+func (s *Server) readOptions(ctx context.Context, from caller, req request, call *calllog.Call) (wire.Options, error) {
 	options, err := wire.ReadOptions(from.header)
 	noteOptions(call, &options)
 	if err != nil {
@@ -140,8 +150,10 @@ func (s *Server) readOptions(
 	if options.Keyed {
 		options.Key = serverapi.ClientKey(from.client, options.Key)
 	}
-	options.LocalOnly = s.isLocalOnly(ctx, req, options)
+	options.LocalOnly = s.isLocalOnly(ctx, req.AllocationRequest, options)
 	options.StopWaiting = s.stopWaiting
+	options.RequestBytes = req.bytes
+	options.PassThrough = req.passThrough
 	return options, nil
 }
 

@@ -90,5 +90,5 @@ func whyTooFar(latency *wire.Latency) string {
 		return "there is no region that every player has a ping to"
 	}
 	limit := latency.Steps[len(latency.Steps)-1].Limit
-	return fmt.Sprintf("no cluster is in a region within %v of every player; their worst pings are %.300s", limit, fmt.Sprint(latency.Worst))
+	return fmt.Sprintf("no cluster is in a region within %v of every player; their worst pings are %.300s", limit, latency.DescribeWorst())
 }

@@ -183,3 +183,12 @@ func (l *Latency) headers() []string {
 	}
 	return []string{LatencyHeader, escape(l.Label) + "=" + strings.Join(steps, ","), PingsHeader, strings.Join(pings, ",")}
 }
+
+// DescribeWorst lists each region's worst ping, as in "eu=20ms,us=90ms".
+func (l *Latency) DescribeWorst() string {
+	var pings []string
+	for _, region := range slices.Sorted(maps.Keys(l.Worst)) {
+		pings = append(pings, fmt.Sprintf("%s=%v", region, l.Worst[region]))
+	}
+	return strings.Join(pings, ",")
+}

@@ -35,6 +35,10 @@ type Options struct {
 	LocalOnly bool
 	// StopWaiting ends the call's wait for capacity when it is closed.
 	StopWaiting <-chan struct{}
+	// RequestBytes is the request's encoded size, if that is known.
+	RequestBytes int
+	// PassThrough means that the request will not be changed, and that the reply will only be encoded again.
+	PassThrough bool
 }
 
 // Option is a gRPC call option that a Router reads and a real connection ignores.

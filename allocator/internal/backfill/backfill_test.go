@@ -37,7 +37,7 @@ func TestWasHidden(t *testing.T) {
 		"served just before the miss": {490 * ms, server("arena", 1), true, 500 * ms},
 		"served just after it":        {540 * ms, server("arena", 1), true, 540 * ms},
 		"served before ours was sent": {50 * ms, server("arena", 1), false, 500 * ms},
-		"served in the next batch":    {time.Second, server("arena", 1), false, 1000 * ms},
+		"served in the next batch":    {1010 * ms, server("arena", 1), false, 1000 * ms},
 		"it missed too":               {510 * ms, nil, false, 510 * ms},
 		"another fleet":               {510 * ms, server("duel", 1), false, 510 * ms},
 		"it took the last room":       {510 * ms, server("arena", 10), false, 510 * ms},

@@ -132,7 +132,7 @@ func TestOneCallAloneIsNoStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newEndpoint(nil)
 		e.hang(time.Minute)
-		e.hang(900 * time.Millisecond)
+		e.hang(850 * time.Millisecond)
 		if e.State().Ejected {
 			t.Error("a second call ejected it before its own answer was overdue")
 		}

@@ -101,6 +101,7 @@ func (k *Keys[T]) Do(ctx context.Context, key labels.Key, limits Limits, prepare
 
 func (k *Keys[T]) run(ctx context.Context, key labels.KeyID, f *flight[T], work Work[T]) {
 	defer f.cancel()
+	growStack(0)
 	f.value, f.allocation = work(ctx, &f.limits)
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -113,11 +114,7 @@ func (k *Keys[T]) run(ctx context.Context, key labels.KeyID, f *flight[T], work 
 
 func (k *Keys[T]) await(ctx context.Context, f *flight[T], limits Limits, first bool) (Result[T], error) {
 	// Another caller of the key may keep the work going for longer than this one would wait.
-	ctx, cancel := context.WithDeadline(ctx, limits.Deadline.Add(leaveGrace))
-	defer cancel()
-	select {
-	case <-f.done:
-	case <-ctx.Done():
+	if !f.endsBy(ctx, limits.Deadline.Add(leaveGrace)) {
 		if !k.leave(f) {
 			return Result[T]{}, ErrOthersWaiting
 		}
@@ -129,6 +126,20 @@ func (k *Keys[T]) await(ctx context.Context, f *flight[T], limits Limits, first 
 		return Result[T]{Replay: f.allocation}, nil
 	}
 	return Result[T]{Value: f.value}, nil
+}
+
+// endsBy waits for the flight, and reports whether it ended before ctx and the deadline.
+func (f *flight[T]) endsBy(ctx context.Context, deadline time.Time) bool {
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	select {
+	case <-f.done:
+		return true
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return false
+	}
 }
 
 func (k *Keys[T]) leave(f *flight[T]) (last bool) {
@@ -180,4 +191,13 @@ func (k *Keys[T]) AccountsFor(key labels.KeyID, cluster, server string, counted 
 	inherited := given.Inherited
 	given.Inherited = false
 	return inherited
+}
+
+// growStack makes a new goroutine's stack large enough for a gRPC call. That is
+// cheap now, and costs a twentieth of the call once there are many frames to move.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [12 << 10]byte
+	return frame[i]
 }

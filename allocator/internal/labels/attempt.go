@@ -1,6 +1,7 @@
 package labels
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"math/rand/v2"
@@ -167,4 +168,10 @@ func (a Attempt) StaleLabelFix(labels Server) map[string]string {
 	default:
 		return nil
 	}
+}
+
+// MayBeStale reports whether StaleLabelFix could find something in the reply with this encoding.
+func (a Attempt) MayBeStale(encodedReply []byte) bool {
+	mayHaveOldKey := !a.Key.IsSet() && bytes.Contains(encodedReply, []byte(KeyLabel))
+	return mayHaveOldKey || bytes.Contains(encodedReply, []byte(OrphanLabel))
 }

@@ -2,6 +2,7 @@ package labels
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -44,12 +45,19 @@ func appendMap(b []byte, field protoreflect.FieldDescriptor, entries protoreflec
 	}
 	slices.SortFunc(keys, func(a, b protoreflect.MapKey) int { return cmp.Compare(a.String(), b.String()) })
 	for _, key := range keys {
-		entry := appendField(nil, field.MapKey(), key.Value())
-		entry = appendField(entry, field.MapValue(), entries.Get(key))
 		b = protowire.AppendTag(b, field.Number(), protowire.BytesType)
-		b = protowire.AppendBytes(b, entry)
+		start := len(b)
+		b = appendField(b, field.MapKey(), key.Value())
+		b = appendField(b, field.MapValue(), entries.Get(key))
+		b = insertLength(b, start)
 	}
 	return b
+}
+
+// insertLength puts the length of b[start:] in front of it.
+func insertLength(b []byte, start int) []byte {
+	var room [binary.MaxVarintLen64]byte
+	return slices.Insert(b, start, protowire.AppendVarint(room[:0], uint64(len(b)-start))...)
 }
 
 // appendField knows the four kinds that a request has. A test fails if it gains another.
@@ -57,7 +65,7 @@ func appendField(b []byte, field protoreflect.FieldDescriptor, value protoreflec
 	switch field.Kind() {
 	case protoreflect.MessageKind:
 		b = protowire.AppendTag(b, field.Number(), protowire.BytesType)
-		return protowire.AppendBytes(b, appendCanonical(nil, value.Message()))
+		return insertLength(appendCanonical(b, value.Message()), len(b))
 	case protoreflect.StringKind:
 		b = protowire.AppendTag(b, field.Number(), protowire.BytesType)
 		return protowire.AppendString(b, value.String())

@@ -38,7 +38,7 @@ func NewKey(key string, req *Request) Key {
 		Lists:               req.message.GetLists(),
 	}
 	id := hashKey(req.Namespace, key)
-	sum := sha256.Sum256(appendCanonical(id[:], meaning.ProtoReflect()))
+	sum := sha256.Sum256(appendCanonical(append(make([]byte, 0, 256), id[:]...), meaning.ProtoReflect()))
 	return Key{ID: KeyID(id[:]), Label: hex.EncodeToString(sum[:16])}
 }
 

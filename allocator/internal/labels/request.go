@@ -25,16 +25,19 @@ type Request struct {
 	message     *allocationpb.AllocationRequest
 	selectors   []*allocationpb.GameServerSelector
 	patch       *allocationpb.MetaPatch
+	fleet       string
 	fingerprint uint64 // 0 until it is needed
 }
 
 // NewRequest reads message.
 func NewRequest(message *allocationpb.AllocationRequest, defaultNamespace string) Request {
+	selectors := wire.Selectors(message)
 	return Request{
 		Namespace: cmp.Or(message.GetNamespace(), defaultNamespace),
 		message:   message,
-		selectors: wire.Selectors(message),
+		selectors: selectors,
 		patch:     wire.Patch(message),
+		fleet:     firstFleet(selectors),
 	}
 }
 
@@ -64,8 +67,10 @@ func (r *Request) MayBackfill() bool { return slices.ContainsFunc(r.selectors, s
 func (r *Request) OnlyBackfills() bool { return wire.OnlyBackfills(r.selectors) }
 
 // Fleet returns the first fleet that the request's selectors name, or "".
-func (r *Request) Fleet() string {
-	for _, selector := range r.selectors {
+func (r *Request) Fleet() string { return r.fleet }
+
+func firstFleet(selectors []*allocationpb.GameServerSelector) string {
+	for _, selector := range selectors {
 		if fleet := selector.GetMatchLabels()[fleetLabel]; fleet != "" {
 			return fleet
 		}
@@ -97,13 +102,17 @@ func (r *Request) Forward(namespace string, attempt Attempt, findKey bool) *allo
 		}
 		selectors = slices.Concat(attempt.KeySelectors(), selectors)
 	}
-	forwarded := newMessage(namespace, selectors, r.labelledPatch(attempt))
-	forwarded.Scheduling = r.message.GetScheduling()
-	forwarded.Priorities = r.message.GetPriorities()
-	forwarded.Counters = r.message.GetCounters()
-	forwarded.Lists = r.message.GetLists()
+	forwarded := &allocationpb.AllocationRequest{
+		Namespace:           namespace,
+		GameServerSelectors: selectors,
+		Metadata:            r.labelledPatch(attempt),
+		Scheduling:          r.message.GetScheduling(),
+		Priorities:          r.message.GetPriorities(),
+		Counters:            r.message.GetCounters(),
+		Lists:               r.message.GetLists(),
+	}
 	copyUnknownFields(forwarded, r.message)
-	if setting := r.message.GetMultiClusterSetting(); setting != nil {
+	if setting := r.message.GetMultiClusterSetting(); len(setting.ProtoReflect().GetUnknown()) > 0 {
 		forwarded.MultiClusterSetting = &allocationpb.MultiClusterSetting{}
 		copyUnknownFields(forwarded.MultiClusterSetting, setting)
 	}
@@ -130,16 +139,20 @@ func copyUnknownFields(to, from proto.Message) {
 // Lookup returns a request that finds an Allocated server and sets labels on
 // it. It has no actions and takes nothing, so it can be repeated.
 func Lookup(namespace string, selectors []*allocationpb.GameServerSelector, labels map[string]string) *allocationpb.AllocationRequest {
-	return newMessage(namespace, selectors, &allocationpb.MetaPatch{Labels: labels})
+	lookup := &allocationpb.AllocationRequest{
+		Namespace: namespace, GameServerSelectors: selectors, Metadata: &allocationpb.MetaPatch{Labels: labels},
+	}
+	AddDeprecatedForms(lookup)
+	return lookup
 }
 
-// newMessage writes the selectors and the patch in both of their forms, as
-// Agones does. An allocator that knew only the older would otherwise match any server.
-func newMessage(namespace string, selectors []*allocationpb.GameServerSelector, patch *allocationpb.MetaPatch) *allocationpb.AllocationRequest {
-	message := &allocationpb.AllocationRequest{Namespace: namespace, GameServerSelectors: selectors, Metadata: patch, MetaPatch: patch}
+// AddDeprecatedForms repeats the selectors and the patch in their older fields, as
+// Agones does. An allocator that knew only those would otherwise match any server.
+func AddDeprecatedForms(message *allocationpb.AllocationRequest) {
+	message.MetaPatch = message.GetMetadata()
+	selectors := message.GetGameServerSelectors()
 	if last := len(selectors) - 1; last >= 0 {
 		message.PreferredGameServerSelectors = selectors[:last]
 		message.RequiredGameServerSelector = selectors[last]
 	}
-	return message
 }

@@ -32,14 +32,21 @@ type Call struct {
 	Options []grpc.CallOption
 	// ConnectTimeout is how long to wait for a connection. Giving up on that is safe.
 	ConnectTimeout time.Duration
+	// MayPassThrough, if set, is asked whether a reply with this encoding may stay Undecoded.
+	MayPassThrough func(encoded []byte) bool
 }
 
 // Answer is how a Call ended. It has a Reply or an Err.
 type Answer struct {
 	Outcome outcome.Outcome
 	Reply   *allocationpb.AllocationResponse
-	Err     error
+	// Undecoded is set if Reply is only fit to be encoded again; see passThrough.
+	Undecoded bool
+	Err       error
 }
+
+// HasMetadata reports whether the Reply carries the server's labels and annotations.
+func (a Answer) HasMetadata() bool { return a.Undecoded || a.Reply.GetMetadata() != nil }
 
 var errEmptyReply = errors.New("the reply names no game server")
 

@@ -97,7 +97,7 @@ func (f *Follower) pooledBackend(p *policy.Policy, to target.Target, previous, n
 	}
 	backend := previous.pooled[id]
 	if backend == nil {
-		backend = &pooledBackend{address: to.Address}
+		backend = &pooledBackend{address: to.Address, intercepted: len(f.config.Pool.DialOptions) > 0}
 		backend.Endpoint = f.pool.Endpoint(transport.Target(to), func(cause error) { f.connectionChanged(backend, cause) })
 	}
 	backend.owner.Store(p)

@@ -3,8 +3,12 @@ package routes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/outcome"
@@ -22,6 +26,8 @@ type poolID struct {
 type pooledBackend struct {
 	*transport.Endpoint
 	address string
+	// intercepted is set if the user's dial options may look at a reply, which must then be decoded.
+	intercepted bool
 	// owner is the first policy that uses it, and speaks for it in logs and metrics.
 	owner atomic.Pointer[policy.Policy]
 
@@ -37,11 +43,37 @@ func (b *pooledBackend) RecoveredAt() time.Time {
 }
 
 func (b *pooledBackend) Allocate(ctx context.Context, call Call) Answer {
+	if call.MayPassThrough != nil && !b.intercepted {
+		return b.allocateUndecoded(ctx, call)
+	}
 	reply := new(allocationpb.AllocationResponse)
 	err := b.Call(ctx, call.ConnectTimeout, allocationpb.AllocateMethod, call.Request, reply, call.Options...)
-	if err == nil {
-		return answerOfReply(reply)
+	if err != nil {
+		return answerOfTransportError(err)
 	}
+	return answerOfReply(reply)
+}
+
+func (b *pooledBackend) allocateUndecoded(ctx context.Context, call Call) Answer {
+	var undecoded emptypb.Empty // it knows no field, so it keeps them all as they came
+	err := b.Call(ctx, call.ConnectTimeout, allocationpb.AllocateMethod, call.Request, &undecoded, call.Options...)
+	if err != nil {
+		return answerOfTransportError(err)
+	}
+	encoded := undecoded.ProtoReflect().GetUnknown()
+	if call.MayPassThrough(encoded) {
+		if reply := passThrough(encoded); reply.GetGameServerName() != "" {
+			return Answer{Outcome: outcome.Allocated, Reply: reply, Undecoded: true}
+		}
+	}
+	reply := new(allocationpb.AllocationResponse)
+	if err := proto.Unmarshal(encoded, reply); err != nil {
+		return answerOfError(fmt.Errorf("the reply from %s cannot be decoded: %w", b.address, err), true)
+	}
+	return answerOfReply(reply)
+}
+
+func answerOfTransportError(err error) Answer {
 	failure, ok := errors.AsType[*transport.Error](err)
 	if !ok {
 		return answerOfError(err, true)

@@ -61,6 +61,8 @@ type Endpoint struct {
 	Source  string
 	Backend Backend
 	Health  *health.Endpoint
+	// Recent is set while its replies carry metadata. An Agones that new needs no deprecated forms.
+	Recent atomic.Bool
 }
 
 func (r *Route) id() policyID { return policyID{r.Policy.Namespace, r.Policy.Name} }

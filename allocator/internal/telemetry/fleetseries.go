@@ -21,7 +21,7 @@ type FleetOutcomes struct {
 	Clusters map[string]Outcomes
 }
 
-// Outcomes converts to allocator.Outcomes.
+// Outcomes converts to allocator.OutcomeCounts.
 type Outcomes struct{ Allocated, NoCapacity, Failed uint64 }
 
 func (c *endingCounts) lately(now time.Time) Outcomes {

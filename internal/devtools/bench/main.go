@@ -19,7 +19,7 @@ type settings struct {
 	duration      time.Duration
 	keyed         bool
 	failover      bool
-	only          string
+	only, profile string
 	other         otherRouter
 }
 
@@ -41,7 +41,8 @@ func main() {
 	flag.DurationVar(&s.duration, "duration", time.Second, "length of one run")
 	flag.BoolVar(&s.keyed, "keyed", false, "give each call an idempotency key")
 	flag.BoolVar(&s.failover, "failover", true, "time failovers too")
-	flag.StringVar(&s.only, "only", "", "measure only the `route` of this name, to profile it")
+	flag.StringVar(&s.only, "only", "", "measure only the `routes` with these names, between semicolons")
+	flag.StringVar(&s.profile, "cpuprofile", "", "write this process's CPU profile, which covers the library, to this `file`")
 	flag.StringVar(&s.other.address, "other", "", "`host:port` of another router, on this machine")
 	flag.StringVar(&s.other.secretDir, "other-secret", "", "`folder` with tls.crt, tls.key and ca.crt for calling it")
 	flag.StringVar(&s.other.manifests, "other-manifests", "bench.yaml", "`file` to write its policies and Secrets to")

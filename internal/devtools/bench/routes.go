@@ -83,15 +83,27 @@ func (b *bench) addServer(ctx context.Context) error {
 	if err := b.rig.WriteManifests(b.clusters.Policies, b.clusters.Secrets); err != nil {
 		return err
 	}
-	server, err := b.rig.StartServer(func(rig.LogLine) {})
+	server, err := b.startServer("--http-port=-1")
 	if err != nil {
 		return err
 	}
-	b.cleanups = append(b.cleanups, func() { _ = server.Stop() })
+	shared, err := b.startServer()
+	if err != nil {
+		return err
+	}
 	fmt.Fprintf(b.out, "The server's profiles are at %s/debug/pprof/\n", server.AdminURL)
 	return errors.Join(
 		b.dial(ctx, route{name: "server", set: oneCluster, pid: server.PID}, server.Address, b.rig.Client()),
-		b.dial(ctx, route{name: "server, 10 clusters", set: tenClusters, pid: server.PID}, server.Address, b.rig.Client()))
+		b.dial(ctx, route{name: "server, 10 clusters", set: tenClusters, pid: server.PID}, server.Address, b.rig.Client()),
+		b.dial(ctx, route{name: "server, shared port", set: oneCluster, pid: shared.PID}, shared.Address, b.rig.Client()))
+}
+
+func (b *bench) startServer(flags ...string) (*rig.Server, error) {
+	server, err := b.rig.StartServer(func(rig.LogLine) {}, flags...)
+	if err == nil {
+		b.cleanups = append(b.cleanups, func() { _ = server.Stop() })
+	}
+	return server, err
 }
 
 const haproxyConfig = `

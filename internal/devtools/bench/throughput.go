@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"runtime/pprof"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,10 +28,21 @@ type samples struct {
 // measureThroughput takes the routes in turn within each run, so that the machine's drift falls on all alike.
 func (b *bench) measureThroughput(ctx context.Context) error {
 	if b.only != "" {
-		b.routes = slices.DeleteFunc(b.routes, func(r *route) bool { return r.name != b.only })
+		b.routes = slices.DeleteFunc(b.routes, func(r *route) bool { return !slices.Contains(strings.Split(b.only, ";"), r.name) })
 	}
 	if len(b.routes) == 0 {
 		return fmt.Errorf("-only: there is no route %q", b.only)
+	}
+	if b.profile != "" {
+		file, err := os.Create(b.profile)
+		if err != nil {
+			return fmt.Errorf("-cpuprofile: %w", err)
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
 	}
 	byRoute := map[string]*samples{}
 	for _, r := range b.routes {

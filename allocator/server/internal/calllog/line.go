@@ -144,7 +144,7 @@ func newLine(call *Call) *Line {
 		DurationMillis: millis(call.Duration),
 		WaitedMillis:   millis(call.Waited),
 		Cluster:        call.Cluster,
-		Server:         wire.Shorten(call.Server, maxKey),
+		Server:         wire.Shorten(call.ServerName, maxKey),
 		Address:        wire.Shorten(call.Address, maxKey),
 		Choice:         call.Choice,
 		Replayed:       call.Replayed,

@@ -20,7 +20,7 @@ import (
 var discard = slog.New(slog.DiscardHandler)
 
 func served(key string) *Call {
-	record := allocator.Record{Result: "allocated", Key: key, Server: "gs-1"}
+	record := allocator.Record{Result: "allocated", Key: key, ServerName: "gs-1"}
 	record.Attempts = []allocator.Attempt{{Cluster: "eu", Outcome: allocator.OutcomeAllocated}}
 	return &Call{Record: record, Operation: Allocate, Read: true, RequestBytes: 300}
 }

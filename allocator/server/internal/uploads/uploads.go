@@ -9,6 +9,7 @@ package uploads
 import (
 	"cmp"
 	"container/list"
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -83,6 +84,7 @@ type Upload struct {
 	place       *list.Element // nil once it has ended
 	timer       *time.Timer
 	interrupt   func()
+	unwatch     func() bool // set by EndWith
 	aborted     chan struct{}
 	cause       error
 }
@@ -167,6 +169,16 @@ func (u *Upload) End(size int) error {
 	return u.cause
 }
 
+// EndWith ends the upload when ctx does, unless it has ended by then.
+func (u *Upload) EndWith(ctx context.Context) {
+	t := u.connection.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if u.place != nil {
+		u.unwatch = context.AfterFunc(ctx, func() { _ = u.End(0) })
+	}
+}
+
 func (u *Upload) expire() {
 	t := u.connection.tracker
 	t.mu.Lock()
@@ -186,6 +198,9 @@ func (u *Upload) abort(cause error) {
 func (u *Upload) remove(size int) {
 	c := u.connection
 	u.timer.Stop()
+	if u.unwatch != nil {
+		u.unwatch()
+	}
 	c.uploads[u.kind].Remove(u.place)
 	u.place = nil
 	c.tracker.counts[u.kind]--
