@@ -151,7 +151,10 @@ func TestCancellation(t *testing.T) {
 		"before the call":   {func(_, _ *allocatortest.Cluster) {}, 0, allocator.ErrUnavailable},
 		"during an attempt": {func(a, _ *allocatortest.Cluster) { a.SetDelay(time.Second) }, 30 * time.Millisecond, allocator.ErrOutcomeUnknown},
 		"during a dial":     {func(a, _ *allocatortest.Cluster) { a.SetSilent(true) }, 30 * time.Millisecond, allocator.ErrUnavailable},
-		"during a backoff":  {func(a, b *allocatortest.Cluster) { a.SetDown(true); b.SetDown(true) }, 30 * time.Millisecond, allocator.ErrUnavailable},
+		"during a backoff": {func(a, b *allocatortest.Cluster) {
+			a.SetDown(true)
+			b.SetDown(true)
+		}, 30 * time.Millisecond, allocator.ErrUnavailable},
 	}
 	for name, moment := range moments {
 		for keyed, opts := range [][]grpc.CallOption{nil, {allocator.IdempotencyKey("match")}} {
@@ -162,7 +165,8 @@ func TestCancellation(t *testing.T) {
 					router := w.router()
 					ctx, cancel := context.WithCancel(w.Context())
 					defer cancel()
-					if time.AfterFunc(moment.after, cancel); moment.after == 0 {
+					time.AfterFunc(moment.after, cancel)
+					if moment.after == 0 {
 						cancel()
 					}
 					got := ask(ctx, router, &request{}, opts...)
@@ -234,9 +238,11 @@ func TestInvalidRequestEndsTheCall(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b := w.pair()
 		router := w.router()
-		w.wantError(ask(w.Context(), router, fromFleet("not a label value!")), allocator.ErrInvalidRequest, codes.InvalidArgument, `cluster "a"`, "not a label value!")
+		w.wantError(ask(w.Context(), router, fromFleet("not a label value!")),
+			allocator.ErrInvalidRequest, codes.InvalidArgument, `cluster "a"`, "not a label value!")
 		w.wantError(ask(w.Context(), router, fromFleet("\xff")), allocator.ErrInvalidRequest, codes.InvalidArgument, "UTF-8")
-		w.wantError(ask(w.Context(), router, fromFleet(string(make([]byte, 2<<20)))), allocator.ErrInvalidRequest, codes.InvalidArgument, "the limit")
+		w.wantError(ask(w.Context(), router, fromFleet(string(make([]byte, 2<<20)))),
+			allocator.ErrInvalidRequest, codes.InvalidArgument, "the limit")
 		w.wantError(ask(w.Context(), router, nil), allocator.ErrInvalidRequest, codes.InvalidArgument, "nil")
 		want(w, "calls to a", a.Calls(), 1)
 		want(w, "calls to b", b.Calls(), 0)
@@ -250,7 +256,8 @@ func TestInvalidRequestShowsOnlyTheComplaint(t *testing.T) {
 		w.cluster("a", tap.option())
 		tap.failWith(422, "spec.scheduling: unsupported value%!(EXTRA *v1.Status=&Status{Code:422})")
 		got := w.ask(w.router())
-		want(w, "error", got.err.Error(), `invalid allocation request: cluster "a" (policy "a"): invalid request: a.test:443: call: InvalidArgument: spec.scheduling: unsupported value`)
+		want(w, "error", got.err.Error(), `invalid allocation request: cluster "a" (policy "a"): invalid request: `+
+			`a.test:443: call: InvalidArgument: spec.scheduling: unsupported value`)
 	})
 }
 
@@ -260,7 +267,8 @@ func TestErrorListsEveryClusterAndItsStage(t *testing.T) {
 		a.SetRejectClients(true)
 		b.SetFull(true)
 		got := w.ask(w.router())
-		w.wantError(got, allocator.ErrUnavailable, codes.Unavailable, `policy "a"`, "a.test:443: our certificate rejected", "fix: ", `(policy "b"): no capacity`)
+		w.wantError(got, allocator.ErrUnavailable, codes.Unavailable,
+			`policy "a"`, "a.test:443: our certificate rejected", "fix: ", `(policy "b"): no capacity`)
 		if cause, ok := errors.AsType[*transport.Error](got.err); !ok || cause.Stage != transport.StageClientCertificate {
 			w.Errorf("the typed cause is %v", cause)
 		}

@@ -270,7 +270,9 @@ func roomRequest() *request {
 	hasRoom := map[string]*allocationpb.CounterSelector{"rooms": {MinAvailable: 1}}
 	return &request{
 		GameServerSelectors: []*selector{{GameServerState: allocationpb.GameServerSelector_ALLOCATED, Counters: hasRoom}, {Counters: hasRoom}},
-		Counters:            map[string]*allocationpb.CounterAction{"rooms": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}},
+		Counters: map[string]*allocationpb.CounterAction{
+			"rooms": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)},
+		},
 	}
 }
 

@@ -156,7 +156,9 @@ func (c *call) askFor(ctx context.Context, open journal.Attempt) (Attempt, *allo
 }
 
 // newAllocation returns nil for a call that has no key.
-func (c *call) newAllocation(place routes.Place, choice int, reply *allocationpb.AllocationResponse, inherited bool) *idempotency.Allocation {
+func (c *call) newAllocation(
+	place routes.Place, choice int, reply *allocationpb.AllocationResponse, inherited bool,
+) *idempotency.Allocation {
 	if !c.key.IsSet() {
 		return nil
 	}

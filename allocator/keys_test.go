@@ -206,7 +206,8 @@ func TestAnyStringIsAKey(t *testing.T) {
 // Game servers keep these labels across an upgrade, so the values here may never change.
 func TestLabelsOfTheFirstReleaseAreFound(t *testing.T) {
 	match := fromFleet("arena")
-	match.Metadata = &allocationpb.MetaPatch{Labels: map[string]string{"mode": "duel", "map": "dust"}, Annotations: map[string]string{"match": "42"}}
+	match.Metadata = &allocationpb.MetaPatch{Labels: map[string]string{"mode": "duel", "map": "dust"},
+		Annotations: map[string]string{"match": "42"}}
 	for _, stored := range []struct {
 		req         *request
 		label, hash string
@@ -218,7 +219,8 @@ func TestLabelsOfTheFirstReleaseAreFound(t *testing.T) {
 		t.Run(stored.label, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				a := w.cluster("a")
-				a.AddServers(1, allocatortest.GameServer{Name: "running", Allocated: true, Labels: map[string]string{stored.label: stored.hash}, Counters: map[string]allocatortest.Counter{}})
+				a.AddServers(1, allocatortest.GameServer{Name: "running", Allocated: true,
+					Labels: map[string]string{stored.label: stored.hash}, Counters: map[string]allocatortest.Counter{}})
 				got := ask(w.Context(), w.router(), proto.CloneOf(stored.req), key("match-42"))
 				if !strings.HasPrefix(got.name(), "running") {
 					w.Errorf("%s=%s was not found: got %v, %v", stored.label, stored.hash, got.server.GetMetadata().GetLabels(), got.err)

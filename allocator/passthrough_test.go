@@ -99,8 +99,8 @@ func TestAnOrphansServerIsDecoded(t *testing.T) {
 
 func TestAnInterceptorSeesADecodedReply(t *testing.T) {
 	ports := 0
-	look := func(ctx context.Context, method string, req, got any, conn *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		err := next(ctx, method, req, got, conn, opts...)
+	look := func(ctx context.Context, method string, req, got any, cc *grpc.ClientConn, do grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		err := do(ctx, method, req, got, cc, opts...)
 		if server, ok := got.(*reply); ok {
 			ports = len(server.GetPorts())
 		}

@@ -166,7 +166,8 @@ func TestAReloadSaysWhatChanged(t *testing.T) {
 		first := router.Status().ConfigHash
 		reordered := []policy.Policy{b.Policy(2, 100), a.Policy(1, 100)}
 		want(w, "another replica's hash", w.routerFor(reordered).Status().ConfigHash, first)
-		want(w, "equal despite another timeout", w.routerFor(reordered, allocator.WithTimeouts(time.Second, 0)).Status().ConfigHash == first, false)
+		want(w, "equal despite another timeout",
+			w.routerFor(reordered, allocator.WithTimeouts(time.Second, 0)).Status().ConfigHash == first, false)
 
 		source <- policies(a.Policy(1, 0), c.Policy(2, 100))
 		w.pass(time.Second)

@@ -101,7 +101,8 @@ func TestCertificateRenewal(t *testing.T) {
 		a.SetDown(false)
 		w.pass(time.Second)
 		w.keepAsking(router, time.Second)
-		want(w, "problems", fmt.Sprint(router.Status().Problems), `[Secret "a": tls.key does not match tls.crt; its last good version stays in use]`)
+		want(w, "problems", fmt.Sprint(router.Status().Problems),
+			`[Secret "a": tls.key does not match tls.crt; its last good version stays in use]`)
 		want(w, "expiry", router.Status().Clusters[0].ClientCertificateExpiry, expiry(old))
 
 		source <- secrets(renewed)
@@ -194,7 +195,8 @@ func TestNewRefusesWhatCannotWork(t *testing.T) {
 		"negative":         {policy.Static(), []allocator.Option{allocator.WithMaxPasses(-1)}},
 		"local endpoint":   {policy.Static(), []allocator.Option{allocator.WithLocalEndpoint("https://x", policy.TLS{}, nil)}},
 	} {
-		if _, err := allocator.New(t.Context(), arguments.policies, nil, arguments.opts...); err == nil || !strings.Contains(err.Error(), phrase) {
+		_, err := allocator.New(t.Context(), arguments.policies, nil, arguments.opts...)
+		if err == nil || !strings.Contains(err.Error(), phrase) {
 			t.Errorf("got %v, want an error with %q", err, phrase)
 		}
 	}

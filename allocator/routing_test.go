@@ -24,7 +24,9 @@ import (
 func TestPrioritiesAreNumbers(t *testing.T) {
 	inWorld(t, func(w *world) {
 		empty := allocatortest.WithServers(0)
-		got := w.ask(w.routerFor([]policy.Policy{w.cluster("p10", empty).Policy(10, 1), w.cluster("p2", empty).Policy(2, 1), w.cluster("p0", empty).Policy(0, 1)}))
+		got := w.ask(w.routerFor([]policy.Policy{
+			w.cluster("p10", empty).Policy(10, 1), w.cluster("p2", empty).Policy(2, 1), w.cluster("p0", empty).Policy(0, 1),
+		}))
 		w.wantError(got, allocator.ErrNoCapacity, codes.ResourceExhausted)
 		var tried []string
 		for _, attempt := range got.Attempts {
@@ -52,8 +54,11 @@ func TestTrafficFollowsTheWeights(t *testing.T) {
 func TestNoPolicySaysWhy(t *testing.T) {
 	inWorld(t, func(w *world) {
 		router := w.routerFor([]policy.Policy{w.cluster("a").Policy(0, 0)})
-		selecting := &request{MultiClusterSetting: &allocationpb.MultiClusterSetting{PolicySelector: &allocationpb.LabelSelector{MatchLabels: map[string]string{"region": "eu"}}}}
-		for phrase, req := range map[string]*request{"weight 0": {}, `namespace "other" has none`: {Namespace: "other"}, "policy selector": selecting} {
+		inEurope := &allocationpb.LabelSelector{MatchLabels: map[string]string{"region": "eu"}}
+		selecting := &request{MultiClusterSetting: &allocationpb.MultiClusterSetting{PolicySelector: inEurope}}
+		for phrase, req := range map[string]*request{
+			"weight 0": {}, `namespace "other" has none`: {Namespace: "other"}, "policy selector": selecting,
+		} {
 			w.wantError(ask(w.Context(), router, req), allocator.ErrNoPolicy, codes.FailedPrecondition, phrase)
 		}
 	})
@@ -79,7 +84,9 @@ func TestRequestsAndRepliesPassThroughWhole(t *testing.T) {
 		req := withUnknownField(roomRequest())
 		req.Namespace, req.Scheduling = "mm", allocationpb.AllocationRequest_Distributed
 		req.MultiClusterSetting = withUnknownField(&allocationpb.MultiClusterSetting{Enabled: true})
-		req.Metadata = withUnknownField(&allocationpb.MetaPatch{Labels: map[string]string{"mode": "duel"}, Annotations: map[string]string{"map": "dunes"}})
+		req.Metadata = withUnknownField(&allocationpb.MetaPatch{
+			Labels: map[string]string{"mode": "duel"}, Annotations: map[string]string{"map": "dunes"},
+		})
 		req.Priorities = []*allocationpb.Priority{{Key: "rooms"}}
 		req.Lists = map[string]*allocationpb.ListAction{"players": {AddValues: []string{"p1"}}}
 		withUnknownField(req.GameServerSelectors[0])
@@ -102,7 +109,8 @@ func TestRequestsAndRepliesPassThroughWhole(t *testing.T) {
 			}
 		}
 		expected.MetaPatch = expected.Metadata
-		expected.PreferredGameServerSelectors, expected.RequiredGameServerSelector = expected.GameServerSelectors[:1], expected.GameServerSelectors[1]
+		expected.PreferredGameServerSelectors = expected.GameServerSelectors[:1]
+		expected.RequiredGameServerSelector = expected.GameServerSelectors[1]
 		if !proto.Equal(seen, expected) {
 			w.Errorf("the cluster saw\n%v\nwant\n%v", seen, expected)
 		}
@@ -200,7 +208,8 @@ func TestRouterIsAClientConn(t *testing.T) {
 		}
 		want(w, "reply headers", fmt.Sprint(header[wire.ClusterHeader], header[wire.ChoiceHeader]), "[b%2C%20or%3Dnot] [1]")
 		_, sent := tap.last()
-		want(w, "forwarded metadata", fmt.Sprint(sent["tenant"], sent["authorization"], sent[wire.BinaryKeyHeader], sent[wire.PreferHeader]), "[blue] [secret] [] []")
+		want(w, "forwarded metadata",
+			fmt.Sprint(sent["tenant"], sent["authorization"], sent[wire.BinaryKeyHeader], sent[wire.PreferHeader]), "[blue] [secret] [] []")
 		want(w, "the key in its other form", w.ask(router, allocator.IdempotencyKey("match\n\xff")).name(), first.GetGameServerName())
 
 		bad := metadata.AppendToOutgoingContext(w.Context(), wire.AtMostOnceHeader, "maybe")

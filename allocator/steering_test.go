@@ -36,7 +36,8 @@ func TestTheCheapestClusterThatIsCloseEnough(t *testing.T) {
 	type pings = map[string]time.Duration
 	inWorld(t, func(w *world) {
 		router := w.regions("far", "onprem", "spot")
-		usual := within("region", pings{"spot": 20 * ms, "onprem": 21 * ms, "far": 30 * ms}, pings{"spot": 9 * ms, "onprem": 50 * ms, "far": 80 * ms})
+		usual := within("region", pings{"spot": 20 * ms, "onprem": 21 * ms, "far": 30 * ms},
+			pings{"spot": 9 * ms, "onprem": 50 * ms, "far": 80 * ms})
 		want(w, "step", w.wantServed(w.ask(router, usual), "onprem", 0).Choice, 1)
 		w.wantServed(ask(allocator.OutgoingContext(w.Context(), usual), router, &request{}), "onprem", 0)
 		want(w, "a step with no cluster", w.wantServed(w.ask(router, within("region", pings{"far": 80 * ms, "mars": ms})), "far", 0).Choice, 2)
@@ -55,7 +56,8 @@ func TestNoRegionIsToldFromABrokenPolicy(t *testing.T) {
 	inWorld(t, func(w *world) {
 		router := w.regions("eu")
 		w.wantError(w.ask(router, within("region", pings{"eu": 101 * ms}), waitLong), allocator.ErrNoRegion, codes.FailedPrecondition, "eu=101ms")
-		w.wantError(w.ask(router, within("region", pings{"eu": ms}, pings{"us": ms})), allocator.ErrNoRegion, codes.FailedPrecondition, "every player")
+		w.wantError(w.ask(router, within("region", pings{"eu": ms}, pings{"us": ms})),
+			allocator.ErrNoRegion, codes.FailedPrecondition, "every player")
 		w.wantError(w.ask(router, within("zone", pings{"eu": ms})), allocator.ErrNoPolicy, codes.FailedPrecondition, `the label "zone"`)
 		w.wantError(ask(w.Context(), router, &request{Namespace: "x"}, within("region")), allocator.ErrNoPolicy, codes.FailedPrecondition)
 		w.wantError(w.ask(router, allocator.WithinLatency(allocator.Latency{})), allocator.ErrInvalidRequest, codes.InvalidArgument, "steps")
@@ -88,7 +90,8 @@ func TestBackfillsReachADrainedOrCappedCluster(t *testing.T) {
 			w.wantServed(ask(w.Context(), router, backfillRequest("p"), in), cluster.Name(), 0)
 			w.wantServed(ask(allocator.OutgoingContext(w.Context(), in), router, backfillRequest("q")), cluster.Name(), 0)
 		}
-		w.wantError(ask(w.Context(), router, roomRequest(), allocator.InCluster("b")), allocator.ErrNoPolicy, codes.FailedPrecondition, "is drained")
+		w.wantError(ask(w.Context(), router, roomRequest(), allocator.InCluster("b")),
+			allocator.ErrNoPolicy, codes.FailedPrecondition, "is drained")
 		w.wantError(w.ask(router, allocator.InCluster("c")), allocator.ErrNoCapacity, codes.ResourceExhausted, "max-share")
 		w.wantError(w.ask(router, allocator.InCluster("x")), allocator.ErrNoPolicy, codes.FailedPrecondition, `names the cluster "x"`)
 		a.SetFull(true)

@@ -221,7 +221,8 @@ func TestWaitersHaveALimit(t *testing.T) {
 		w.wantError(refused, allocator.ErrUnavailable, codes.Unavailable, "too many calls are waiting", "the limit is 3")
 		want(w, "took", refused.took, 0)
 
-		want(w, "status", router.Status().Queues[0], allocator.QueueStatus{Namespace: "default", Fleet: "arena", Depth: 3, OldestWait: 5 * time.Second})
+		want(w, "status", router.Status().Queues[0],
+			allocator.QueueStatus{Namespace: "default", Fleet: "arena", Depth: 3, OldestWait: 5 * time.Second})
 		const series = "allocrouter.queue.depth{fleet=arena,namespace=default}"
 		want(w, "depth", read()[series], 3)
 		leave()

@@ -19,8 +19,8 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-func (c *client) find(key string) (*allocationpb.FindResponse, error) {
-	return allocationpb.NewKeyServiceClient(c.conn).Find(c.Context(), &allocationpb.KeyRequest{Key: key})
+func (c *client) findMatch() (*allocationpb.FindResponse, error) {
+	return allocationpb.NewKeyServiceClient(c.conn).Find(c.Context(), &allocationpb.KeyRequest{Key: "match"})
 }
 
 func (c *client) release(namespace, key string) error {
@@ -55,11 +55,11 @@ func (w *world) expectMarked(want ...string) {
 func TestFindAndReleaseOverGRPC(t *testing.T) {
 	onEachLayout(t, func(w *world) {
 		c := w.named("matchmaker")
-		_, err := c.find("match")
+		_, err := c.findMatch()
 		w.expectCode(err, codes.NotFound)
 		name := c.allocateKey("default", "match")
 
-		found, err := w.named("matchmaker").find("match") // with a renewed certificate
+		found, err := w.named("matchmaker").findMatch() // with a renewed certificate
 		w.must(err)
 		if found.GetServer().GetGameServerName() != name || found.GetCluster() != "eu" || found.GetTargetNamespace() != "default" {
 			w.Errorf("found %v", found)
@@ -111,7 +111,7 @@ func TestAClientReachesOnlyItsOwnKeysAndNamespaces(t *testing.T) {
 		arena := w.named("arena")
 		racing := w.named("racing")
 		arena.allocateKey("", "match")
-		_, err := racing.find("match")
+		_, err := racing.findMatch()
 		w.expectCode(err, codes.NotFound)
 		w.expectCode(racing.release("", "match"), codes.NotFound)
 		w.expect(racing.delete("/allocations/match"), "404")
@@ -147,7 +147,7 @@ func TestASlowReleaseHoldsASlotAndTheStopWaitsForIt(t *testing.T) {
 		var calls sync.WaitGroup
 		calls.Go(func() { w.expect(c.send(c.h1, http.MethodDelete, "/allocations/match", nil), "200 OK") })
 		synctest.Wait()
-		_, err := c.find("match")
+		_, err := c.findMatch()
 		w.expectReason(err, wire.Overloaded)
 		w.stop()
 		calls.Wait()
@@ -180,7 +180,7 @@ func TestRegisterAddsTheKeyService(t *testing.T) {
 
 		c := w.named("arena")
 		name := c.allocateKey("", "match")
-		_, err = w.named("racing").find("match")
+		_, err = w.named("racing").findMatch()
 		w.expectCode(err, codes.NotFound)
 		w.must(c.release("", "match"))
 		w.expectMarked(name)

@@ -68,7 +68,8 @@ func TestGrpcurl(t *testing.T) {
 		s.expect(s.grpcurl("", "list"), "allocation.AllocationService\n", "grpc.health.v1.Health\n")
 		s.expect(s.grpcurl("", "describe"), "rpc Allocate ( .allocation.AllocationRequest ) returns ( .allocation.AllocationResponse )")
 		s.expect(s.grpcurl("", "grpc.health.v1.Health/Check"), `"SERVING"`)
-		s.expect(s.grpcurl(request, "allocation.AllocationService/Allocate"), `"gameServerName": "eu-1"`, `"count": "3"`, "allocrouter-cluster: eu")
+		s.expect(s.grpcurl(request, "allocation.AllocationService/Allocate"),
+			`"gameServerName": "eu-1"`, `"count": "3"`, "allocrouter-cluster: eu")
 		s.expect(s.grpcurl(request, "allocation.AllocationService/Allocate"),
 			"Code: ResourceExhausted", "Message: there is no available GameServer to allocate\n", `"NO_CAPACITY"`)
 	})

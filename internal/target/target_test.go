@@ -38,7 +38,9 @@ func config(t *testing.T, p policy.Policy, secrets ...mtls.Secret) *tls.Config {
 }
 
 func TestClosestSecretWins(t *testing.T) {
-	secrets := []mtls.Secret{mint("mm", "client"), mint("", "client"), mint("mm", ""), mint("", ""), mint("other", "client"), mint("mm", "other")}
+	secrets := []mtls.Secret{
+		mint("mm", "client"), mint("", "client"), mint("mm", ""), mint("", ""), mint("other", "client"), mint("mm", "other"),
+	}
 	for i, want := range []string{"mm/client", "/client", "mm/", "/"} {
 		if got := config(t, eu, secrets[i:]...).Certificates[0].Leaf.Subject.CommonName; got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -95,7 +97,8 @@ func TestSettings(t *testing.T) {
 		if err == nil && got[0].Plaintext {
 			said = "plaintext"
 		} else if err == nil {
-			said = fmt.Sprintf("certificates=%d name=%q chainOnly=%t", len(got[0].TLS.Certificates), got[0].TLS.ServerName, got[0].TLS.InsecureSkipVerify)
+			said = fmt.Sprintf("certificates=%d name=%q chainOnly=%t",
+				len(got[0].TLS.Certificates), got[0].TLS.ServerName, got[0].TLS.InsecureSkipVerify)
 		}
 		if !strings.Contains(said, test.want) {
 			t.Errorf("%+v with %q: got %s, want %s", test.tls, test.secretName, said, test.want)
@@ -131,7 +134,8 @@ func TestOnlyAGoodRenewalChangesTheConfig(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if (got[0].TLS != last) != step.changes || (problems == nil) != (step.problem == "") || !strings.Contains(fmt.Sprint(problems), step.problem) {
+		saysWhy := (problems == nil) == (step.problem == "") && strings.Contains(fmt.Sprint(problems), step.problem)
+		if (got[0].TLS != last) != step.changes || !saysWhy {
 			t.Errorf("step %d: changed %t, problems %v", i, got[0].TLS != last, problems)
 		}
 		last = got[0].TLS

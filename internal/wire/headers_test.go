@@ -25,7 +25,8 @@ func TestOptionsSurviveTheirHeaders(t *testing.T) {
 }
 
 func TestHeadersAsPeopleTypeThem(t *testing.T) {
-	headers := metadata.Pairs(wire.KeyHeader, "match-1", wire.PreferHeader, "region = eu, us,", wire.PreferHeader, "asia", wire.PreferOnlyHeader, "True")
+	headers := metadata.Pairs(wire.KeyHeader, "match-1", wire.PreferHeader, "region = eu, us,",
+		wire.PreferHeader, "asia", wire.PreferOnlyHeader, "True")
 	want := wire.Options{Keyed: true, Key: "match-1", Label: "region", Prefer: []string{"eu", "us", "asia"}, Only: true}
 	if got, err := wire.ReadOptions(headers.Get); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)

@@ -57,7 +57,8 @@ func (l *Latency) validate() error {
 	var previous time.Duration
 	for i, step := range l.Steps {
 		if step.Limit <= previous || step.For < 0 {
-			return fmt.Errorf("latency step %d is %v for %v; each limit must be above the one before, and no time negative", i+1, step.Limit, step.For)
+			return fmt.Errorf("latency step %d is %v for %v; each limit must be above the one before, and no time negative",
+				i+1, step.Limit, step.For)
 		}
 		previous = step.Limit
 	}

@@ -84,8 +84,10 @@ func (c *Call) tryClaim(timeout time.Duration) (known Known, busy bool, err erro
 		}
 		return e.calling
 	}
-	if c.offline || e.update(timeout, claim) != nil {
-		c.offline = true
+	if !c.offline {
+		c.offline = e.update(timeout, claim) != nil
+	}
+	if c.offline { // the call goes on as it does without a store
 		e.unlock()
 		return Known{}, false, nil
 	}

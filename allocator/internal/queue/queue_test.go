@@ -72,7 +72,7 @@ func TestALateJoinerStandsByItsArrival(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := New(100)
 		older := join(t, q, 1)
-		w := append(older, join(t, q, 2, a)...)
+		w := slices.Concat(older, join(t, q, 2, a))
 		wantTurns(t, "at first", turns(w, 0), 1)
 		older[0].StandIn([]LineID{a})
 		w[1].Miss()

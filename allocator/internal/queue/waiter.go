@@ -64,7 +64,7 @@ func (w *Waiter) StepOut() {
 	q := w.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	affected := append(w.places, place{line: w.asking})
+	affected := append(slices.Clip(w.places), place{line: w.asking})
 	q.vacateLocked(w.places)
 	w.places = nil
 	w.endTurnLocked()

@@ -25,7 +25,9 @@ func Keep(ctx context.Context, finder Finder, attempt labels.Attempt) *allocatio
 
 // Locate returns a server as it is now, from the reply that a caller was given.
 // The outcome is NoCapacity if it is gone, or has gone on to another match.
-func Locate(ctx context.Context, finder Finder, given *allocationpb.AllocationResponse) (*allocationpb.AllocationResponse, outcome.Outcome) {
+func Locate(
+	ctx context.Context, finder Finder, given *allocationpb.AllocationResponse,
+) (*allocationpb.AllocationResponse, outcome.Outcome) {
 	server, result := findWithRetries(ctx, finder, labels.Of(given).Selectors(), nil)
 	if server == nil {
 		return nil, result

@@ -69,7 +69,9 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 }
 
 // Relabel sets labels on the server of attempt, and updates server to match. It reports whether it could.
-func Relabel(ctx context.Context, finder Finder, attempt labels.Attempt, server *allocationpb.AllocationResponse, set map[string]string) bool {
+func Relabel(
+	ctx context.Context, finder Finder, attempt labels.Attempt, server *allocationpb.AllocationResponse, set map[string]string,
+) bool {
 	for range maxMisses {
 		found, _ := finder.Find(ctx, attempt.Selectors(), set)
 		// Agones' own retry can put one attempt's labels on two servers.

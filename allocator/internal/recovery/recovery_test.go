@@ -99,7 +99,8 @@ func TestGuardsAgainstMarking(t *testing.T) {
 		"nobody has it, with a key":     {keyed, keys{}, Marked, "no caller"},
 		"its key's call is under way":   {keyed, keys{inProgress: true}, Unmarked, ""},
 		"its key's caller was given it": {keyed, keys{given: true}, NoOrphan, ""},
-		"it is shared":                  {func(s *oneServer) labels.Attempt { return s.reach(labels.Key{}, true) }, keys{}, Unmarked, "other matches"},
+		"it is shared": {func(s *oneServer) labels.Attempt { return s.reach(labels.Key{}, true) },
+			keys{}, Unmarked, "other matches"},
 		"a later attempt took it over": {func(s *oneServer) labels.Attempt {
 			defer keyed(s)
 			return keyed(s)

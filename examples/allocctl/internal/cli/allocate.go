@@ -49,7 +49,8 @@ summary. The servers are real, and stay Allocated until they shut down.`,
 	flags.BoolVar(&f.multiCluster, "multi-cluster", false,
 		"with --endpoint: have that allocator route by its policies, even if it has a cluster of its own")
 	flags.DurationVar(&f.wait, "wait", 0, "how long to wait in line while the clusters are full or down")
-	flags.DurationVar(&f.orphanWait, "orphan-wait", defaultOrphanWait, "how long to go on looking for the server of a lost reply before exiting")
+	flags.DurationVar(&f.orphanWait, "orphan-wait", defaultOrphanWait,
+		"how long to go on looking for the server of a lost reply before exiting")
 	flags.IntVar(&f.count, "count", 1, "how many servers to allocate")
 	flags.IntVar(&f.concurrency, "concurrency", 1, "how many allocations run at once")
 	return cmd
