@@ -100,8 +100,14 @@ func (x *exchange) allocate(ctx context.Context, call routes.Call) routes.Answer
 
 // findByKey looks for the server of an earlier call with the same key. NoCapacity means that there is none.
 func (x *exchange) findByKey(ctx context.Context) routes.Answer {
-	answer := x.allocate(ctx, routes.Call{Request: labels.Lookup(x.place.Namespace, x.labels.KeySelectors(), labels.Unmark())})
+	sent := time.Now()
+	selectors := x.labels.KeySelectors()
+	answer := x.allocate(ctx, routes.Call{Request: labels.Lookup(x.place.Namespace, selectors, labels.Unmark())})
 	switch answer.Outcome {
+	case outcome.NoCapacity:
+		if x.to.route.Batches.WasLookupHidden(ctx, sent, selectors) {
+			return routes.Answer{Outcome: outcome.Contention, Err: errHidden}
+		}
 	case outcome.Allocated:
 		answer.Outcome = outcome.Recovered
 		x.inherited = true

@@ -229,3 +229,23 @@ func TestLabelsOfTheFirstReleaseAreFound(t *testing.T) {
 		})
 	}
 }
+
+func TestRoomsRepeatedAtOnceThroughANewRouterCountOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		room := func(router *allocator.Router, i int) answer {
+			return w.wantServed(ask(w.Context(), router, roomRequest(), key(fmt.Sprint("match-", i))), "a", 10*time.Second)
+		}
+		first := w.router()
+		for i := range 12 {
+			room(first, i)
+		}
+		second := w.router()
+		w.askAtOnce(12, func(i int) answer { return room(second, i) })
+		var rooms int64
+		for _, server := range a.Allocated() {
+			rooms += server.Counters["rooms"].Count
+		}
+		want(w, "rooms", rooms, 12)
+	})
+}

@@ -19,7 +19,9 @@ const (
 	// successLag is how long after a batch's misses its successes can come,
 	// since each first has to update its server.
 	successLag = 500 * time.Millisecond
-	maxRecent  = 16
+	// lookupLag is shorter, so that the request which follows a lookup is in time for the next batch.
+	lookupLag = 100 * time.Millisecond
+	maxRecent = 16
 )
 
 // Batches watches the requests for shared servers that go to one cluster. The zero value is ready.
@@ -75,6 +77,15 @@ func (b *Batches) WasHidden(ctx context.Context, sent time.Time, selectors []*al
 			return false
 		}
 	}
+}
+
+// WasLookupHidden is WasHidden for a lookup that a request makes between its Begin and End.
+func (b *Batches) WasLookupHidden(ctx context.Context, sent time.Time, selectors []*allocationpb.GameServerSelector) bool {
+	b.End(nil) // or it would wait for itself
+	defer b.Begin()
+	ctx, cancel := context.WithTimeout(ctx, lookupLag)
+	defer cancel()
+	return b.WasHidden(ctx, sent, selectors)
 }
 
 // check returns a channel to wait on if it is too early to say.
