@@ -10,9 +10,10 @@ const (
 	// probeEvery paces a line whose answers are "no server". Agones' batches make it slower still.
 	probeEvery = 250 * time.Millisecond
 	// Each success lets growth more ask at once. So the number triples with
-	// each batch, and a thousand new servers are handed out in seven.
-	growth    = 2
-	maxWindow = 1024
+	// each batch, and a thousand new servers are handed out in eight.
+	growth = 2
+	// maxWindow fits on one connection. More would spill to other replicas, which then contend.
+	maxWindow = 400
 	// turnSpacing lets turns reach the cluster in their order, which decides who gets the last servers.
 	turnSpacing = 200 * time.Microsecond
 	// flowingFor is how long after a success a line counts as handing out servers.
@@ -23,7 +24,7 @@ const (
 	overdueAfter = 1200 * time.Millisecond
 	maxHold      = 2 * time.Second
 	// maxPassed bounds the search for a waiter who wants the turn.
-	maxPassed = 2 * maxWindow
+	maxPassed = 2048
 )
 
 // line is the waiters for one thing from one cluster. The queue's lock guards it.
