@@ -4,8 +4,7 @@ package server
 type caller struct {
 	client string
 	header headers
-	// all returns every header. Over gRPC it makes a copy.
-	all func() map[string][]string
+	all    map[string][]string
 }
 
 func headerBytes(all map[string][]string) int {

@@ -70,11 +70,8 @@ func (g grpcService) release(ctx context.Context, req *allocationpb.KeyRequest) 
 }
 
 func (g grpcService) authenticate(ctx context.Context) (from caller, done func(), err error) {
-	from.header = func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }
-	from.all = func() map[string][]string {
-		all, _ := metadata.FromIncomingContext(ctx)
-		return all
-	}
+	incoming, _ := metadata.FromIncomingContext(ctx)
+	from = caller{header: incoming.Get, all: incoming}
 	from.client, done, err = g.server.authenticate(ctx, tlsStateOf(ctx))
 	return from, done, g.server.recordRefusal(ctx, "", from.header, err)
 }
@@ -88,7 +85,7 @@ func tlsStateOf(ctx context.Context) *tls.ConnectionState {
 	if !ok {
 		return nil
 	}
-	return &info.State
+	return new(info.State)
 }
 
 // keyMethod is a method of the KeyService.

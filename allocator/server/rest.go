@@ -85,7 +85,7 @@ func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client s
 		return nil, s.invalidRequestError(err)
 	}
 	defer cancel()
-	from := caller{client: client, header: header, all: func() map[string][]string { return r.Header }}
+	from := caller{client: client, header: header, all: r.Header}
 	reply, replyHeaders, err := s.allocate(ctx, from, measure(req))
 	setHeaders(w, replyHeaders)
 	if err != nil {

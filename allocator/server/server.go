@@ -171,7 +171,7 @@ func (s *Server) admit(
 	ctx context.Context, from caller, namespace string, size int, mayWait bool,
 ) (_ context.Context, done func(), err error) {
 	if mayWait {
-		return s.admitWaiter(ctx, size+headerBytes(from.all()))
+		return s.admitWaiter(ctx, size+headerBytes(from.all))
 	}
 	done, err = s.slots.acquire(namespace, size)
 	return ctx, done, err

@@ -10,7 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -25,8 +25,11 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-// startTimeout bounds the wait for the first policies.
-const startTimeout = 20 * time.Second
+const (
+	// startTimeout bounds the wait for the first policies.
+	startTimeout = 20 * time.Second
+	ballastBytes = 48 << 20
+)
 
 func main() {
 	f, err := parseFlags(os.Args[1:])
@@ -41,7 +44,10 @@ func main() {
 		return
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(150) // fewer collections, within 50 MiB for ten clusters
+		// A small heap is collected many times a second. The ballast is never touched, so
+		// it takes no memory, and puts that many more bytes between collections.
+		ballast := make([]byte, ballastBytes)
+		defer runtime.KeepAlive(ballast)
 	}
 	logOptions := &slog.HandlerOptions{Level: f.logLevel, ReplaceAttr: f.local.rewordLoggedError}
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logOptions)))

@@ -84,7 +84,8 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 		}
 	}()
 	for _, step := range []func(context.Context) error{
-		b.addDirect, b.addLibrary, b.addServer, b.addHAProxy, b.addOther, b.measureThroughput, b.measureChoosing, b.measureFailover,
+		b.addDirect, b.addLabelled, b.addLibrary, b.addServer, b.addHAProxy, b.addOther,
+		b.measureThroughput, b.measureChoosing, b.measureFailover,
 	} {
 		if err := step(ctx); err != nil {
 			return err

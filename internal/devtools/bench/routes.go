@@ -68,9 +68,13 @@ func (b *bench) addDirect(ctx context.Context) error {
 	return b.dial(ctx, route{name: "direct"}, b.clusters.Policies[0].Endpoints[0], b.clusters.Secrets[0])
 }
 
+func (b *bench) newRouter(ctx context.Context, opts ...allocator.Option) (*allocator.Router, error) {
+	opts = append(opts, allocator.WithLogger(slog.New(slog.DiscardHandler)))
+	return allocator.New(ctx, policy.Static(b.clusters.Policies...), mtls.Static(b.clusters.Secrets...), opts...)
+}
+
 func (b *bench) addLibrary(ctx context.Context) error {
-	quiet := allocator.WithLogger(slog.New(slog.DiscardHandler))
-	router, err := allocator.New(ctx, policy.Static(b.clusters.Policies...), mtls.Static(b.clusters.Secrets...), quiet)
+	router, err := b.newRouter(ctx)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,8 @@ import (
 type samples struct {
 	rates    []float64 // requests a second
 	p50, p99 []time.Duration
-	cpu      []time.Duration // of the process in between, for one request
+	// The CPU time for one request: of the callers, of the process in between, and of the clusters.
+	callerCPU, routerCPU, clusterCPU []time.Duration
 }
 
 // measureThroughput takes the routes in turn within each run, so that the machine's drift falls on all alike.
@@ -66,10 +67,9 @@ func (b *bench) measureThroughput(ctx context.Context) error {
 
 func (b *bench) printThroughput(byRoute map[string]*samples) error {
 	table := tabwriter.NewWriter(b.out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "\n%d callers\trequests/s\tof direct\tof HAProxy\tof other\tp50\tp99\tCPU/request\tpeak memory\t\n", b.callers)
+	fmt.Fprintf(table, "\n%d callers\trequests/s\tof direct\tof HAProxy\tof other\tp50\tp99\tcaller CPU\trouter CPU\tcluster CPU\tpeak memory\t\n", b.callers)
 	for _, r := range b.routes {
 		s := byRoute[r.name]
-		cpu := percentile(s.cpu, 50)
 		peak := peakMemory(r.pid)
 		cells := []string{
 			r.name,
@@ -79,7 +79,9 @@ func (b *bench) printThroughput(byRoute map[string]*samples) error {
 			formatRatio(s, byRoute["other"]),
 			formatDuration(percentile(s.p50, 50)),
 			formatDuration(percentile(s.p99, 50)),
-			orDash(cpu > 0, fmt.Sprintf("%d µs", cpu.Microseconds())),
+			formatCPU(s.callerCPU),
+			formatCPU(s.routerCPU),
+			formatCPU(s.clusterCPU),
 			orDash(peak > 0, fmt.Sprintf("%d MiB", peak>>20)),
 		}
 		fmt.Fprintf(table, "%s\t\n", strings.Join(cells, "\t"))
@@ -91,7 +93,9 @@ func (b *bench) printThroughput(byRoute map[string]*samples) error {
 func (b *bench) load(ctx context.Context, r *route, duration time.Duration, s *samples) error {
 	latencies := make([][]time.Duration, b.callers)
 	callers, ctx := errgroup.WithContext(ctx)
-	cpuBefore := cpuTime(r.pid)
+	callerCPU := startCPUTimer(os.Getpid())
+	routerCPU := startCPUTimer(r.pid)
+	clusterCPU := startCPUTimer(b.clusters.child.Process.Pid)
 	start := time.Now()
 	for i := range latencies {
 		callers.Go(func() (err error) {
@@ -103,12 +107,13 @@ func (b *bench) load(ctx context.Context, r *route, duration time.Duration, s *s
 		return err
 	}
 	took := time.Since(start)
-	cpu := cpuTime(r.pid) - cpuBefore
 	all := slices.Concat(latencies...)
 	s.rates = append(s.rates, float64(len(all))/took.Seconds())
 	s.p50 = append(s.p50, percentile(all, 50))
 	s.p99 = append(s.p99, percentile(all, 99))
-	s.cpu = append(s.cpu, cpu/time.Duration(len(all)))
+	s.callerCPU = append(s.callerCPU, callerCPU.perRequest(len(all)))
+	s.routerCPU = append(s.routerCPU, routerCPU.perRequest(len(all)))
+	s.clusterCPU = append(s.clusterCPU, clusterCPU.perRequest(len(all)))
 	return nil
 }
 
@@ -118,12 +123,7 @@ func (b *bench) callUntil(ctx context.Context, r *route, end time.Time) ([]time.
 	var latencies []time.Duration
 	sent := time.Now()
 	for len(latencies) == 0 || sent.Before(end) {
-		callCtx := ctx
-		if b.keyed {
-			key := strconv.FormatUint(rand.Uint64(), 36)
-			callCtx = allocator.OutgoingContext(ctx, allocator.IdempotencyKey(key))
-		}
-		if _, err := r.client.Allocate(callCtx, req); err != nil {
+		if _, err := r.client.Allocate(b.withKey(ctx), req); err != nil {
 			return nil, err
 		}
 		now := time.Now()
@@ -131,6 +131,14 @@ func (b *bench) callUntil(ctx context.Context, r *route, end time.Time) ([]time.
 		sent = now
 	}
 	return latencies, nil
+}
+
+// withKey gives a call a new key, if the calls are keyed.
+func (b *bench) withKey(ctx context.Context) context.Context {
+	if !b.keyed {
+		return ctx
+	}
+	return allocator.OutgoingContext(ctx, allocator.IdempotencyKey(strconv.FormatUint(rand.Uint64(), 36)))
 }
 
 // formatRatio compares within each run, since the machine's speed changes between them.
@@ -143,6 +151,23 @@ func formatRatio(route, base *samples) string {
 		ratios[run] = route.rates[run] / base.rates[run]
 	}
 	return fmt.Sprintf("%.2f", percentile(ratios, 50))
+}
+
+func formatCPU(runs []time.Duration) string {
+	median := percentile(runs, 50)
+	return orDash(median > 0, fmt.Sprintf("%d µs", median.Microseconds()))
+}
+
+// cpuTimer measures the CPU time of a process.
+type cpuTimer struct {
+	pid   int
+	start time.Duration
+}
+
+func startCPUTimer(pid int) cpuTimer { return cpuTimer{pid: pid, start: cpuTime(pid)} }
+
+func (t cpuTimer) perRequest(requests int) time.Duration {
+	return (cpuTime(t.pid) - t.start) / time.Duration(requests)
 }
 
 // cpuTime is 0 where there is no such process, or no /proc.

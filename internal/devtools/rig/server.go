@@ -53,9 +53,14 @@ func (r *Rig) ServerFlags() []string {
 	}
 }
 
-// StartServer calls [Start] with [Rig.ServerFlags] and the flags given.
+// ServerCommand runs the server with [Rig.ServerFlags] and the flags given.
+func (r *Rig) ServerCommand(flags ...string) *exec.Cmd {
+	return exec.Command(r.Path(ServerProgram), append(r.ServerFlags(), flags...)...)
+}
+
+// StartServer calls [Start] with [Rig.ServerCommand].
 func (r *Rig) StartServer(logged func(LogLine), flags ...string) (*Server, error) {
-	return Start(exec.Command(r.Path(ServerProgram), append(r.ServerFlags(), flags...)...), logged)
+	return Start(r.ServerCommand(flags...), logged)
 }
 
 // Start starts a server and waits until it is ready. logged is called with each line of its log from then on.

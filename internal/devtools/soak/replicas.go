@@ -42,8 +42,10 @@ func (s *soak) startProcess() (p *process, err error) {
 		p.followStore(line, &s.storeOutages)
 		s.clusters.ledger.recordLogLine(line)
 	}
-	p.Server, err = s.rig.StartServer(logged,
+	command := s.rig.ServerCommand(
 		"--store="+s.storeURL, fmt.Sprint("--key-lifetime=", keyLifetime), fmt.Sprint("--max-namespace-calls=", s.limit()))
+	command.Env = append(command.Environ(), "GOGC=100") // no ballast, which would hide a growing heap
+	p.Server, err = rig.Start(command, logged)
 	if err != nil {
 		return nil, err
 	}
