@@ -54,7 +54,7 @@ func newConfig(opts []Option) (config, error) {
 	}
 	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
 	c.namespaceLimit = min(cmp.Or(c.namespaceLimit, max(c.totalLimit/4, 1)), c.totalLimit)
-	c.maxWaiters = cmp.Or(c.maxWaiters, 10_000)
+	c.maxWaiters = cmp.Or(c.maxWaiters, 5000)
 	c.noCapacityStatus = cmp.Or(c.noCapacityStatus, http.StatusTooManyRequests)
 	if c.noCapacityStatus == http.StatusUnprocessableEntity { // Agones makes both InvalidArgument, and so 400
 		c.noCapacityStatus = http.StatusBadRequest
@@ -146,7 +146,7 @@ func WithLimits(namespace, total int) Option {
 	})
 }
 
-// WithMaxWaiters bounds the calls that may wait for capacity (10,000 by default),
+// WithMaxWaiters bounds the calls that may wait for capacity (5,000 by default),
 // which do not count towards [WithLimits]. A large request counts for more, as it
 // does there, and so do its headers. Give the Router the same limit, with [allocator.WithMaxWaiters].
 func WithMaxWaiters(limit int) Option {

@@ -121,7 +121,7 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.IntVar(&f.namespaceLimit, "max-namespace-calls", 0,
 		"`calls` in flight for one namespace (default: 1024, or a quarter of --max-calls)")
 	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: four times --max-namespace-calls)")
-	set.IntVar(&f.maxWaiters, "max-waiters", 0, "`calls` that may wait for capacity at once, besides --max-calls (default: 10000)")
+	set.IntVar(&f.maxWaiters, "max-waiters", 0, "`calls` that may wait for capacity at once, besides --max-calls (default: 5000)")
 	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second, "time for one attempt at one cluster")
 	set.DurationVar(&f.totalTimeout, "total-remote-allocation-timeout", 30*time.Second, "time for a whole call")
 	set.DurationVar(&f.shutdownDelay, "readiness-shutdown-duration", 0, "time to go on serving after SIGTERM has turned /ready off")

@@ -25,11 +25,8 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-const (
-	// startTimeout bounds the wait for the first policies.
-	startTimeout = 20 * time.Second
-	ballastBytes = 48 << 20
-)
+// startTimeout bounds the wait for the first policies.
+const startTimeout = 20 * time.Second
 
 func main() {
 	f, err := parseFlags(os.Args[1:])
@@ -43,12 +40,7 @@ func main() {
 		fmt.Fprintln(os.Stdout, "allocator-server", version.String())
 		return
 	}
-	if os.Getenv("GOGC") == "" {
-		// A small heap is collected many times a second. The ballast is never touched, so
-		// it takes no memory, and puts that many more bytes between collections.
-		ballast := make([]byte, ballastBytes)
-		defer runtime.KeepAlive(ballast)
-	}
+	defer runtime.KeepAlive(newBallast())
 	logOptions := &slog.HandlerOptions{Level: f.logLevel, ReplaceAttr: f.local.rewordLoggedError}
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logOptions)))
 	slog.Info("starting", "version", version.String())

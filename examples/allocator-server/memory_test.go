@@ -182,9 +182,9 @@ func (c *loadClient) sendManyKeys() {
 	_ = calls.Wait()
 }
 
-// sendManyWaiters has 10,000 calls wait on one connection, and sends an ordinary call there while they do.
+// sendManyWaiters has as many calls as may wait on one connection, and sends an ordinary call there while they do.
 func (c *loadClient) sendManyWaiters() {
-	const waiters = 10_000
+	const waiters = 5000
 	c.cluster.SetFull(true)
 	conn := c.connect()
 	noSuchNamespace := c.body(`{"namespace":"x"}`, protowire.AppendString([]byte{1<<3 | 2}, "x"))
@@ -195,7 +195,7 @@ func (c *loadClient) sendManyWaiters() {
 	}
 	c.until("all to wait", func() bool {
 		time.Sleep(250 * time.Millisecond)
-		return strings.Contains(c.get("admin-port", "/metrics"), "} 10000\n")
+		return strings.Contains(c.get("admin-port", "/metrics"), "} 5000\n")
 	})
 	c.send(conn, bytes.NewReader(c.body("{}", nil)))
 }
