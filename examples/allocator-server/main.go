@@ -40,7 +40,6 @@ func main() {
 		fmt.Fprintln(os.Stdout, "allocator-server", version.String())
 		return
 	}
-	defer runtime.KeepAlive(newBallast())
 	logOptions := &slog.HandlerOptions{Level: f.logLevel, ReplaceAttr: f.local.rewordLoggedError}
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logOptions)))
 	slog.Info("starting", "version", version.String())
@@ -55,6 +54,7 @@ func main() {
 }
 
 func run(ctx context.Context, f *flags) error {
+	defer runtime.KeepAlive(newBallast())
 	listeners, admin, err := listen(f)
 	if err != nil {
 		return err

@@ -67,7 +67,8 @@ func (b *bench) measureThroughput(ctx context.Context) error {
 
 func (b *bench) printThroughput(byRoute map[string]*samples) error {
 	table := tabwriter.NewWriter(b.out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "\n%d callers\trequests/s\tof direct\tof HAProxy\tof other\tp50\tp99\tcaller CPU\trouter CPU\tcluster CPU\tpeak memory\t\n", b.callers)
+	fmt.Fprintf(table, "\n%d callers\trequests/s\tof direct\tof HAProxy\tof other\tp50\tp99\t", b.callers)
+	fmt.Fprint(table, "caller CPU\trouter CPU\tcluster CPU\tpeak memory\t\n")
 	for _, r := range b.routes {
 		s := byRoute[r.name]
 		peak := peakMemory(r.pid)
