@@ -84,8 +84,10 @@ func (r *Router) recall(ctx context.Context, key labels.KeyID, known journal.Kno
 	if given == nil {
 		given = r.keys.Recall(key)
 	}
-	// Another router may have released it, and the store cannot say.
-	if given != nil && r.journal.HasStore() && r.wasReleased(ctx, given, options) {
+	// Another router may have released it, and the store cannot say. A record names
+	// only the key's last release, which most likely came after that of this server.
+	likely := known.Given == nil && known.Released != ""
+	if given != nil && r.journal.HasStore() && r.wasReleased(ctx, given, likely, options) {
 		r.keys.Forget(key, given.Server)
 		_ = r.journal.Forget(key, given.Server) // if it fails, the next call asks the cluster again
 		return nil
@@ -94,7 +96,8 @@ func (r *Router) recall(ctx context.Context, key labels.KeyID, known journal.Kno
 }
 
 // wasReleased reports whether the cluster shows the server as marked or gone.
-func (r *Router) wasReleased(ctx context.Context, given *idempotency.Allocation, options []grpc.CallOption) bool {
+// If the cluster cannot be asked, it returns likely.
+func (r *Router) wasReleased(ctx context.Context, given *idempotency.Allocation, likely bool, options []grpc.CallOption) bool {
 	reply, err := given.Reply()
 	if err != nil || checkReleasable(reply) != nil {
 		return false
@@ -102,5 +105,8 @@ func (r *Router) wasReleased(ctx context.Context, given *idempotency.Allocation,
 	ctx, cancel := context.WithTimeout(ctx, maxVerifyTime)
 	defer cancel()
 	server, result := recovery.Locate(ctx, r.routes.FinderAt(given.Place, options), reply)
-	return result == outcome.NoCapacity || labels.Of(server).IsMarked()
+	if server == nil {
+		return result == outcome.NoCapacity || likely
+	}
+	return labels.Of(server).IsMarked()
 }

@@ -171,6 +171,20 @@ func TestAReleasedServerIsNotGivenOutWhenTheStoreForgets(t *testing.T) {
 	}
 }
 
+func TestAServerThatWasReleasedBeforeAnotherIsNotGivenOut(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, _ := w.pair()
+		store := storetest.NewMemory()
+		router, other := w.replica(store), w.replica(store)
+		w.wantServed(w.ask(router.Router, key("m")), "a", 0)
+		want(w, "error", w.release(other.Router, allocator.ByKey("", "m")).err, nil)
+		w.wantServed(w.ask(other.Router, key("m")), "a", 0)
+		want(w, "error", w.release(other.Router, allocator.ByKey("", "m")).err, nil)
+		a.SetDown(true)
+		w.wantServed(w.ask(router.Router, key("m")), "b", 2*time.Second)
+	})
+}
+
 func TestAReleaseThatIsCutShortGoesOnInTheBackground(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a")
