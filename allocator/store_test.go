@@ -390,3 +390,73 @@ func TestARouterThatWakesAgreesWithTheOneThatTookItsKey(t *testing.T) {
 		want(w, "marked or reported", len(markedIn(a))+len(w.reported()), 0)
 	})
 }
+
+// The mark that a router clears from a reused server may be another router's, for this very attempt.
+func TestAServerThatHadAMarkNeedsTheStoresProof(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, _ := w.pair(allocatortest.WithServers(0))
+		a.AddServers(1, allocatortest.GameServer{Labels: map[string]string{"allocrouter/orphan": "true"}})
+		router := w.replica(storetest.NewMemory())
+		router.onNextReply(func() { router.store.SetState(storetest.Down) })
+		w.wantServed(w.ask(router.Router), "b", time.Second)
+	})
+}
+
+// A write that timed out may have landed, and then a repeat of the key is given the server.
+func TestAServerThatTheStoreMayHaveGivenIsNotMarked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a")
+		store := storetest.NewMemory()
+		router, other := w.replica(store), w.replica(store)
+		router.onNextReply(func() {
+			router.store.SetState(storetest.LosingReplies)
+			a.SetDown(true)
+		})
+		want(w, "the first call failed", w.ask(router.Router, key("m")).err != nil, true)
+		w.wantServed(w.ask(other.Router, key("m")), "a", 0)
+		a.SetDown(false)
+		w.pass(10 * time.Minute)
+		want(w, "marked", len(markedIn(a)), 0)
+	})
+}
+
+func TestARouterThatHasLostItsKeyTakesNothing(t *testing.T) {
+	for name, req := range map[string]*request{"one match a server": {}, "rooms": roomRequest()} {
+		for _, firstIsFull := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, ", the first cluster is full: ", firstIsFull), func(t *testing.T) {
+				inWorld(t, func(w *world) {
+					a, b := w.pair()
+					a.SetFull(firstIsFull)
+					store := storetest.NewMemory()
+					sleeper, other := w.replica(store, patient), w.replica(store)
+					sleeper.pauseAtNextReply(20 * time.Second)
+					first := w.start(func() answer { return ask(w.Context(), sleeper.Router, req, key("m")) })
+					w.pass(time.Second)
+					a.SetDown(true) // so the other router cannot find what the first took
+					second := w.wantServed(ask(w.Context(), other.Router, req, key("m")), "b", 15*time.Second)
+					a.SetDown(false)
+					want(w, "server", w.wantServed(first(), "b", time.Minute).name(), second.name())
+					want(w, "taken in the second cluster", taken(b), 1)
+				})
+			})
+		}
+	}
+}
+
+func TestARouterThatHasLostItsKeyLeavesItsServerToBeMarked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var tap tap
+		a, _ := w.pair(tap.option())
+		store := storetest.NewMemory()
+		sleeper, other := w.replica(store, patient), w.replica(store)
+		sleeper.pauseAtNextReply(20 * time.Second)
+		first := w.start(func() answer { return w.ask(sleeper.Router, key("m")) })
+		w.pass(time.Second)
+		tap.failWith(codes.PermissionDenied, "no lookups until the sleeper wakes")
+		time.AfterFunc(21*time.Second-time.Millisecond, func() { tap.run(nil) })
+		w.wantServed(w.ask(other.Router, key("m")), "b", 15*time.Second)
+		w.wantServed(first(), "b", time.Minute)
+		w.pass(10 * time.Minute)
+		want(w, "marked", len(markedIn(a)), 1)
+	})
+}

@@ -152,3 +152,23 @@ func TestRelabelDoesNotTakeAnotherServerForItsOwn(t *testing.T) {
 		t.Error("relabelling the twin counted as relabelling ours")
 	}
 }
+
+func TestLocateDoesNotTakeAnotherServerForTheOneGiven(t *testing.T) {
+	var twin oneServer
+	twin.reach(match, false)
+	metadata := &allocationpb.AllocationResponse_GameServerMetadata{Labels: twin.labels}
+	if found, _ := Locate(t.Context(), &twin, &allocationpb.AllocationResponse{GameServerName: "ours", Metadata: metadata}); found != nil {
+		t.Error("the twin would have been released in place of ours")
+	}
+}
+
+func TestKeepLeavesAMarkedServerAsItIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var server oneServer
+		attempt := server.reach(match, false)
+		maps.Copy(server.labels, labels.Mark())
+		if Keep(t.Context(), &server, attempt) != nil || attempt.WasKept(server.labels) {
+			t.Errorf("a marked server was claimed: %v", server.labels)
+		}
+	})
+}
