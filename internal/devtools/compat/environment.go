@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -56,6 +57,11 @@ func observeKubeconfig(ctx context.Context, r *rig.Rig, found names) error {
 // allocateOnce starts a server with those flags and variables, and asks it for a game server.
 func allocateOnce(ctx context.Context, r *rig.Rig, flags []string, variables ...string) (err error) {
 	command := exec.Command(r.Path(rig.ServerProgram), flags...)
+	// A folder of its own, since ACCESS_LOG creates a file named badValue.
+	command.Dir, err = os.MkdirTemp(r.Path("."), "run")
+	if err != nil {
+		return err
+	}
 	// With none of our own environment it finds no real cluster. Go's resolver sends no query for badValue.
 	command.Env = append([]string{"HOME=" + r.Path("."), "GODEBUG=netdns=go"}, variables...)
 	server, err := rig.Start(command, func(rig.LogLine) {})
