@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -34,15 +35,36 @@ func (s *Server) routerStatus() allocator.Status {
 	return current
 }
 
-// withLocalAdvice applies [WithLocalErrorText] to the parts of a call's error that come from the local allocator.
-func (s *Server) withLocalAdvice(err error, attempts []allocator.Attempt) error {
+// rewordRecord applies [WithLocalErrorText] to a call that is about to be logged.
+func (s *Server) rewordRecord(record *allocator.Record) {
+	reword := s.config.localErrorText
+	if reword == nil || !slices.ContainsFunc(record.Attempts, failedLocally) {
+		return
+	}
+	if record.Err != nil {
+		record.Err = s.rewordError(record.Err, record.Attempts)
+	}
+	record.Attempts = slices.Clone(record.Attempts) // calls with one key share them
+	for i, attempt := range record.Attempts {
+		if failedLocally(attempt) {
+			record.Attempts[i].Err = errors.New(reword(attempt.Err.Error()))
+		}
+	}
+}
+
+func failedLocally(attempt allocator.Attempt) bool {
+	return attempt.Endpoint == wire.LocalSource && attempt.Err != nil
+}
+
+// rewordError applies [WithLocalErrorText] to the parts of a call's error that come from the local allocator.
+func (s *Server) rewordError(err error, attempts []allocator.Attempt) error {
 	reword := s.config.localErrorText
 	if reword == nil {
 		return err
 	}
 	answer := status.Convert(err).Proto()
 	for _, attempt := range attempts {
-		if attempt.Endpoint == wire.LocalSource && attempt.Err != nil {
+		if failedLocally(attempt) {
 			text := attempt.Err.Error()
 			answer.Message = strings.ReplaceAll(answer.Message, text, reword(text))
 		}

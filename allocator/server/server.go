@@ -95,6 +95,7 @@ func (s *Server) allocate(ctx context.Context, from caller, req request) (*alloc
 	call := beginCall(calllog.Allocate, from.client)
 	reply, replyHeaders, err := s.route(ctx, from, req, call)
 	noteRequest(call, req.AllocationRequest)
+	s.rewordRecord(&call.Record)
 	return reply, replyHeaders, s.endCall(ctx, from.header, call, err)
 }
 
@@ -136,7 +137,7 @@ func (s *Server) route(
 	case errors.Is(context.Cause(ctx), errShutOut): // if that cut an attempt short, the Router looks for its server
 		return nil, nil, s.untrustedError()
 	default:
-		return nil, replyHeaders, s.withLocalAdvice(s.asAgones(err), report.Attempts)
+		return nil, replyHeaders, s.rewordError(s.asAgones(err), report.Attempts)
 	}
 }
 

@@ -118,7 +118,7 @@ func TestErrorsAboutLocalNameItsFlags(t *testing.T) {
 	} {
 		s := newSite(t)
 		answer := s.start(prepare(s)...).post("")
-		s.until("the log line", func() bool { return strings.Contains(s.log(), "(fix: ") })
+		s.until("the log line", func() bool { return strings.Contains(s.log(), "call failed") })
 		for _, text := range []string{answer, s.log(), s.get("admin-port", "/status")} {
 			s.expect(text, want)
 			if strings.Contains(text, "annotat") || strings.Contains(text, "serverCa") {
