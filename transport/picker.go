@@ -8,7 +8,7 @@ import (
 
 const (
 	// callsPerStream bounds the calls on a connection: one on each stream, and one
-	// waiting for it. That wait is a batch at most, which is less than contention costs.
+	// waiting for it. That wait is about a batch, which is less than contention costs.
 	callsPerStream = 2
 	// batchTime is how long a healthy allocator may take: a batch of 0.5 s, and the update.
 	batchTime = 600 * time.Millisecond

@@ -243,7 +243,8 @@ func TestASteadyLoadBeyondOneConnectionsStreamsDoesNotPileUp(t *testing.T) {
 	behindBalancerWithStreams(t, "abc", 100, func(w *balanced) {
 		seen := w.send(1000, 2500*time.Microsecond, time.Minute)
 		want(w.T, "failures", seen.failures, 0)
-		wantAtMost(w.T, "slowest", seen.slowest, 2*batch)
+		// gRPC may give a free stream to a newer call. On one connection the last call would take 2.5 s.
+		wantAtMost(w.T, "slowest", seen.slowest, 4*batch)
 	})
 }
 
