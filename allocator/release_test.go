@@ -185,6 +185,19 @@ func TestAServerThatWasReleasedBeforeAnotherIsNotGivenOut(t *testing.T) {
 	})
 }
 
+func TestAKeyWhoseServerIsGoneGetsAnotherWhileTheStoreIsDown(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		store := storetest.NewMemory()
+		router := w.replica(store)
+		store.SetState(storetest.Down)
+		first := w.wantServed(w.ask(router.Router, key("m")), "a", time.Second)
+		a.Release(first.name())
+		again := w.wantServed(w.ask(router.Router, key("m")), "a", 3*time.Second)
+		want(w, "replayed", again.Replayed, false)
+	})
+}
+
 func TestAReleaseThatIsCutShortGoesOnInTheBackground(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a")

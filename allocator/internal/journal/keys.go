@@ -47,6 +47,9 @@ func (j *Journal) Forget(key labels.KeyID, server string) error {
 	defer j.unpin(e)
 	e.lock()
 	defer e.unlock()
+	if e.given != nil && e.given.Server == server { // or this router would go on finding it while the store is away
+		e.given = nil
+	}
 	return e.update(storeTimeout, func(r *record) bool {
 		r.release(server)
 		return true
