@@ -198,6 +198,22 @@ func TestAKeyWhoseServerIsGoneGetsAnotherWhileTheStoreIsDown(t *testing.T) {
 	})
 }
 
+func TestALateWriteDoesNotBringAReleasedServerBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cluster("a")
+		store := storetest.NewMemory()
+		late, other := w.replica(store), w.replica(store)
+		late.store.SetState(storetest.Down)
+		first := w.wantServed(w.ask(late.Router, key("m")), "a", 0)
+		want(w, "error", w.release(other.Router, allocator.ByReply(first.server)).err, nil)
+		second := w.wantServed(w.ask(other.Router, key("m")), "a", 0)
+		want(w, "error", w.release(other.Router, allocator.ByReply(second.server)).err, nil)
+		late.store.SetState(storetest.Up)
+		w.pass(10 * time.Second)
+		want(w, "replayed", w.wantServed(w.ask(other.Router, key("m")), "a", time.Second).Replayed, false)
+	})
+}
+
 func TestAReleaseThatIsCutShortGoesOnInTheBackground(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a")

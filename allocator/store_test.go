@@ -460,3 +460,29 @@ func TestARouterThatHasLostItsKeyLeavesItsServerToBeMarked(t *testing.T) {
 		want(w, "marked", len(markedIn(a)), 1)
 	})
 }
+
+func TestAClaimThatARollbackBringsBackIsNotWaitedOut(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cluster("a")
+		store := storetest.NewMemory()
+		router, other := w.replica(store), w.replica(store)
+		var snapshot storetest.Snapshot
+		router.onNextReply(func() { snapshot = store.Snapshot() })
+		first := w.wantServed(w.ask(router.Router, key("m")), "a", 0)
+		store.Restore(snapshot)
+		want(w, "server", w.wantServed(w.ask(other.Router, key("m")), "a", 2*time.Second).name(), first.name())
+	})
+}
+
+func TestARouterThatLosesTheStoreKeepsAServerThatItsKeyHasReachedAgain(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a")
+		router, withoutStore := w.replica(storetest.NewMemory()), w.router()
+		router.onNextReply(func() {
+			router.store.SetState(storetest.Down)
+			w.ask(withoutStore, key("m"))
+		})
+		w.wantServed(w.ask(router.Router, key("m"), allocator.AtMostOnce()), "a", time.Second)
+		want(w, "taken", taken(a), 1)
+	})
+}

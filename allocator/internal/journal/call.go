@@ -16,6 +16,10 @@ const (
 	maxPoll   = 100 * time.Millisecond
 )
 
+// doubtfulClaimWait is how long a claim from before a failover is waited for. A
+// store that has lost writes can show one that ended long ago, until its lease runs out.
+const doubtfulClaimWait = time.Second
+
 // Call is one call's hold on its record, from Begin or Claim until End. Its
 // methods take the time that the call has left. It is not safe for concurrent use.
 type Call struct {
@@ -42,8 +46,9 @@ func (j *Journal) Claim(ctx context.Context, key labels.Key, remaining time.Dura
 	}
 	ctx, cancel := context.WithTimeout(ctx, remaining)
 	defer cancel()
+	began := time.Now()
 	for pause := firstPoll; ; pause = min(2*pause, maxPoll) {
-		known, busy, err := c.tryClaim(timeoutFor(remaining))
+		known, busy, err := c.tryClaim(timeoutFor(remaining), time.Since(began))
 		if err == nil && busy {
 			err = sleep(ctx, pause)
 		}
@@ -66,7 +71,7 @@ func sleep(ctx context.Context, pause time.Duration) error {
 	}
 }
 
-func (c *Call) tryClaim(timeout time.Duration) (known Known, busy bool, err error) {
+func (c *Call) tryClaim(timeout, waited time.Duration) (known Known, busy bool, err error) {
 	e := c.lockEntry()
 	// A new key is the usual case, and its claim needs no read.
 	if e.version != "" && e.load(timeout) != nil {
@@ -75,7 +80,8 @@ func (c *Call) tryClaim(timeout time.Duration) (known Known, busy bool, err erro
 	var different bool
 	claim := func(r *record) bool {
 		known = r.known()
-		busy = r.Given == nil && r.Calling && !r.lapsed && !e.isOurs(r)
+		expired := r.lapsed || !r.intact && waited >= doubtfulClaimWait
+		busy = r.Given == nil && r.Calling && !expired && !e.isOurs(r)
 		different = (r.Given != nil || busy) && r.KeyLabel != c.key.Label
 		e.calling = r.Given == nil && !busy
 		if e.calling {
@@ -229,9 +235,11 @@ func (c *Call) Give(id string, allocation *idempotency.Allocation, remaining tim
 	}
 	if c.journal.HasStore() {
 		e.given = allocation
+		e.givenLate = false
 		e.dirty = true
 	}
 	c.write(remaining)
+	e.givenLate = e.given != nil
 }
 
 // Abandon opens a search for the attempt in flight, whose State must be Abandoned or Doubtful.

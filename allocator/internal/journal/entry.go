@@ -36,6 +36,8 @@ type entry struct {
 	searches map[string]*Search
 	settled  []string
 	given    *idempotency.Allocation
+	// givenLate is set if given went to its caller unwritten, so that it may have been released since.
+	givenLate bool
 }
 
 func newEntry(j *Journal, id store.ID) *entry {
@@ -119,7 +121,12 @@ func (e *entry) mergeInto(r *record) {
 			listed.State = search.State
 		}
 	}
-	r.give(e.given)
+	if r.Given == nil {
+		r.give(e.given)
+		if r.Given != nil {
+			r.Given.Doubtful = e.givenLate
+		}
+	}
 	if r.Owner == "" && len(e.searches) > 0 {
 		r.Owner = e.journal.config.Owner
 	}

@@ -19,7 +19,7 @@ type Known struct {
 }
 
 func (r *record) known() Known {
-	return Known{Given: r.allocation(), Intact: r.intact, Released: r.Released}
+	return Known{Given: r.allocation(), Intact: r.Given != nil && !r.Given.Doubtful, Released: r.Released}
 }
 
 // Find reads a key's record. Without a store it knows nothing.

@@ -64,7 +64,9 @@ type storedServer struct {
 	storedPlace
 	Name   string `json:"name"`
 	Choice int    `json:"choice,omitempty"`
-	reply  []byte
+	// Doubtful is set if it may have been released without the record showing that.
+	Doubtful bool `json:"doubtful,omitempty"`
+	reply    []byte
 }
 
 func decode(stored store.Record) (record, error) {
@@ -91,6 +93,9 @@ func decode(stored store.Record) (record, error) {
 // that an attempt's server was given to its caller.
 func (r *record) distrust() {
 	r.Generation = rand.Uint32() | 1
+	if r.Given != nil {
+		r.Given.Doubtful = true
+	}
 	for i := range r.Attempts {
 		if r.Attempts[i].State == Sent {
 			r.Attempts[i].State = Doubtful

@@ -107,6 +107,11 @@ func (a Attempt) Keep() (selectors []*allocationpb.GameServerSelector, set map[s
 		}
 		selectors = append(selectors, allocated(wanted))
 	}
+	if a.Key.IsSet() { // a repeat of the key through another router may have reached it since
+		for _, name := range trailSlots.pick(a.Trail) {
+			selectors = append(selectors, allocated(map[string]string{name: a.ID, KeyLabel: a.Key.Label}))
+		}
+	}
 	return selectors, map[string]string{AttemptLabel: a.ID + keptSuffix}
 }
 
