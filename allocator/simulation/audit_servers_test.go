@@ -183,7 +183,8 @@ func (a *auditor) excuseLeak(m *match, id string) bool {
 func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 	unrecorded := func(c *call) bool { return c.process == sent.process && c.withoutStore }
 	byAnother := func(c *call) bool { return c.kind == allocateCall && c.process != sent.process }
-	lostLater := func(lost period) bool { return !lost.ended.Before(sent.sentAt) }
+	recordedAt := sent.sentAt.Add(-maxStoreLatency) // it is sent once the store's answer is back
+	lostLater := func(lost period) bool { return !lost.ended.Before(recordedAt) }
 	switch {
 	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, unrecorded):
 		a.events["excused: killed while the store was away"]++

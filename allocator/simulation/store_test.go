@@ -21,11 +21,13 @@ type sharedStore struct {
 	clients [routerCount]*storetest.Client // by slot
 }
 
+const maxStoreLatency = 5 * time.Millisecond
+
 func (r *round) startStore() {
 	if !r.store {
 		return
 	}
-	r.shared = &sharedStore{history: r.history, latency: oneOf(r, 0, time.Millisecond, 5*time.Millisecond), claimsIntact: r.storeClaimsIntact}
+	r.shared = &sharedStore{history: r.history, latency: oneOf(r, 0, time.Millisecond, maxStoreLatency), claimsIntact: r.storeClaimsIntact}
 	r.shared.primary = r.shared.newMemory()
 	for slot := range routerCount {
 		r.shared.connect(slot)
