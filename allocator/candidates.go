@@ -28,7 +28,7 @@ type candidate struct {
 type candidates struct {
 	request  *request
 	seed     uint64
-	queue    *queue.Queue
+	queue    *queue.Queue // nil for a waiter whose turn it is
 	clusters clusters
 
 	// first is the cluster that the policies put first.
@@ -64,6 +64,12 @@ func (cs *candidates) next(remaining time.Duration) (candidate, bool) {
 	if !ok {
 		next, ok = cs.nextDemoted()
 	}
+	for ok && next.demoted && cs.othersWaitFor(next.route) { // a line has formed since it was demoted
+		cs.current = next.cluster
+		cs.passOver(reasonWaiters)
+		cs.skipCluster(next)
+		next, ok = cs.nextDemoted()
+	}
 	isLast := next.demoted && len(cs.working)+len(cs.ejected) == 0
 	if !isLast {
 		remaining /= 2 // the other half stays for the clusters after this one
@@ -94,12 +100,17 @@ func (cs *candidates) nextInOrder() (candidate, bool) {
 			cs.passOver(reasonCapped)
 		case next.route.Err != nil:
 			return candidate{cluster: next}, true
-		case !cs.queue.IsEmpty() && cs.queue.IsTaken(cs.request.lineIn(next.route)):
+		case cs.othersWaitFor(next.route):
 			cs.passOver(reasonWaiters)
 		default:
 			cs.ahead = next.route.Endpoints
 		}
 	}
+}
+
+func (cs *candidates) othersWaitFor(route *routes.Route) bool {
+	hasTurn := cs.queue == nil
+	return !hasTurn && !cs.queue.IsEmpty() && cs.queue.IsTaken(cs.request.lineIn(route))
 }
 
 // nextEndpoint returns the next endpoint of the current cluster that health admits, and demotes those before it.

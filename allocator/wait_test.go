@@ -270,3 +270,22 @@ func TestWaitersFollowThePolicies(t *testing.T) {
 		}
 	})
 }
+
+func TestACallDoesNotPassALineThatFormsWhileItAsksElsewhere(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.pair(allocatortest.WithServers(0))
+		router := w.router()
+		for range 3 { // a is remembered as full, and so is asked last
+			w.ask(router, allocator.InCluster("a"))
+		}
+		b.SetFull(true)
+		b.SetDelay(600 * time.Millisecond)
+		newcomer := w.start(func() answer { return w.ask(router) })
+		w.pass(time.Millisecond)
+		waiter := w.start(func() answer { return w.ask(router, allocator.InCluster("a"), allocator.WaitForCapacity(time.Minute)) })
+		w.pass(590 * time.Millisecond)
+		a.AddServers(1, allocatortest.GameServer{})
+		w.wantError(newcomer(), allocator.ErrNoCapacity, codes.ResourceExhausted, "older calls wait")
+		w.wantServed(waiter(), "a", time.Second)
+	})
+}
