@@ -74,7 +74,7 @@ func (r *Router) find(ctx context.Context, key labels.KeyID) (*idempotency.Alloc
 
 // recall returns the key's allocation: the store's, or else the one in memory.
 func (r *Router) recall(ctx context.Context, key labels.KeyID, known journal.Known, options []grpc.CallOption) *idempotency.Allocation {
-	if known.Given != nil && known.Intact {
+	if known.Intact {
 		return known.Given
 	}
 	if known.Released != "" {

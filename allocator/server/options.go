@@ -128,9 +128,9 @@ func WithLocalReadinessCheck(check func(context.Context) error) Option {
 }
 
 // WithLocalErrorText passes the text of the local allocator's errors through
-// reword, in replies and in the status. The Router's errors advise a change to a
-// policy, and that allocator has none, so reword can name your own settings
-// instead. The wording that it is given may change between releases.
+// reword, in replies, in the status and in the log of calls. The Router's errors
+// advise a change to a policy, and that allocator has none, so reword can name your
+// own settings instead. The wording that it is given may change between releases.
 func WithLocalErrorText(reword func(text string) string) Option {
 	return option(func(c *config) { c.localErrorText = reword })
 }

@@ -19,7 +19,9 @@ import (
 var pageSource string
 
 var pageTemplate = sync.OnceValue(func() *template.Template {
-	functions := template.FuncMap{"duration": formatDuration, "millis": formatMillis, "percent": formatPercent, "tally": tally}
+	functions := template.FuncMap{
+		"duration": formatDuration, "millis": formatMillis, "percent": formatPercent, "countRepeats": countRepeats,
+	}
 	return template.Must(template.New("page").Funcs(functions).Parse(pageSource))
 })
 
@@ -111,8 +113,8 @@ type repeats struct {
 	Count int
 }
 
-// tally shortens the attempts of a call that waited, which asks the same clusters again and again.
-func tally(attempts []calllog.Attempt) []repeats {
+// countRepeats shortens the attempts of a call that waited, which asks the same clusters again and again.
+func countRepeats(attempts []calllog.Attempt) []repeats {
 	var all []repeats
 	for _, attempt := range attempts {
 		i := slices.IndexFunc(all, func(r repeats) bool { return r.Cluster == attempt.Cluster && r.Outcome == attempt.Outcome })

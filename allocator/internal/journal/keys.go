@@ -12,7 +12,7 @@ import (
 type Known struct {
 	// Given is the key's allocation, if it has one.
 	Given *idempotency.Allocation
-	// Intact is false if the store may have lost that the server was released.
+	// Intact is set if it has one, and the store cannot have missed its release.
 	Intact bool
 	// Released names the last server that the key gave back.
 	Released string
