@@ -14,7 +14,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -44,7 +44,7 @@ type config struct {
 	onRecord       func(Record)
 	searchWindow   time.Duration
 	searchLimit    int
-	store          store.Backend
+	store          store.Store
 	keyLifetime    time.Duration
 	maxWaiters     int
 	logger         *slog.Logger
@@ -169,9 +169,8 @@ func WithOrphanSearch(window time.Duration, limit int) Option {
 }
 
 // Store is a database that routers share; see [WithStore]. Get one from package
-// redisstore. It cannot be implemented outside this module: the guarantees rest
-// on details of its protocol, which may change.
-type Store interface{ store.Provider }
+// redisstore. Package store says how to write another.
+type Store = store.Store
 
 // WithStore shares keys and open attempts with the other routers that have the
 // same store and policies. A key then gets one server through all of them, and
@@ -180,12 +179,7 @@ type Store interface{ store.Provider }
 //
 // A nil Store means none. The store stays yours to close, after the Router.
 func WithStore(s Store) Option {
-	return option(func(c *config) {
-		c.store = nil
-		if s != nil {
-			c.store = store.BackendOf(s)
-		}
-	})
+	return option(func(c *config) { c.store = s })
 }
 
 // WithKeyLifetime sets how long an [IdempotencyKey] keeps its server. Make it

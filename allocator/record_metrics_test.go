@@ -9,7 +9,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
@@ -153,6 +153,7 @@ func TestTheStoreIsInTheStatusAndTheMetrics(t *testing.T) {
 		w.wantSeries(read(), map[string]int64{"store.up{}": 1, "store.emptied{}": 0})
 
 		memory.Empty()
+		w.pass(time.Second) // until the next check
 		w.wantSeries(read(), map[string]int64{"store.emptied{}": time.Now().Unix()})
 	})
 }

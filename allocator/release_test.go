@@ -9,7 +9,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 )
 
 func (w *world) release(router *allocator.Router, ref allocator.ServerRef) answer {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 )
 
 // Package redisstore runs these situations on real servers too.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 )
 
@@ -14,7 +14,7 @@ import (
 // goes to reading the epoch.
 func BenchmarkSwap(b *testing.B) {
 	server := valkeytest.Start(b, valkeytest.Options{})
-	backend := openBackend(b, server.URL())
+	backend := open(b, server.URL())
 	write := storetest.Lasting(strings.Repeat("x", 300))
 	server.Do("CONFIG", "RESETSTAT")
 	for b.Loop() {

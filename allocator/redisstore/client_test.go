@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 )
 
@@ -24,14 +24,14 @@ func TestClientUnderFaults(t *testing.T) {
 	t.Run("single", func(t *testing.T) {
 		t.Parallel()
 		server := valkeytest.Start(t, options)
-		backend := openBackend(t, asRouter(server.URL()))
+		backend := open(t, asRouter(server.URL()))
 		checkWriteIsNotSentTwice(t, backend, server)
 		checkCallsEndWithTheirContext(t, backend, server)
 	})
 	t.Run("sentinel", func(t *testing.T) {
 		t.Parallel()
 		sentinel := valkeytest.StartSentinel(t, options)
-		backend := openBackend(t, asRouter(sentinel.URL()))
+		backend := open(t, asRouter(sentinel.URL()))
 		checkWriteIsNotSentTwice(t, backend, sentinel.Primary)
 		checkCallsEndWithTheirContext(t, backend, sentinel.Primary)
 		checkFrozenPrimaryIsLeft(t, backend, &sentinel.Pair, sentinel.Failover)
@@ -39,7 +39,7 @@ func TestClientUnderFaults(t *testing.T) {
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
 		cluster := valkeytest.StartCluster(t, options)
-		backend := openBackend(t, asRouter(cluster.URL()))
+		backend := open(t, asRouter(cluster.URL()))
 		checkWriteIsNotSentTwice(t, backend, cluster.Primary)
 		checkCallsEndWithTheirContext(t, backend, cluster.Primary)
 		checkShardIsFollowed(t, backend, cluster.Others[1], cluster.Others[0])
@@ -48,7 +48,7 @@ func TestClientUnderFaults(t *testing.T) {
 }
 
 // A frozen primary closes no connection and redirects nobody.
-func checkFrozenPrimaryIsLeft(t *testing.T, backend store.Backend, pair *valkeytest.Pair, failover func()) {
+func checkFrozenPrimaryIsLeft(t *testing.T, backend store.Store, pair *valkeytest.Pair, failover func()) {
 	h := writeTwice(t, backend, func() {})
 	pair.Sync()
 	pair.Primary.Pause()
@@ -57,7 +57,7 @@ func checkFrozenPrimaryIsLeft(t *testing.T, backend store.Backend, pair *valkeyt
 }
 
 // Shard 0 moves from one Cluster node to another.
-func checkShardIsFollowed(t *testing.T, backend store.Backend, from, to *valkeytest.Server) {
+func checkShardIsFollowed(t *testing.T, backend store.Store, from, to *valkeytest.Server) {
 	h := history{backend: backend}
 	h.first = swap(t, backend, h.id, "", storetest.Lasting("first"))
 	h.second = swap(t, backend, h.id, h.first.Version, storetest.Lasting("second"))
@@ -75,7 +75,7 @@ func checkShardIsFollowed(t *testing.T, backend store.Backend, from, to *valkeyt
 }
 
 // The connection breaks while the server holds a write. A second copy would land.
-func checkWriteIsNotSentTwice(t *testing.T, backend store.Backend, primary *valkeytest.Server) {
+func checkWriteIsNotSentTwice(t *testing.T, backend store.Store, primary *valkeytest.Server) {
 	id := firstNodeID()
 	primary.Do("CLIENT", "PAUSE", "60000", "WRITE")
 	done := make(chan error, 1)
@@ -95,7 +95,7 @@ func checkWriteIsNotSentTwice(t *testing.T, backend store.Backend, primary *valk
 	}
 }
 
-func checkCallsEndWithTheirContext(t *testing.T, backend store.Backend, primary *valkeytest.Server) {
+func checkCallsEndWithTheirContext(t *testing.T, backend store.Store, primary *valkeytest.Server) {
 	primary.Pause()
 	const moreThanTheQueueHolds = 1200
 	cancelCalls(t, backend, moreThanTheQueueHolds)
@@ -109,7 +109,7 @@ func checkCallsEndWithTheirContext(t *testing.T, backend store.Backend, primary 
 func TestCallsEndWithTheirContextWhileAnotherConnects(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
-	backend := openBackend(t, server.URL())
+	backend := open(t, server.URL())
 	server.Restart()
 	server.Pause()
 	if _, err := backend.Load(t.Context(), firstNodeID()); err == nil {
@@ -120,7 +120,7 @@ func TestCallsEndWithTheirContextWhileAnotherConnects(t *testing.T) {
 
 // cancelCalls checks that cancelled calls to a frozen server return before one
 // with no deadline does, which ends when the silent connection is dropped.
-func cancelCalls(t *testing.T, backend store.Backend, calls int) {
+func cancelCalls(t *testing.T, backend store.Store, calls int) {
 	t.Helper()
 	dropped := make(chan error, 1)
 	go func() {

@@ -3,22 +3,21 @@ package redisstore_test
 import (
 	"net"
 	"testing"
-	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 )
 
 // history is a record that was written twice, with a step in between that may
 // keep the second write from surviving.
 type history struct {
-	backend       store.Backend
+	backend       store.Store
 	id            store.ID
 	first, second store.Record
 }
 
-func writeTwice(t *testing.T, backend store.Backend, between func()) history {
+func writeTwice(t *testing.T, backend store.Store, between func()) history {
 	t.Helper()
 	h := history{backend: backend, id: firstNodeID()}
 	h.first = swap(t, backend, h.id, "", storetest.Lasting("first"))
@@ -35,6 +34,9 @@ func (h history) wantDoubted(t *testing.T, value string) {
 	if string(record.Value) != value || record.Intact {
 		t.Fatalf("record = %q, Intact %t; want %q, not Intact", record.Value, record.Intact, value)
 	}
+	if record.WholeFor != 0 {
+		t.Errorf("WholeFor = %v in the first answers after writes may have been lost", record.WholeFor)
+	}
 	for _, stale := range []string{h.first.Version, h.second.Version} {
 		now, swapped, err := h.backend.Swap(t.Context(), h.id, stale, storetest.Lasting("stale"))
 		if err != nil || swapped || now.Intact {
@@ -50,7 +52,7 @@ func (h history) wantDoubted(t *testing.T, value string) {
 func TestRestartFromASnapshot(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{Password: password})
-	h := writeTwice(t, openBackend(t, server.URL()), func() { server.Do("SAVE") })
+	h := writeTwice(t, open(t, server.URL()), func() { server.Do("SAVE") })
 	server.Restart()
 	h.wantDoubted(t, "first")
 }
@@ -58,7 +60,7 @@ func TestRestartFromASnapshot(t *testing.T) {
 func TestRestartThatLosesNothing(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{Config: []string{"appendonly yes", "appendfsync always"}})
-	h := writeTwice(t, openBackend(t, server.URL()), func() {})
+	h := writeTwice(t, open(t, server.URL()), func() {})
 	server.Restart()
 	h.wantDoubted(t, "second")
 }
@@ -66,10 +68,10 @@ func TestRestartThatLosesNothing(t *testing.T) {
 func TestRestartThatLosesEverything(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
-	h := writeTwice(t, openBackend(t, server.URL()), func() {})
+	h := writeTwice(t, open(t, server.URL()), func() {})
 	server.Kill()
-	if _, err := h.backend.Lapsed(t.Context(), 1); err == nil {
-		t.Error("Lapsed succeeded without a server")
+	if _, err := h.backend.Check(t.Context(), 1); err == nil {
+		t.Error("Check succeeded without a server")
 	}
 	server.Restart()
 	if record := loadWhenBack(t, h.backend, h.id); record.Version != "" {
@@ -86,7 +88,7 @@ func TestPrimaryThatIsDemotedAndPromotedAgain(t *testing.T) {
 	}
 	follow(pair.Replica, pair.Primary)
 	pair.Sync()
-	h := writeTwice(t, openBackend(t, pair.Primary.URL()), func() {
+	h := writeTwice(t, open(t, pair.Primary.URL()), func() {
 		pair.Sync()
 		pair.Replica.Do("REPLICAOF", "NO", "ONE")
 	})
@@ -98,7 +100,7 @@ func TestPrimaryThatIsDemotedAndPromotedAgain(t *testing.T) {
 	wantError(t, err, "READONLY")
 	_, _, err = h.backend.Swap(t.Context(), h.id, "", storetest.Lasting("refused"))
 	wantError(t, err, "READONLY")
-	_, err = h.backend.Lapsed(t.Context(), 1)
+	_, err = h.backend.Check(t.Context(), 1)
 	wantError(t, err, "READONLY")
 
 	pair.Primary.Do("REPLICAOF", "NO", "ONE")
@@ -113,7 +115,7 @@ func follow(replica, primary *valkeytest.Server) {
 func TestSentinelFailover(t *testing.T) {
 	t.Parallel()
 	sentinel := valkeytest.StartSentinel(t, valkeytest.Options{Password: password, TLS: true})
-	backend := openBackend(t, sentinel.URL())
+	backend := open(t, sentinel.URL())
 	storetest.Contract(t, backend)
 
 	kept := writeTwice(t, backend, func() {})
@@ -124,7 +126,7 @@ func TestSentinelFailover(t *testing.T) {
 
 	// The first Sentinel in the URL is not needed.
 	sentinel.Sentinels[0].Kill()
-	if !loadWhenBack(t, openBackend(t, sentinel.URL()), lost.id).Intact {
+	if !loadWhenBack(t, open(t, sentinel.URL()), lost.id).Intact {
 		t.Error("a new connection does not find the record Intact")
 	}
 }
@@ -132,7 +134,7 @@ func TestSentinelFailover(t *testing.T) {
 func TestClusterFailover(t *testing.T) {
 	t.Parallel()
 	cluster := valkeytest.StartCluster(t, valkeytest.Options{Password: password, TLS: true})
-	backend := openBackend(t, cluster.URL())
+	backend := open(t, cluster.URL())
 	storetest.Contract(t, backend)
 
 	elsewhere := store.ID{0x00}
@@ -147,40 +149,10 @@ func TestClusterFailover(t *testing.T) {
 	}
 
 	// The first node in the URL is the one that died.
-	openBackend(t, cluster.URL())
+	open(t, cluster.URL())
 
 	cluster.Others[1].Kill()
-	if _, err := backend.Lapsed(t.Context(), 1); err == nil {
-		t.Error("Lapsed succeeded with a node missing")
-	}
-}
-
-func TestEveryConnectionNoticesAnEmptiedStore(t *testing.T) {
-	t.Parallel()
-	server := valkeytest.Start(t, valkeytest.Options{})
-	backends := []store.Backend{openBackend(t, server.URL()), openBackend(t, server.URL())}
-	for _, step := range []struct {
-		name    string
-		happen  func()
-		emptied bool
-	}{
-		{"nothing", func() {}, false},
-		{"a restart that keeps the data", func() {
-			server.Do("SAVE")
-			server.Restart()
-		}, false},
-		{"FLUSHALL", func() { server.Do("FLUSHALL") }, true},
-		{"nothing more", func() {}, false},
-		{"a restart that loses the data", server.Restart, true},
-	} {
-		began := time.Now()
-		step.happen()
-		for _, backend := range backends {
-			eventually(t, "the store to answer", func() bool {
-				_, err := backend.Lapsed(t.Context(), 1)
-				return err == nil
-			})
-			want(t, "emptied after "+step.name, backend.EmptiedAt().After(began), step.emptied)
-		}
+	if _, err := backend.Check(t.Context(), 1); err == nil {
+		t.Error("Check succeeded with a node missing")
 	}
 }

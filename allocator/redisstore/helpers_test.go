@@ -8,9 +8,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
 	"github.com/allocrouter/allocrouter/allocator/redisstore"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 )
 
 const password = "s3cret/p@ss"
@@ -30,11 +30,6 @@ func open(t testing.TB, url string) *redisstore.Store {
 	return opened
 }
 
-func openBackend(t testing.TB, url string) store.Backend {
-	t.Helper()
-	return store.BackendOf(open(t, url))
-}
-
 // firstNodeID returns an ID that the first node of a valkeytest.Cluster keeps.
 func firstNodeID() store.ID {
 	id := storetest.NewID()
@@ -42,7 +37,7 @@ func firstNodeID() store.ID {
 	return id
 }
 
-func swap(t testing.TB, backend store.Backend, id store.ID, version string, write store.Write) store.Record {
+func swap(t testing.TB, backend store.Store, id store.ID, version string, write store.Write) store.Record {
 	t.Helper()
 	now, swapped, err := backend.Swap(t.Context(), id, version, write)
 	if err != nil || !swapped {
@@ -52,7 +47,7 @@ func swap(t testing.TB, backend store.Backend, id store.ID, version string, writ
 }
 
 // loadWhenBack waits until the store answers.
-func loadWhenBack(t *testing.T, backend store.Backend, id store.ID) store.Record {
+func loadWhenBack(t *testing.T, backend store.Store, id store.ID) store.Record {
 	t.Helper()
 	start := time.Now()
 	var record store.Record

@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
 	"github.com/allocrouter/allocrouter/allocator/redisstore"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 	"github.com/allocrouter/allocrouter/internal/pki"
@@ -174,7 +173,7 @@ func TestPrintingShowsNoPassword(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{Password: password})
 	opened := open(t, server.URL()+"/1?prefix=eu")
-	if got, want := store.BackendOf(opened).String(), "redis://"+server.Addr()+"/1?prefix=eu"; got != want {
+	if got, want := opened.String(), "redis://"+server.Addr()+"/1?prefix=eu"; got != want {
 		t.Errorf("String() = %q, want %q", got, want)
 	}
 	if printed := fmt.Sprintf("%v %+v %#v", opened, opened, opened); strings.Contains(printed, "s3cret") {
@@ -186,6 +185,6 @@ func TestClosedStoreFails(t *testing.T) {
 	t.Parallel()
 	opened := open(t, valkeytest.Start(t, valkeytest.Options{}).URL())
 	opened.Close()
-	_, err := store.BackendOf(opened).Lapsed(t.Context(), 1)
+	_, err := opened.Check(t.Context(), 1)
 	wantError(t, err, "closing")
 }

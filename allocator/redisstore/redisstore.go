@@ -17,11 +17,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 const (
@@ -29,13 +30,17 @@ const (
 	openRetryInterval = 250 * time.Millisecond
 )
 
-type handle = store.Handle
-
 // Store is a connection to Valkey or Redis. Several Routers may share one.
 type Store struct {
-	handle
 	client valkey.Client
+	prefix string
+	name   string
+	// noEpoch is set while the server forbids INFO.
+	noEpoch atomic.Bool
+	losses  losses
 }
+
+var _ store.Store = (*Store)(nil)
 
 // Open connects to the store at url, and checks that it can keep a record
 // there. It tries for 5 s, or until ctx ends, and then fails with the cause.
@@ -58,11 +63,11 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: invalid URL: %w", err)
 	}
-	b, err := connectWithRetries(ctx, cfg)
+	s, err := connectWithRetries(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: cannot use %s: %w", cfg.name, err)
 	}
-	return &Store{handle: store.NewHandle(b), client: b.client}, nil
+	return s, nil
 }
 
 // Close disconnects. It may be called more than once.
@@ -71,14 +76,14 @@ func (s *Store) Close() error {
 	return nil
 }
 
-func connectWithRetries(ctx context.Context, cfg config) (*backend, error) {
+func connectWithRetries(ctx context.Context, cfg config) (*Store, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	var cause error
 	for {
-		b, err := connect(ctx, cfg)
+		s, err := connect(ctx, cfg)
 		if err == nil || isRefusal(err) {
-			return b, err
+			return s, err
 		}
 		// An attempt that was cut short says less than the one before it.
 		if ctx.Err() == nil {
@@ -95,17 +100,17 @@ func connectWithRetries(ctx context.Context, cfg config) (*backend, error) {
 	}
 }
 
-func connect(ctx context.Context, cfg config) (*backend, error) {
+func connect(ctx context.Context, cfg config) (*Store, error) {
 	client, err := newClient(ctx, cfg.client)
 	if err != nil {
 		return nil, err
 	}
-	b := &backend{client: client, prefix: cfg.prefix + ":" + formatVersion, name: cfg.name}
-	if err := b.check(ctx); err != nil {
+	s := &Store{client: client, prefix: cfg.prefix + ":" + formatVersion, name: cfg.name}
+	if err := s.tryOut(ctx); err != nil {
 		go client.Close() // it waits for a server that hangs
 		return nil, err
 	}
-	return b, nil
+	return s, nil
 }
 
 // isRefusal reports whether err is one that waiting does not cure.

@@ -16,7 +16,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 	"github.com/allocrouter/allocrouter/policy"
 )
@@ -27,9 +27,9 @@ func BenchmarkCall(b *testing.B) {
 	for _, keyed := range []bool{false, true} {
 		b.Run(fmt.Sprint("keyed=", keyed), func(b *testing.B) {
 			server := valkeytest.Start(b, valkeytest.Options{})
-			counted := &countingBackend{Backend: patientBackend{openBackend(b, server.URL())}}
+			counted := &countingBackend{Store: patientBackend{open(b, server.URL())}}
 			without := endlessRouter(b)
-			with := endlessRouter(b, allocator.WithStore(store.NewHandle(counted)))
+			with := endlessRouter(b, allocator.WithStore(counted))
 			server.Do("CONFIG", "RESETSTAT")
 			var timesWithout, timesWith []time.Duration
 			for b.Loop() {
@@ -55,7 +55,7 @@ func BenchmarkMemoryPerKey(b *testing.B) {
 		for _, annotation := range []int{0, 1000} {
 			b.Run(fmt.Sprintf("keys=%d/annotation=%d", keys, annotation), func(b *testing.B) {
 				server := valkeytest.Start(b, valkeytest.Options{})
-				router := endlessRouter(b, allocator.WithStore(store.NewHandle(patientBackend{openBackend(b, server.URL())})))
+				router := endlessRouter(b, allocator.WithStore(patientBackend{open(b, server.URL())}))
 				before := number(b, server.Info("used_memory"))
 				replyBytes := 0
 				for range allocated {
@@ -131,16 +131,16 @@ func medianMicroseconds(times []time.Duration) float64 {
 
 // countingBackend counts the round trips that calls make, and not those of the background's probes.
 type countingBackend struct {
-	store.Backend
+	store.Store
 	roundTrips atomic.Int64
 }
 
 func (b *countingBackend) Load(ctx context.Context, id store.ID) (store.Record, error) {
 	b.roundTrips.Add(1)
-	return b.Backend.Load(ctx, id)
+	return b.Store.Load(ctx, id)
 }
 
 func (b *countingBackend) Swap(ctx context.Context, id store.ID, version string, write store.Write) (store.Record, bool, error) {
 	b.roundTrips.Add(1)
-	return b.Backend.Swap(ctx, id, version, write)
+	return b.Store.Swap(ctx, id, version, write)
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
 	"github.com/allocrouter/allocrouter/allocator/redisstore"
+	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/policy"
 )
 
@@ -96,7 +96,7 @@ type router struct {
 // router returns one that does not take a busy machine for a store that hangs.
 func (w *world) router(opts ...allocator.Option) *router {
 	opened := open(w, w.url)
-	r := w.routerWith(append(opts, allocator.WithStore(store.NewHandle(patientBackend{store.BackendOf(opened)})))...)
+	r := w.routerWith(append(opts, allocator.WithStore(patientBackend{opened}))...)
 	r.store = opened
 	return r
 }
@@ -220,22 +220,22 @@ func want[T comparable](t testing.TB, what string, got, wanted T) {
 }
 
 // patientBackend gives the store more time than the router would.
-type patientBackend struct{ store.Backend }
+type patientBackend struct{ store.Store }
 
 func (b patientBackend) Load(ctx context.Context, id store.ID) (store.Record, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	return b.Backend.Load(ctx, id)
+	return b.Store.Load(ctx, id)
 }
 
 func (b patientBackend) Swap(ctx context.Context, id store.ID, version string, write store.Write) (store.Record, bool, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	return b.Backend.Swap(ctx, id, version, write)
+	return b.Store.Swap(ctx, id, version, write)
 }
 
-func (b patientBackend) Lapsed(ctx context.Context, limit int) ([]store.ID, error) {
+func (b patientBackend) Check(ctx context.Context, limit int) (store.Health, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	return b.Backend.Lapsed(ctx, limit)
+	return b.Store.Check(ctx, limit)
 }

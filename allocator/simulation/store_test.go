@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 )
 
 // sharedStore is the routers' store. Only the goroutine of its faults changes it.
@@ -118,11 +118,8 @@ func (s *sharedStore) split(first int, lasts time.Duration) {
 	})
 }
 
-type handle = store.Handle
-
 // storeLink is one process's way to the store, which its pause holds up and its death cuts.
 type storeLink struct {
-	handle
 	shared  *sharedStore
 	process *process
 	slot    int
@@ -132,9 +129,7 @@ type storeLink struct {
 }
 
 func (s *sharedStore) newLink(p *process, slot int) *storeLink {
-	l := &storeLink{shared: s, process: p, slot: slot}
-	l.handle = store.NewHandle(l)
-	return l
+	return &storeLink{shared: s, process: p, slot: slot}
 }
 
 // wasAwaySince reports whether the router may have gone without the store since then.
@@ -183,18 +178,16 @@ func (l *storeLink) Swap(ctx context.Context, id store.ID, version string, write
 	return now, swapped, err
 }
 
-func (l *storeLink) Lapsed(ctx context.Context, limit int) (ids []store.ID, err error) {
+func (l *storeLink) Check(ctx context.Context, limit int) (health store.Health, err error) {
 	err = l.send(ctx, func(ctx context.Context, client *storetest.Client) (err error) {
-		ids, err = client.Lapsed(ctx, limit)
+		health, err = client.Check(ctx, limit)
 		return err
 	})
 	if err == nil && l.away.Load() {
 		l.backAt.Store(new(time.Now()))
 		l.away.Store(false)
 	}
-	return ids, err
+	return health, err
 }
-
-func (l *storeLink) EmptiedAt() time.Time { return l.shared.client(l.slot).EmptiedAt() }
 
 func (l *storeLink) String() string { return "simulated" }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 // While another router allocates for a key, its record is read at pauses that double.

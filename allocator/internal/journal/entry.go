@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 // maxConflicts bounds the tries at one change. Few routers ever want one record.

@@ -27,7 +27,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 const (
@@ -68,7 +68,7 @@ const (
 // Config configures a Journal.
 type Config struct {
 	// Store may be nil.
-	Store store.Backend
+	Store store.Store
 	// Owner names this router among the others.
 	Owner       string
 	KeyLifetime time.Duration
@@ -83,6 +83,7 @@ type Journal struct {
 	outage atomic.Pointer[outage]
 	// backAt is when the last outage ended.
 	backAt atomic.Pointer[time.Time]
+	lostAt atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	entries map[store.ID]*entry

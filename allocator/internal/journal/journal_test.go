@@ -13,8 +13,8 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
 	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

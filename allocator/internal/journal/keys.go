@@ -5,7 +5,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 // Known is what the store says of a key.

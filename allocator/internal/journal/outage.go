@@ -33,7 +33,10 @@ type Status struct {
 
 // Status is for a Journal that has a store.
 func (j *Journal) Status() Status {
-	status := Status{Name: j.config.Store.String(), EmptiedAt: j.config.Store.EmptiedAt()}
+	status := Status{Name: j.config.Store.String()}
+	if lostAt := j.lostAt.Load(); lostAt != nil {
+		status.EmptiedAt = *lostAt
+	}
 	if o := j.outage.Load(); o != nil {
 		status.Err = o.cause
 		status.Since = o.since

@@ -11,7 +11,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
 	"github.com/allocrouter/allocrouter/allocator/internal/labels"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 // format is the version of the records. Every later release must read it.

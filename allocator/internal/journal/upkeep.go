@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 const (
@@ -53,7 +53,7 @@ func (j *Journal) Stop() {
 
 func (j *Journal) upkeep(ctx context.Context) {
 	probe, cancel := context.WithTimeout(ctx, storeTimeout)
-	lapsed, err := j.config.Store.Lapsed(probe, maxTakeovers)
+	health, err := j.config.Store.Check(probe, maxTakeovers)
 	cancel()
 	if ctx.Err() != nil {
 		return
@@ -62,11 +62,12 @@ func (j *Journal) upkeep(ctx context.Context) {
 		j.setAway(err)
 		return
 	}
+	j.lostAt.Store(&health.LostAt)
 	j.setBack()
 	j.each(j.heldIDs(), (*entry).renew)
 	// An outage lets every lease run out. Their owners get time to renew them.
 	if !j.isCatchingUp() {
-		j.each(lapsed, (*entry).takeOverIfLapsed)
+		j.each(health.Lapsed, (*entry).takeOverIfLapsed)
 	}
 }
 

@@ -1,3 +1,2 @@
 requirePrimary()
-local record = read()
-return reply(record, record and currentEpoch(), false)
+return reply(read(), false)

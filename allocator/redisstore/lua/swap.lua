@@ -1,17 +1,16 @@
 local id, version, token, value = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local lease, expiry = tonumber(ARGV[5]), tonumber(ARGV[6])
 
-local epoch = currentEpoch()
 local old = read()
-if versionOf(old, epoch) ~= version then
+if versionOf(old) ~= version then
   requirePrimary()
-  return reply(old, epoch, false)
+  return reply(old, false)
 end
 
 if value == '' then
   redis.call('DEL', recordKey)
   redis.call('ZREM', leasesKey, id)
-  return reply(nil, epoch, true)
+  return reply(nil, true)
 end
 
 -- A lease that outlasts its record never lapses, and nothing would remove it.
@@ -28,4 +27,4 @@ if leased then
 else
   redis.call('ZREM', leasesKey, id)
 end
-return reply({epoch = epoch, token = token, leaseEnd = leaseEnd, value = value}, epoch, true)
+return reply({epoch = epoch, token = token, leaseEnd = leaseEnd, value = value}, true)

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 // State is how a store, or one client's connection to it, treats requests.
@@ -18,7 +18,7 @@ const (
 	Up State = iota
 	// LosingReplies applies each request, and then fails it.
 	LosingReplies
-	// ReadOnly serves Load, and fails Swap and Lapsed, as a full store does.
+	// ReadOnly serves Load, and fails Swap and Check, as a full store does.
 	ReadOnly
 	// Hung holds requests until the state changes. A held write is then
 	// applied, even if its caller has given up, unless the new state fails it.
@@ -34,21 +34,21 @@ var (
 	errNoExpiry  = errors.New("storetest: a record needs an expiry")
 )
 
-type handle = store.Handle
-
 // Client is one router's connection to a Memory, which can be cut off alone.
-// It is a store.Backend and a store.Provider.
+// It is a [store.Store].
 type Client struct {
-	handle
 	memory *Memory
-	state  State // guarded by memory.mu
+	// The rest is guarded by memory.mu.
+	state      State
+	lossesSeen int
+	health     store.Health // without Lapsed
 }
 
 // NewClient returns a connection that is Up.
 func (m *Memory) NewClient() *Client {
-	c := &Client{memory: m}
-	c.handle = store.NewHandle(c)
-	return c
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return &Client{memory: m, lossesSeen: m.losses}
 }
 
 // SetState changes how the store treats this client alone.
@@ -59,7 +59,7 @@ func (c *Client) SetState(state State) {
 	c.memory.serveHeld()
 }
 
-// Load implements store.Backend.
+// Load implements store.Store.
 func (c *Client) Load(ctx context.Context, id store.ID) (store.Record, error) {
 	var record store.Record
 	err := c.send(ctx, &request{apply: func() { record = c.memory.load(id) }})
@@ -69,7 +69,7 @@ func (c *Client) Load(ctx context.Context, id store.ID) (store.Record, error) {
 	return record, nil
 }
 
-// Swap implements store.Backend.
+// Swap implements store.Store.
 func (c *Client) Swap(ctx context.Context, id store.ID, version string, write store.Write) (store.Record, bool, error) {
 	if len(write.Value) > 0 && write.Expiry <= 0 {
 		return store.Record{}, false, errNoExpiry
@@ -90,24 +90,24 @@ func (c *Client) Swap(ctx context.Context, id store.ID, version string, write st
 	return now, swapped, nil
 }
 
-// Lapsed implements store.Backend.
-func (c *Client) Lapsed(ctx context.Context, limit int) ([]store.ID, error) {
-	var ids []store.ID
-	err := c.send(ctx, &request{writes: true, apply: func() { ids = c.memory.lapsed(limit) }})
+// Check implements store.Store.
+func (c *Client) Check(ctx context.Context, limit int) (store.Health, error) {
+	var health store.Health
+	err := c.send(ctx, &request{writes: true, apply: func() {
+		if c.lossesSeen != c.memory.losses {
+			c.lossesSeen = c.memory.losses
+			c.health = store.Health{LostAt: time.Now(), Loss: c.memory.lastLoss}
+		}
+		health = c.health
+		health.Lapsed = c.memory.lapsed(limit)
+	}})
 	if err != nil {
-		return nil, err
+		return store.Health{}, err
 	}
-	return ids, nil
+	return health, nil
 }
 
-// EmptiedAt implements store.Backend.
-func (c *Client) EmptiedAt() time.Time {
-	c.memory.mu.Lock()
-	defer c.memory.mu.Unlock()
-	return c.memory.emptied
-}
-
-// String implements store.Backend.
+// String implements store.Store.
 func (c *Client) String() string { return "memory" }
 
 type request struct {

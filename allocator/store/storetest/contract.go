@@ -11,17 +11,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
 // moment is a lease or an expiry that a test waits out.
 const moment = 20 * time.Millisecond
 
-// Contract checks what store.Backend promises of a healthy store. Nobody else
+// Contract checks what [store.Store] promises of a healthy store. Nobody else
 // may use the store meanwhile. It starts no subtests, so it can run in a
 // testing/synctest bubble.
-func Contract(t *testing.T, backend store.Backend) {
-	c := contract{t: t, backend: backend}
+func Contract(t *testing.T, s store.Store) {
+	c := contract{t: t, store: s}
 	c.swapNeedsTheVersion()
 	c.versionsAreNotReused()
 	c.oneOfManySwapsWins()
@@ -30,6 +30,36 @@ func Contract(t *testing.T, backend store.Backend) {
 	c.recordsExpire()
 	c.recordsNeedAnExpiry()
 	c.endedContextWritesNothing()
+	c.staysWhole()
+}
+
+// NoticesLoss checks that a store owns up to lost records. The test supplies
+// lose, which flushes the database, makes it evict, or restarts it without its
+// data, and returns when s can be used again. NoticesLoss returns the store's
+// words for the loss.
+func NoticesLoss(t *testing.T, s store.Store, lose func()) string {
+	c := contract{t: t, store: s}
+	id := NewID()
+	before := c.check(0)
+	c.swap(id, "", Lasting("at risk"))
+	c.waitFor("the store to have been whole for a while", func() bool { return c.load(id).WholeFor > 10*moment })
+
+	began := time.Now()
+	lose()
+	c.wantWholeOnlySince(began, "Load", c.load(id))
+	c.wantWholeOnlySince(began, "Load of a new ID", c.load(NewID()))
+	c.wantWholeOnlySince(began, "Swap", c.swap(NewID(), "", Lasting("after")))
+
+	found := c.check(0)
+	if !found.LostAt.After(before.LostAt) || found.LostAt.Before(began) || found.Loss == "" {
+		t.Errorf("Check = %+v, want a loss since %v", found, began)
+	}
+	c.waitFor("the store to be whole again", func() bool { return c.load(id).WholeFor > moment })
+	c.wantWholeOnlySince(began, "Load after a Check", c.load(id))
+	if again := c.check(0); !again.LostAt.Equal(found.LostAt) || again.Loss != found.Loss {
+		t.Errorf("the next Check = %+v, want %+v again", again, found)
+	}
+	return found.Loss
 }
 
 // NewID returns a random ID.
@@ -45,8 +75,8 @@ func Lasting(value string) store.Write {
 }
 
 type contract struct {
-	t       *testing.T
-	backend store.Backend
+	t     *testing.T
+	store store.Store
 }
 
 func (c contract) swapNeedsTheVersion() {
@@ -90,7 +120,7 @@ func (c contract) oneOfManySwapsWins() {
 	var group sync.WaitGroup
 	for range 20 {
 		group.Go(func() {
-			_, swapped, err := c.backend.Swap(c.t.Context(), id, "", Lasting("mine"))
+			_, swapped, err := c.store.Swap(c.t.Context(), id, "", Lasting("mine"))
 			if err != nil {
 				c.t.Error(err)
 			}
@@ -135,7 +165,7 @@ func (c contract) lapsedKeepsToItsLimit() {
 	for left := records; left > 0; {
 		ids := c.lapsed(7)
 		if len(ids) == 0 || len(ids) > 7 {
-			c.t.Fatalf("Lapsed(7) returned %d of %d records", len(ids), left)
+			c.t.Fatalf("Check(7) returned %d of %d records", len(ids), left)
 		}
 		for _, id := range ids {
 			c.swap(id, c.load(id).Version, store.Write{})
@@ -155,7 +185,7 @@ func (c contract) recordsExpire() {
 }
 
 func (c contract) recordsNeedAnExpiry() {
-	_, _, err := c.backend.Swap(c.t.Context(), NewID(), "", store.Write{Value: []byte("for ever")})
+	_, _, err := c.store.Swap(c.t.Context(), NewID(), "", store.Write{Value: []byte("for ever")})
 	if err == nil {
 		c.t.Error("a write without an expiry was accepted")
 	}
@@ -165,11 +195,45 @@ func (c contract) endedContextWritesNothing() {
 	id := NewID()
 	ctx, cancel := context.WithCancel(c.t.Context())
 	cancel()
-	_, _, err := c.backend.Swap(ctx, id, "", Lasting("late"))
+	_, _, err := c.store.Swap(ctx, id, "", Lasting("late"))
 	if !errors.Is(err, context.Canceled) {
 		c.t.Errorf("Swap with an ended context: %v", err)
 	}
 	c.wantRecord(c.load(id), store.Record{})
+}
+
+func (c contract) staysWhole() {
+	id := NewID()
+	before := c.check(0)
+	c.waitFor("WholeFor to grow", func() bool { return c.load(id).WholeFor > moment })
+	written := c.swap(id, "", Lasting("value"))
+	refused, _, err := c.store.Swap(c.t.Context(), id, "", Lasting("refused"))
+	if err != nil {
+		c.t.Fatalf("Swap: %v", err)
+	}
+	after := c.check(0)
+	answers := map[string]store.Record{
+		"a write":        written,
+		"a refused swap": refused,
+		"a load":         c.load(id),
+		"a deletion":     c.swap(id, written.Version, store.Write{}),
+	}
+	for name, record := range answers {
+		if record.WholeFor <= moment {
+			c.t.Errorf("WholeFor = %v after %s, in a store that has lost nothing", record.WholeFor, name)
+		}
+	}
+	if !after.LostAt.Equal(before.LostAt) {
+		c.t.Errorf("Check reports a loss in a healthy store: %s", after.Loss)
+	}
+}
+
+func (c contract) wantWholeOnlySince(loss time.Time, operation string, record store.Record) {
+	c.t.Helper()
+	// The store's clock may be coarser than ours.
+	if since := time.Since(loss); record.WholeFor > since+moment {
+		c.t.Errorf("%s: WholeFor = %v, but records were lost %v ago", operation, record.WholeFor, since)
+	}
 }
 
 func (c contract) leaseUntilLapsed(id store.ID, version string) string {
@@ -184,7 +248,7 @@ func (c contract) leaseUntilLapsed(id store.ID, version string) string {
 
 func (c contract) load(id store.ID) store.Record {
 	c.t.Helper()
-	record, err := c.backend.Load(c.t.Context(), id)
+	record, err := c.store.Load(c.t.Context(), id)
 	if err != nil {
 		c.t.Fatalf("Load: %v", err)
 	}
@@ -193,7 +257,7 @@ func (c contract) load(id store.ID) store.Record {
 
 func (c contract) swap(id store.ID, version string, write store.Write) store.Record {
 	c.t.Helper()
-	now, swapped, err := c.backend.Swap(c.t.Context(), id, version, write)
+	now, swapped, err := c.store.Swap(c.t.Context(), id, version, write)
 	if err != nil || !swapped {
 		c.t.Fatalf("Swap(%q) = %+v, %t, %v", version, now, swapped, err)
 	}
@@ -203,7 +267,7 @@ func (c contract) swap(id store.ID, version string, write store.Write) store.Rec
 // refused checks that a swap of version fails, and leaves the record as want.
 func (c contract) refused(id store.ID, version string, want store.Record) {
 	c.t.Helper()
-	now, swapped, err := c.backend.Swap(c.t.Context(), id, version, Lasting("refused"))
+	now, swapped, err := c.store.Swap(c.t.Context(), id, version, Lasting("refused"))
 	if err != nil || swapped {
 		c.t.Fatalf("Swap(%q) = %t, %v; want it refused", version, swapped, err)
 	}
@@ -211,13 +275,18 @@ func (c contract) refused(id store.ID, version string, want store.Record) {
 	c.wantRecord(c.load(id), want)
 }
 
+func (c contract) check(limit int) store.Health {
+	c.t.Helper()
+	health, err := c.store.Check(c.t.Context(), limit)
+	if err != nil {
+		c.t.Fatalf("Check: %v", err)
+	}
+	return health
+}
+
 func (c contract) lapsed(limit int) []store.ID {
 	c.t.Helper()
-	ids, err := c.backend.Lapsed(c.t.Context(), limit)
-	if err != nil {
-		c.t.Fatalf("Lapsed: %v", err)
-	}
-	return ids
+	return c.check(limit).Lapsed
 }
 
 func (c contract) wantRecord(got, want store.Record) {

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 )
 
@@ -24,19 +24,19 @@ func addUser(server *valkeytest.Server, rule string) string {
 func TestContract(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
-	storetest.Contract(t, openBackend(t, server.URL()))
+	storetest.Contract(t, open(t, server.URL()))
 }
 
 func TestDocumentedPermissionsAreEnough(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{Password: password})
-	storetest.Contract(t, openBackend(t, addUser(server, permissions)+"/2"))
+	storetest.Contract(t, open(t, addUser(server, permissions)+"/2"))
 }
 
 func TestWithoutInfoNothingIsIntact(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
-	backend := openBackend(t, addUser(server, permissions+" -info"))
+	backend := open(t, addUser(server, permissions+" -info"))
 	if !strings.Contains(backend.String(), "INFO is forbidden") {
 		t.Errorf("String() = %q", backend)
 	}
@@ -45,6 +45,10 @@ func TestWithoutInfoNothingIsIntact(t *testing.T) {
 	second := swap(t, backend, id, first.Version, storetest.Lasting("second"))
 	if second.Intact || loadWhenBack(t, backend, id).Intact || second.Version == first.Version {
 		t.Errorf("records = %+v, %+v; want two versions that are not Intact", first, second)
+	}
+
+	if _, err := backend.Check(t.Context(), 0); err != nil || loadWhenBack(t, backend, id).WholeFor != 0 {
+		t.Errorf("the store claims to be whole, or Check failed: %v", err)
 	}
 
 	server.Do("ACL", "SETUSER", "router", "+info")
@@ -58,7 +62,7 @@ func TestWithoutInfoNothingIsIntact(t *testing.T) {
 func TestFullStoreFailsWritesAndTheProbe(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
-	backend := openBackend(t, server.URL())
+	backend := open(t, server.URL())
 	id := storetest.NewID()
 	record := swap(t, backend, id, "", storetest.Lasting("kept"))
 	if _, err := backend.Load(t.Context(), id); err != nil {
@@ -66,7 +70,7 @@ func TestFullStoreFailsWritesAndTheProbe(t *testing.T) {
 	}
 
 	server.Do("CONFIG", "SET", "maxmemory", "1")
-	_, err := backend.Lapsed(t.Context(), 1)
+	_, err := backend.Check(t.Context(), 1)
 	wantError(t, err, "OOM")
 	_, _, err = backend.Swap(t.Context(), id, record.Version, storetest.Lasting("refused"))
 	wantError(t, err, "OOM")
@@ -75,7 +79,7 @@ func TestFullStoreFailsWritesAndTheProbe(t *testing.T) {
 	}
 
 	server.Do("CONFIG", "SET", "maxmemory", "0")
-	if _, err := backend.Lapsed(t.Context(), 1); err != nil {
+	if _, err := backend.Check(t.Context(), 1); err != nil {
 		t.Error(err)
 	}
 }
@@ -85,9 +89,9 @@ func TestPrefixesAndDatabasesShareNothing(t *testing.T) {
 	server := valkeytest.Start(t, valkeytest.Options{})
 	id := storetest.NewID()
 	for _, suffix := range []string{"", "?prefix=staging", "/1"} {
-		swap(t, openBackend(t, server.URL()+suffix), id, "", storetest.Lasting(suffix+" first"))
+		swap(t, open(t, server.URL()+suffix), id, "", storetest.Lasting(suffix+" first"))
 	}
-	same := openBackend(t, "valkey://"+server.Addr()+"/0?prefix=staging\n")
+	same := open(t, "valkey://"+server.Addr()+"/0?prefix=staging\n")
 	if got := loadWhenBack(t, same, id); string(got.Value) != "?prefix=staging first" {
 		t.Errorf("record = %q", got.Value)
 	}
@@ -98,7 +102,7 @@ func TestLayoutOfFormatV1(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
 	write := store.Write{Value: []byte("a:value"), Lease: time.Minute, Expiry: time.Hour}
-	swap(t, openBackend(t, server.URL()), store.ID{0xa1, 15: 0x02}, "", write)
+	swap(t, open(t, server.URL()), store.ID{0xa1, 15: 0x02}, "", write)
 
 	const id = "a1000000000000000000000000000002"
 	stored := server.Text("GET", "allocrouter:v1:{a}:"+id)
@@ -115,7 +119,7 @@ func TestLayoutOfFormatV1(t *testing.T) {
 func TestEverythingExpires(t *testing.T) {
 	t.Parallel()
 	server := valkeytest.Start(t, valkeytest.Options{})
-	backend := openBackend(t, server.URL())
+	backend := open(t, server.URL())
 	const leases = "allocrouter:v1:{3}:leases"
 	swap(t, backend, firstNodeID(), "", store.Write{Value: []byte("long"), Lease: time.Minute, Expiry: time.Hour})
 	for _, lease := range []time.Duration{time.Millisecond, time.Hour} {
@@ -123,7 +127,7 @@ func TestEverythingExpires(t *testing.T) {
 	}
 
 	eventually(t, "the leases of expired records to go", func() bool {
-		_, err := backend.Lapsed(t.Context(), 10)
+		_, err := backend.Check(t.Context(), 10)
 		left, _ := server.Do("ZCARD", leases).AsInt64()
 		return err == nil && left == 1
 	})

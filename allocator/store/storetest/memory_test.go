@@ -7,15 +7,35 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
-	"github.com/allocrouter/allocrouter/allocator/internal/store/storetest"
+	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 )
 
 func TestMemoryKeepsTheContract(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		memory := storetest.NewMemory()
 		memory.SetLatency(time.Millisecond)
-		storetest.Contract(t, store.BackendOf(memory))
+		storetest.Contract(t, memory)
+		storetest.NoticesLoss(t, memory, memory.Empty)
+		storetest.NoticesLoss(t, memory, func() { memory.Evict(storetest.NewID()) })
+	})
+}
+
+func TestWholeForStartsAgainWhenWritesMayBeLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory := storetest.NewMemory()
+		for name, lose := range map[string]func(){
+			"a failover": memory.Failover,
+			"a rollback": func() { memory.Restore(memory.Snapshot()) },
+		} {
+			memory.SetWholeFor(time.Hour)
+			before, _ := memory.Load(t.Context(), store.ID{})
+			lose()
+			after, _ := memory.Load(t.Context(), store.ID{})
+			if before.WholeFor != time.Hour || after.WholeFor != 0 {
+				t.Errorf("WholeFor = %v before %s, and %v after it", before.WholeFor, name, after.WholeFor)
+			}
+		}
 	})
 }
 
@@ -54,8 +74,8 @@ func TestOneClientIsCutOffAlone(t *testing.T) {
 	memory := storetest.NewMemory()
 	cut := memory.NewClient()
 	cut.SetState(storetest.Down)
-	_, cutErr := cut.Lapsed(t.Context(), 1)
-	_, otherErr := memory.NewClient().Lapsed(t.Context(), 1)
+	_, cutErr := cut.Check(t.Context(), 1)
+	_, otherErr := memory.NewClient().Check(t.Context(), 1)
 	if cutErr == nil || otherErr != nil {
 		t.Errorf("the cut client got %v, and the other %v", cutErr, otherErr)
 	}

@@ -1,5 +1,6 @@
-// Package storetest has an in-memory store with faults, and the tests that
-// every store must pass.
+// Package storetest has the tests that every [store.Store] must pass, which are
+// [Contract] and [NoticesLoss], and [Memory], a store with faults for testing
+// what uses one.
 package storetest
 
 import (
@@ -10,13 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/store"
+	"github.com/allocrouter/allocrouter/allocator/store"
 )
 
-// Memory is a store.Backend and a store.Provider. It starts no goroutine, and
+// Memory is a [store.Store] in memory. It starts no goroutine, and
 // works inside the testing/synctest bubble that it was made in.
 type Memory struct {
-	*Client // the connection that Memory's own Backend methods use
+	*Client // the connection that Memory's own Store methods use
 
 	mu      sync.Mutex
 	state   State
@@ -25,7 +26,10 @@ type Memory struct {
 	entries map[store.ID]entry
 	epoch   int // changes whenever writes may have been lost
 	writes  int
-	emptied time.Time
+
+	wholeSince time.Time
+	losses     int // flushes and evictions
+	lastLoss   string
 }
 
 type entry struct {
@@ -42,9 +46,10 @@ func (e entry) lapsed() bool {
 
 func (e entry) expired() bool { return !time.Now().Before(e.expiry) }
 
-// NewMemory returns an empty store that is Up.
+// NewMemory returns an empty store that is Up. Like any new store, it has been
+// whole for no time; see SetWholeFor.
 func NewMemory() *Memory {
-	m := &Memory{entries: map[store.ID]entry{}}
+	m := &Memory{entries: map[store.ID]entry{}, wholeSince: time.Now()}
 	m.Client = m.NewClient()
 	return m
 }
@@ -70,7 +75,25 @@ func (m *Memory) Empty() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	clear(m.entries)
-	m.emptied = time.Now()
+	m.lose("the store was flushed")
+}
+
+// Evict deletes those records, as a store that is short of memory does.
+func (m *Memory) Evict(ids ...store.ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, id := range ids {
+		delete(m.entries, id)
+	}
+	m.lose("the store evicted records")
+}
+
+// SetWholeFor makes the store one that has lost no write for that long, as if it
+// had been running before the test began.
+func (m *Memory) SetWholeFor(whole time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wholeSince = time.Now().Add(-whole)
 }
 
 // Failover keeps every record, but none is Intact until its next write.
@@ -78,6 +101,7 @@ func (m *Memory) Failover() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.epoch++
+	m.wholeSince = time.Now()
 }
 
 // Snapshot is a copy of a Memory's records.
@@ -104,6 +128,7 @@ func (m *Memory) Restore(snapshot Snapshot) {
 	clear(m.entries)
 	maps.Copy(m.entries, snapshot.entries)
 	m.epoch = max(m.epoch, snapshot.epoch) + 1
+	m.wholeSince = time.Now()
 }
 
 // Records returns the records that have not expired, whatever the State.
@@ -121,16 +146,23 @@ func (m *Memory) Records() map[store.ID]store.Record {
 
 // The methods below need m.mu.
 
+func (m *Memory) lose(cause string) {
+	m.wholeSince = time.Now()
+	m.losses++
+	m.lastLoss = cause
+}
+
 func (m *Memory) load(id store.ID) store.Record {
 	e, found := m.entries[id]
 	if !found || e.expired() {
-		return store.Record{}
+		return store.Record{WholeFor: time.Since(m.wholeSince)}
 	}
 	return store.Record{
-		Value:   bytes.Clone(e.value),
-		Version: fmt.Sprintf("%d.%d", m.epoch, e.write),
-		Lapsed:  e.lapsed(),
-		Intact:  e.epoch == m.epoch,
+		Value:    bytes.Clone(e.value),
+		Version:  fmt.Sprintf("%d.%d", m.epoch, e.write),
+		Lapsed:   e.lapsed(),
+		Intact:   e.epoch == m.epoch,
+		WholeFor: time.Since(m.wholeSince),
 	}
 }
 
@@ -157,5 +189,5 @@ func (m *Memory) lapsed(limit int) []store.ID {
 		}
 	}
 	slices.SortFunc(ids, func(a, b store.ID) int { return bytes.Compare(a[:], b[:]) })
-	return ids[:min(limit, len(ids))]
+	return ids[:min(max(limit, 0), len(ids))]
 }
