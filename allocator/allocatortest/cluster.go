@@ -193,6 +193,9 @@ func Secrets(clusters ...*Cluster) mtls.Source {
 // or lists take the values of [WithServers]. The copies are named "<name>-1",
 // "<name>-2" and so on, after like if it has a name and else after the cluster.
 func (c *Cluster) AddServers(n int, like GameServer) {
+	if like.ReadyAt.IsZero() {
+		like.ReadyAt = time.Now()
+	}
 	c.ledger.add(n, like.withDefaults(c.name))
 }
 
@@ -206,8 +209,8 @@ func (c *Cluster) Allocated() []GameServer {
 	return c.ledger.snapshot(func(gs *GameServer) bool { return gs.Allocated })
 }
 
-// Release deletes a game server, as Agones does when its match is over.
-func (c *Cluster) Release(name string) { c.ledger.remove(name) }
+// Server returns a copy of one game server.
+func (c *Cluster) Server(name string) (gs GameServer, ok bool) { return c.ledger.get(name) }
 
 // Calls returns how many Allocate calls have arrived, lookups included.
 func (c *Cluster) Calls() int {

@@ -16,8 +16,12 @@ import (
 // GameServer is one server in a cluster's ledger.
 type GameServer struct {
 	Name, Namespace string
-	// Allocated is false while the server is Ready.
-	Allocated           bool
+	// A server that is neither Allocated nor Unhealthy is Ready.
+	Allocated, Unhealthy bool
+	// ReadyAt is when the server was added, or last returned to Ready.
+	ReadyAt time.Time
+	// Matches is how many times it has gone from Ready to Allocated.
+	Matches             int
 	Labels, Annotations map[string]string
 	Counters            map[string]Counter
 	Lists               map[string]List
@@ -79,6 +83,9 @@ func (gs GameServer) clone() GameServer {
 // allocate applies req. Like Agones, it skips an action that cannot be applied
 // and still succeeds.
 func (gs *GameServer) allocate(req *allocationpb.AllocationRequest) {
+	if !gs.Allocated {
+		gs.Matches++
+	}
 	gs.Allocated = true
 	gs.patch(wire.Patch(req))
 	for name, action := range req.GetCounters() {

@@ -58,6 +58,10 @@ func (x index) shortest(namespace string, selector *allocationpb.GameServerSelec
 // update moves e to the lists that describe it now. It keeps its position in
 // those that still do, so that a repeated lookup finds the same server.
 func (x index) update(e *entry) {
+	if e.Unhealthy {
+		x.remove(e)
+		return
+	}
 	var kept []position
 	for _, p := range e.positions {
 		if p.key.allocated == e.Allocated && p.key.value == e.Labels[p.key.label] {
@@ -77,6 +81,7 @@ func (x index) remove(e *entry) {
 	for _, p := range e.positions {
 		x.unlist(p)
 	}
+	e.positions = nil
 }
 
 func (x index) insert(key indexKey, e *entry) {

@@ -74,13 +74,57 @@ func (l *ledger) add(n int, like GameServer) {
 	}
 }
 
-func (l *ledger) remove(name string) {
+func (l *ledger) get(name string) (GameServer, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e, ok := l.byName[name]
+	if !ok {
+		return GameServer{}, false
+	}
+	return e.clone(), true
+}
+
+func (l *ledger) removeIf(name string, condition func(*GameServer) bool) (GameServer, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e, ok := l.byName[name]
+	if !ok || !condition(&e.GameServer) {
+		return GameServer{}, false
+	}
+	delete(l.byName, name)
+	l.index.remove(e)
+	return e.GameServer, true
+}
+
+// change is a write to a server by anyone but the allocator.
+func (l *ledger) change(name string, edit func(*GameServer)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if e, ok := l.byName[name]; ok {
-		delete(l.byName, name)
-		l.index.remove(e)
+		edit(&e.GameServer)
+		l.announce(e)
 	}
+}
+
+// announce lets every replica hear that e has changed.
+func (l *ledger) announce(e *entry) {
+	e.hiddenUntil = nil
+	l.index.update(e)
+}
+
+// allocateAside is an allocation by none of the replicas.
+func (l *ledger) allocateAside(req *allocationpb.AllocationRequest) (GameServer, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	const noBatch = -1
+	for _, selector := range selectorsOf(req) {
+		if e := l.best(try{req: req, batch: noBatch}, selector); e != nil {
+			e.allocate(req)
+			l.announce(e)
+			return e.clone(), true
+		}
+	}
+	return GameServer{}, false
 }
 
 func (l *ledger) snapshot(keep func(*GameServer) bool) []GameServer {
@@ -166,8 +210,7 @@ func (l *ledger) update(t try, e *entry) (allocation, error) {
 
 	e.GameServer = after
 	e.batch = t.batch
-	e.hiddenUntil = nil // every replica hears of a change
-	l.index.update(e)
+	l.announce(e)
 	l.contention.recordUpdate(t, before)
 
 	if l.updatesToFail > 0 {

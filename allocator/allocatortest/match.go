@@ -5,9 +5,16 @@ import (
 	"slices"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-var anyReady = []*allocationpb.GameServerSelector{{}}
+// selectorsOf returns a request's selectors, or one for any Ready server if it has none.
+func selectorsOf(req *allocationpb.AllocationRequest) []*allocationpb.GameServerSelector {
+	if selectors := wire.Selectors(req); len(selectors) > 0 {
+		return selectors
+	}
+	return []*allocationpb.GameServerSelector{{}}
+}
 
 func wantsReady(selector *allocationpb.GameServerSelector) bool {
 	return selector.GetGameServerState() != allocationpb.GameServerSelector_ALLOCATED

@@ -98,10 +98,7 @@ func (s service) answer(ctx context.Context, req *allocationpb.AllocationRequest
 }
 
 func (s service) allocate(t try) (allocation, error) {
-	t.selectors = wire.Selectors(t.req)
-	if len(t.selectors) == 0 {
-		t.selectors = anyReady
-	}
+	t.selectors = selectorsOf(t.req)
 	s.scans.Add(int64(len(t.selectors)))
 	if s.full.Load() {
 		t.selectors = slices.DeleteFunc(slices.Clone(t.selectors), wantsReady)
