@@ -78,8 +78,8 @@ func reapOrphansCommand(out *output, scope *orphans.Scope) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reap",
 		Short: "Delete the marked servers",
-		Long: `Delete the marked game servers. Each is deleted only if it is unchanged since it
-was seen marked, so one that a backfill takes in the meantime is kept.`,
+		Long: `Delete the marked game servers. Each is deleted only on proof that it still holds
+the allocation that was marked. The others are kept, and shown with the reason.`,
 		Example: `  allocctl orphans reap --dry-run
   allocctl orphans reap --all-contexts --min-age 10m`,
 		Args: cobra.NoArgs,

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -41,7 +43,7 @@ var installDefinition sync.Once
 
 type labels = map[string]string
 
-// gameServer is by default Allocated, an hour ago.
+// gameServer is by default Allocated, an hour ago. It is created so, and its mark is dated after that.
 type gameServer struct {
 	name, state, lastAllocated string
 	labels                     labels
@@ -65,9 +67,10 @@ func (g gameServer) manifest(namespace string) string {
 		finalizers = `["agones.dev/controller"]`
 	}
 	labels, _ := json.Marshal(g.labels)
-	return fmt.Sprintf(`{"apiVersion": "agones.dev/v1", "kind": "GameServer", "status": {"state": %q}, "metadata": {"name": %q,
-		"namespace": %q, "labels": %s, "annotations": {"agones.dev/last-allocated": %q}, "finalizers": %s}}`,
-		g.state, g.name, namespace, labels, g.lastAllocated, finalizers)
+	return fmt.Sprintf(`{"apiVersion": "agones.dev/v1", "kind": "GameServer", "status": {"state": %q, "nodeName": "node-1"},
+		"metadata": {"name": %q, "namespace": %q, "labels": %s, "finalizers": %s,
+			"annotations": {"agones.dev/last-allocated": %q, "allocrouter/allocated-at": %q}}}`,
+		g.state, g.name, namespace, labels, finalizers, g.lastAllocated, time.Now().Add(time.Hour).Format(time.RFC3339Nano))
 }
 
 // scene is a namespace on a real API server, and a kubeconfig whose current context, "eu", leads there.
@@ -76,6 +79,7 @@ type scene struct {
 	plane      *controlplane.Cluster
 	namespace  string
 	kubeconfig *api.Config
+	client     dynamic.Interface
 }
 
 func newScene(t *testing.T, servers ...gameServer) *scene {
@@ -85,6 +89,11 @@ func newScene(t *testing.T, servers ...gameServer) *scene {
 		s.must(s.plane.Await("/apis/agones.dev/v1/gameservers", http.StatusOK))
 	})
 	s.namespace = s.plane.Namespace(t, "games")
+	config := s.admin()
+	config.QPS = -1
+	var err error
+	s.client, err = dynamic.NewForConfig(config)
+	s.must(err)
 	s.addContext("eu", s.admin())
 	s.kubeconfig.CurrentContext = "eu"
 	s.create(servers...)
@@ -99,6 +108,10 @@ func (s *scene) must(err error) {
 }
 
 func (s *scene) admin() *rest.Config { return s.plane.Config(s.plane.AdminToken) }
+
+func (s *scene) gameServers() dynamic.ResourceInterface {
+	return s.client.Resource(schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}).Namespace(s.namespace)
+}
 
 func (s *scene) addContext(name string, config *rest.Config) {
 	s.kubeconfig.Clusters[name] = &api.Cluster{Server: config.Host, CertificateAuthorityData: config.CAData}

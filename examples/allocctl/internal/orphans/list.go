@@ -37,7 +37,7 @@ func (c *Cluster) Duplicates(ctx context.Context) ([]Duplicate, error) {
 	byAttempt := map[string][]Server{}
 	err := c.visit(ctx, attemptLabel, func(object *unstructured.Unstructured) {
 		server := newServer(object)
-		if server.State != "Allocated" {
+		if server.State != stateAllocated {
 			return
 		}
 		for _, id := range attemptIDs(object.GetLabels()) {

@@ -26,14 +26,14 @@ func TestReapDeletesOnlyOldMarkedServers(t *testing.T) {
 	s := newScene(t, marked("old"), held, young, undated, ready, reserved, cleared, gameServer{name: "playing"})
 	elsewhere := newScene(t, marked("elsewhere"))
 
-	s.run("reap -n $NS --dry-run", 0, "old 60m would delete", "younger than 2m0s", "age is unknown", "eu: would delete 3 of 6 marked")
+	s.run("reap -n $NS --dry-run", 0, "old 60m would delete", "younger than 2m0s", "age is unknown", "eu: would delete 2 of 6 marked")
 	s.run("reap -n $NS --min-age 2h", 0, "eu: deleted 0 of 6 marked")
 	s.wantAlive("old", "held", "young", "undated", "ready", "reserved", "cleared", "playing")
 
-	s.wantActions("", labels{"old": "deleted", "held": "deleted", "ready": "deleted", "young": "kept", "undated": "kept", "reserved": "kept"})
-	s.wantAlive("young", "undated", "reserved", "cleared", "playing")
-	s.wantActions("--min-age 0", labels{"young": "deleted", "undated": "deleted", "reserved": "kept"})
-	s.wantAlive("reserved", "cleared", "playing")
+	s.wantActions("", labels{"old": "deleted", "held": "deleted", "ready": "kept", "young": "kept", "undated": "kept", "reserved": "kept"})
+	s.wantAlive("young", "undated", "ready", "reserved", "cleared", "playing")
+	s.wantActions("--min-age 0", labels{"young": "deleted", "undated": "deleted", "ready": "kept", "reserved": "kept"})
+	s.wantAlive("ready", "reserved", "cleared", "playing")
 
 	elsewhere.wantAlive("elsewhere")
 	s.run("reap", 0, elsewhere.namespace+" elsewhere 60m deleted")

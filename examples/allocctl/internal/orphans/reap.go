@@ -12,8 +12,7 @@ import (
 
 // ReapOptions limit what Reap deletes.
 type ReapOptions struct {
-	// MinAge is how long ago a server must have been allocated last. A router
-	// that is given a server with an old mark needs that time to clear it.
+	// MinAge is how long ago a server must have been marked or allocated last.
 	MinAge time.Duration
 	// DryRun has the API server check each deletion without making it.
 	DryRun bool
@@ -39,8 +38,8 @@ type Result struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// Reap deletes the marked servers, each only if it is unchanged since it was
-// seen marked. With an error, it also returns what it did.
+// Reap deletes the marked servers that are proved to hold the allocation that was
+// marked, each only if it is unchanged since. With an error, it also returns what it did.
 func (c *Cluster) Reap(ctx context.Context, options ReapOptions) ([]Result, error) {
 	// Ages count up to the listing. A server must not come of age while earlier ones are deleted.
 	listedAt := time.Now()
@@ -67,9 +66,13 @@ func (c *Cluster) Reap(ctx context.Context, options ReapOptions) ([]Result, erro
 }
 
 func reasonToKeep(server Server, now time.Time, minAge time.Duration) string {
+	if server.State != stateAllocated {
+		return fmt.Sprintf("it is %s, so the marked allocation is over", server.State)
+	}
+	if doubt := server.history.doubt(); doubt != "" {
+		return doubt
+	}
 	switch {
-	case server.State == "Reserved":
-		return "it is Reserved, so players may be on their way"
 	case minAge == 0:
 		return ""
 	case server.LastAllocated.IsZero():

@@ -11,13 +11,18 @@ import (
 
 const (
 	// The labels that routers write. Their names never change.
-	markSelector = "allocrouter/orphan=true"
+	orphanLabel  = "allocrouter/orphan"
 	attemptLabel = "allocrouter/attempt"
 	trailPrefix  = "allocrouter/trail."
+
+	markSelector = orphanLabel + "=true"
 
 	// A server is marked through an allocation, and every allocation renews this.
 	lastAllocatedAnnotation = "agones.dev/last-allocated"
 )
+
+// stateAllocated is the only state in which a server holds a match.
+const stateAllocated = "Allocated"
 
 var gameServers = schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}
 
@@ -32,6 +37,7 @@ type Server struct {
 
 	uid             types.UID
 	resourceVersion string
+	history         history
 }
 
 func newServer(object *unstructured.Unstructured) Server {
@@ -45,6 +51,7 @@ func newServer(object *unstructured.Unstructured) Server {
 		LastAllocated:   lastAllocated,
 		uid:             object.GetUID(),
 		resourceVersion: object.GetResourceVersion(),
+		history:         newHistory(object),
 	}
 }
 
