@@ -1,5 +1,5 @@
-# The newest release. When you move it, run "make record-names".
-RELEASE := 159c744
+# The newest release.
+RELEASE := 38f8c7d
 
 # Tools are run at pinned versions and stay out of go.mod, so importers do not inherit them.
 APIDIFF       ?= go run golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
@@ -11,7 +11,7 @@ MODULE := github.com/allocrouter/allocrouter
 # Go skips a folder whose name starts with a dot, and buf.yaml excludes it.
 RELEASE_DIR := .tools/release-$(RELEASE)
 
-.PHONY: all build test soak image lint format generate current compat compat-api compat-proto compat-names record-names
+.PHONY: all build test soak image lint format generate current compat compat-proto compat-names
 
 all: build test lint
 
@@ -47,21 +47,15 @@ current: generate ## Fail if generated code or go.mod is out of date
 	git diff --exit-code -- '*.pb.go'
 	go mod tidy -diff
 
-compat: compat-api compat-proto compat-names ## Fail if a program written against the release could break
-
-# apidiff exits with 0 whatever it finds, and lists each internal package that it skips on standard error.
-compat-api: $(RELEASE_DIR).api
-	$(APIDIFF) -m -incompatible $< $(MODULE) > .tools/incompatible.txt 2> .tools/apidiff.log || { cat .tools/apidiff.log; exit 1; }
-	@if grep . .tools/incompatible.txt; then echo "the Go API is not compatible with $(RELEASE)" >&2; exit 1; fi
+compat: compat-proto compat-names ## Fail if a program that follows the release's docs could break
 
 compat-proto: $(RELEASE_DIR).tar
 	$(BUF) breaking --against $<
 
-compat-names: $(RELEASE_DIR)
-	go run ./internal/devtools/compat -release $<
-
-record-names: $(RELEASE_DIR) ## Append the release's new flags, routes, headers and metrics to the promised ones
-	go run ./internal/devtools/compat -release $< -record
+# apidiff exits with 0 whatever it finds, and lists each internal package that it skips on standard error.
+compat-names: $(RELEASE_DIR).api
+	$(APIDIFF) -m -incompatible $< $(MODULE) > .tools/incompatible.txt 2> .tools/apidiff.log || { cat .tools/apidiff.log; exit 1; }
+	go run ./internal/devtools/compat -release $(RELEASE_DIR) -api-changes .tools/incompatible.txt
 
 # Each of these is renamed into place, so that a run that was cut short leaves nothing to mistake for the release.
 $(RELEASE_DIR).tar:

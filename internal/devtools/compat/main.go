@@ -1,99 +1,52 @@
-// Command compat fails if a flag, environment variable, subcommand, route, header or metric that a
-// release had is gone. It builds the programs and uses them, so a name counts only if it still works.
-//
-// names.txt lists the promised names. "make compat" checks them, along with the Go API and the
-// proto, and "make record-names" appends those of a new release.
+// Command compat fails if a name that a release's user docs show is gone: a Go
+// name, a command, a flag, a chart value, a header, a label, a route or a metric.
+// "make compat" runs it.
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 )
 
-type settings struct {
-	list    string
-	release string
-	record  bool
-}
-
 func main() {
-	var s settings
-	flag.StringVar(&s.list, "names", "internal/devtools/compat/names.txt", "`file` with the promised names")
-	flag.StringVar(&s.release, "release", "", "`folder` with the release's source, all of whose names must be in the file")
-	flag.BoolVar(&s.record, "record", false, "append the release's names to the file, and check nothing")
+	release := flag.String("release", "", "`folder` with the release's source")
+	apiChanges := flag.String("api-changes", "", "`file` with the output of apidiff -incompatible")
 	flag.Parse()
-	rig.Main("compat", func(ctx context.Context) error { return run(ctx, s, os.Stdout) })
+	rig.Main("compat", func(ctx context.Context) error { return run(ctx, *release, *apiChanges, os.Stdout) })
 }
 
-func run(ctx context.Context, s settings, out io.Writer) error {
-	if s.record && s.release == "" {
-		return errors.New("-record needs -release")
+func run(ctx context.Context, release, apiChanges string, out io.Writer) error {
+	docs, err := readManual(release)
+	if err != nil {
+		return err
 	}
-	promised, err := readNames(s.list)
+	changes, err := os.ReadFile(apiChanges)
+	if err != nil {
+		return fmt.Errorf("-api-changes: %w", err)
+	}
+	promised, err := namesIn(ctx, release)
+	if err != nil {
+		return fmt.Errorf("the release: %w", err)
+	}
+	maps.DeleteFunc(promised, func(n name, _ bool) bool { return !docs.shows(n.word) })
+	present, err := namesIn(ctx, ".")
 	if err != nil {
 		return err
 	}
 
-	// Asking the release too means that nobody can pass the check by deleting a line.
-	if s.release != "" {
-		released, err := observe(ctx, s.release, promised)
-		if err != nil {
-			return fmt.Errorf("the release: %w", err)
-		}
-		unlisted := released.without(promised)
-		if s.record {
-			fmt.Fprintf(out, "%d names are new\n", len(unlisted))
-			return appendNames(s.list, unlisted)
-		}
-		if len(unlisted) > 0 {
-			return fmt.Errorf("%s lacks names that the release has:\n  %s", s.list, strings.Join(unlisted, "\n  "))
-		}
+	broken := append(docs.shownChanges(string(changes)), promised.missingFrom(present)...)
+	if len(broken) > 0 {
+		slices.Sort(broken)
+		return fmt.Errorf("the release's docs show these, and they are gone or changed:\n  %s", strings.Join(broken, "\n  "))
 	}
-
-	present, err := observe(ctx, ".", promised)
-	if err != nil {
-		return err
-	}
-	if gone := promised.without(present); len(gone) > 0 {
-		return fmt.Errorf("these names were released, and no longer work:\n  %s", strings.Join(gone, "\n  "))
-	}
-	fmt.Fprintf(out, "All %d promised names work.\n", len(promised))
+	fmt.Fprintf(out, "The Go API that the release's docs show is unchanged, and so are %d other names.\n", len(promised))
 	return nil
-}
-
-// observe builds the programs in a source folder, and returns the names that work.
-// Of the commands and flags that help leaves out, it tries those that are promised.
-func observe(ctx context.Context, source string, promised names) (names, error) {
-	r, err := rig.NewFrom(source)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	if err := errors.Join(r.Build("allocctl"), r.Build("matchmaker")); err != nil {
-		return nil, err
-	}
-	clusters, err := startClusters(r)
-	if err != nil {
-		return nil, err
-	}
-	defer clusters.close()
-
-	found := names{}
-	for _, program := range []string{rig.ServerProgram, "allocctl", "matchmaker"} {
-		commandLine{rig: r, promised: promised, found: found}.observe(ctx, program)
-	}
-	if err := observeServer(ctx, r, clusters, found); err != nil {
-		return nil, err
-	}
-	if err := observeEnvironment(ctx, r, found); err != nil {
-		return nil, err
-	}
-	return found, ctx.Err()
 }

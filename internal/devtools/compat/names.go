@@ -1,62 +1,113 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"os"
-	"slices"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 )
 
-// names is a set of lines of names.txt. Each is a kind and then words, as in "flag allocctl check --strict".
-type names map[string]bool
+var (
+	flagInHelp    = regexp.MustCompile(`(?m)^ {2,6}(?:-\w, )?(--\w[\w-]*)`)
+	commandInHelp = regexp.MustCompile(`(?m)^  (\w[\w-]*) `)
+	// wireName matches a string literal that is a header, label or metric of ours, or a route.
+	wireName = regexp.MustCompile(`"(allocrouter(?:\.server)?[-./]|(?:GET )?/)([a-z][\w./-]*)"`)
+)
 
-func (n names) add(words ...string) { n[strings.Join(words, " ")] = true }
+// name is something that a user writes. word is the part of it to look for in the docs.
+type name struct{ prefix, word string }
 
-// without returns, in order, the names that other lacks.
-func (n names) without(other names) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(n)), func(name string) bool { return other[name] })
-}
+type names map[name]bool
 
-// after returns, in order, the last word of each name whose other words are those given.
-func (n names) after(words ...string) []string {
-	prefix := strings.Join(words, " ") + " "
-	var lastWords []string
-	for name := range n {
-		rest, found := strings.CutPrefix(name, prefix)
-		if found && !strings.Contains(rest, " ") {
-			lastWords = append(lastWords, rest)
+func (n names) missingFrom(present names) []string {
+	var missing []string
+	for each := range n {
+		if !present[each] {
+			missing = append(missing, each.prefix+each.word)
 		}
 	}
-	slices.Sort(lastWords)
-	return lastWords
+	return missing
 }
 
-func readNames(path string) (names, error) {
-	text, err := os.ReadFile(path)
+// namesIn returns the names of a source folder, but for those of its Go API.
+func namesIn(ctx context.Context, source string) (names, error) {
+	r, err := rig.NewFrom(source)
 	if err != nil {
 		return nil, err
 	}
-	listed := names{}
-	for line := range strings.Lines(string(text)) {
-		words := strings.Fields(line)
-		if len(words) > 0 && !strings.HasPrefix(words[0], "#") {
-			listed.add(words...)
-		}
-	}
-	return listed, nil
+	defer r.Close()
+	found := names{}
+	err = errors.Join(
+		r.Build("allocctl"),
+		found.addCommand(ctx, r, "allocctl"),
+		found.addCommand(ctx, r, rig.ServerProgram),
+		found.addLiterals(os.DirFS(source)),
+		found.addChartValues(filepath.Join(source, "examples/allocator-server/deploy/chart/values.yaml")))
+	return found, err
 }
 
-// appendNames adds a paragraph to the file.
-func appendNames(path string, lines []string) error {
-	if len(lines) == 0 {
-		return nil
+// addCommand reads the help of a command such as "allocctl certs", and goes on to its subcommands.
+func (n names) addCommand(ctx context.Context, r *rig.Rig, command string) error {
+	words := strings.Fields(command + " --help")
+	help, err := exec.CommandContext(ctx, r.Path(words[0]), words[1:]...).Output()
+	if err != nil {
+		return fmt.Errorf("%s --help: %w", command, err)
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	for _, match := range flagInHelp.FindAllStringSubmatch(string(help), -1) {
+		n[name{command + " ", match[1]}] = true
+	}
+	_, section, _ := strings.Cut(string(help), "Available Commands:\n")
+	section, _, _ = strings.Cut(section, "\n\n")
+	for _, match := range commandInHelp.FindAllStringSubmatch(section, -1) {
+		n[name{command + " ", match[1]}] = true
+		if err := n.addCommand(ctx, r, command+" "+match[1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addLiterals reads the product's Go files.
+func (n names) addLiterals(source fs.FS) error {
+	return fs.WalkDir(source, ".", func(path string, _ fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case path == "internal/devtools", path == ".tools":
+			return fs.SkipDir
+		case !strings.HasSuffix(path, ".go"), strings.HasSuffix(path, "_test.go"):
+			return nil
+		}
+		code, err := fs.ReadFile(source, path)
+		for _, match := range wireName.FindAllStringSubmatch(string(code), -1) {
+			n[name{match[1], match[2]}] = true
+		}
+		return err
+	})
+}
+
+func (n names) addChartValues(path string) error {
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(file, "\n%s\n", strings.Join(lines, "\n"))
-	return errors.Join(err, file.Close())
+	var sections map[string]map[string]yaml.Node
+	if err := yaml.Unmarshal(text, &sections); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	for section, values := range sections {
+		for key := range values {
+			n[name{"the chart's " + section + ".", key}] = true
+		}
+	}
+	return nil
 }

@@ -1,29 +1,41 @@
 package main
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
+	"testing/fstest"
 )
 
-func TestNamesAreAppendedAndCompared(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "names.txt")
-	if err := os.WriteFile(path, []byte("# a comment\r\n\r\nflag  tool --old\r\nflag tool sub --deep"), 0o600); err != nil {
-		t.Fatal(err)
+func TestOnlyWhatTheDocsShowAsCodeIsPromised(t *testing.T) {
+	docs := newManual("Hidden is prose. Call `router.Close()`, and watch:\n```\nallocrouter_server_calls_in_flight\n```\n")
+	const report = `Incompatible changes:
+- ./allocator.(*Router).Close: removed
+- ./allocator.Hidden: removed
+- ./allocator.Clos: removed
+- ./other.Close: changed from func(Store) to func(Store)
+`
+	if got := docs.shownChanges(report); !slices.Equal(got, []string{"- ./allocator.(*Router).Close: removed"}) {
+		t.Errorf("the changes that count are %q", got)
 	}
-	if err := appendNames(path, []string{"flag tool --new"}); err != nil {
-		t.Fatal(err)
+	if !docs.shows("calls.in_flight") || docs.shows("calls.refused") {
+		t.Errorf("the metrics are misread in %q", docs)
 	}
-	promised, err := readNames(path)
-	if err != nil {
-		t.Fatal(err)
+}
+
+func TestANameThatOnlyATestHasIsMissing(t *testing.T) {
+	released, present := names{}, names{}
+	for _, err := range []error{
+		released.addLiterals(fstest.MapFS{"a.go": {Data: []byte(`"allocrouter-wait" "allocrouter/key" "/ready"`)}}),
+		present.addLiterals(fstest.MapFS{
+			"b.go":      {Data: []byte(`"allocrouter/key" "/ready"`)},
+			"b_test.go": {Data: []byte(`"allocrouter-wait"`)},
+		}),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
 	}
-	if got := promised.after("flag", "tool"); !slices.Equal(got, []string{"--new", "--old"}) {
-		t.Errorf("the tool's own flags are %q", got)
-	}
-	present := names{"flag tool --old": true, "flag tool --added": true}
-	if got := promised.without(present); !slices.Equal(got, []string{"flag tool --new", "flag tool sub --deep"}) {
-		t.Errorf("the names that are gone are %q", got)
+	if got := released.missingFrom(present); !slices.Equal(got, []string{"allocrouter-wait"}) {
+		t.Errorf("the missing names are %q", got)
 	}
 }
