@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -33,6 +34,7 @@ type Client struct {
 	server    *url.URL
 	transport http.RoundTripper
 	dialer    *connrotation.Dialer
+	turns     *semaphore.Weighted
 	closed    atomic.Bool
 }
 
@@ -40,7 +42,8 @@ type Client struct {
 // at the first call.
 //
 // It takes the address and the credentials from config, but not the rate limit
-// or the timeout: calls are never held back, and each ends with its context.
+// or the timeout. Up to 56 calls are sent at once, the others wait for their turn,
+// and each ends with its context.
 func NewClient(config *rest.Config) (*Client, error) {
 	if config == nil {
 		return nil, errors.New("kube: the config is nil")
@@ -57,7 +60,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kube: %w", err)
 	}
-	return &Client{server: server, transport: transport, dialer: dialer}, nil
+	return &Client{server: server, transport: transport, dialer: dialer, turns: semaphore.NewWeighted(maxOpenCreates)}, nil
 }
 
 // Allocate sends req at most once. It ignores gRPC's call options and metadata.
@@ -77,6 +80,10 @@ func (c *Client) Allocate(
 	if !isNamespace(namespace) { // Agones' allocator finds no server there
 		return nil, status.Error(codes.ResourceExhausted, wire.NoServerMessage)
 	}
+	if err := c.awaitTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer c.turns.Release(1)
 	result, err := c.create(ctx, namespace, convertRequest(req))
 	if err != nil {
 		return nil, err

@@ -3,5 +3,6 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+  - flowschema.yaml
 patches:
   - path: deployment.yaml
