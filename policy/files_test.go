@@ -116,7 +116,7 @@ func TestFormsOfOnePolicy(t *testing.T) {
 		"JSON":                    euJSON,
 		"mark and CRLF":           "\uFEFF" + edit(euYAML, "\n", "\r\n"),
 		"PowerShell":              asUTF16(binary.LittleEndian, "\uFEFF"+edit(euYAML, "\n", "\r\n")),
-		"UTF-16 with no mark":     asUTF16(binary.BigEndian, euJSON),
+		"UTF-16, big-endian":      asUTF16(binary.BigEndian, "\uFEFF"+euJSON),
 		"Latin-1 comment":         "# M\xfcnchen\n" + euYAML,
 		"Latin-1 after a mark":    "\uFEFF# M\xfcnchen\n" + euYAML,
 		"UTF-16 and a stray byte": asUTF16(binary.LittleEndian, "\uFEFF"+euYAML) + "\n",
@@ -336,5 +336,12 @@ func TestGRPCTargetIsAnEndpoint(t *testing.T) {
 	got, err := read(t, edit(euYAML, "eu.example.com", "dns:///eu.example.com:8443"))
 	if err != nil || summary(got) != "eu=100" || got.Problems != nil {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestUTF16WithNoMarkSaysHowToSaveIt(t *testing.T) {
+	_, err := read(t, asUTF16(binary.LittleEndian, euYAML))
+	if err == nil || !strings.Contains(err.Error(), "save it as UTF-8") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -34,6 +34,9 @@ var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*["/]`)
 
 // parse reads JSON values in a row, or else YAML documents.
 func parse(text []byte, visit visitor) *lineError {
+	if bytes.IndexByte(text, 0) >= 0 {
+		return &lineError{0, "has zero bytes, so it is not text: save it as UTF-8, or as UTF-16 with a byte-order mark"}
+	}
 	jsonFault := checkJSON(text)
 	if jsonFault == nil {
 		return parseJSON(text, visit)
