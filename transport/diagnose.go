@@ -14,16 +14,16 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/internal/advice"
 )
 
 // A diagnosis says what was seen, and gives a fix only where one follows from
-// that. Otherwise it says where to look. allocctl and the server reword the
-// fixes that name a policy's annotations, by replacing those exact phrases.
+// that. Otherwise it says where to look.
 const (
-	fixPort      = "use the allocator's gRPC port; its REST and health ports are of no use here"
-	fixSilence   = "check that the load balancer has healthy backends and that no firewall drops the traffic"
-	fixCall      = "look at the allocator's log, and at any proxy on the way"
-	usePlaintext = `annotate the policy with allocrouter/plaintext: "true"`
+	fixPort    = "use the allocator's gRPC port; its REST and health ports are of no use here"
+	fixSilence = "check that the load balancer has healthy backends and that no firewall drops the traffic"
+	fixCall    = "look at the allocator's log, and at any proxy on the way"
 )
 
 // progress is what a connection attempt saw on its way. gRPC reports all of it
@@ -47,6 +47,7 @@ func (s *socket) diagnose(sent bool, rpcErr error) *Error {
 }
 
 func (p progress) explain(target Target, sent bool, rpcErr error) *Error {
+	say := target.GivenIn.Phrases()
 	if lookup, ok := errors.AsType[*net.DNSError](p.err); ok {
 		return explainLookup(lookup)
 	}
@@ -54,7 +55,7 @@ func (p progress) explain(target Target, sent bool, rpcErr error) *Error {
 		return explainServerCertificate(target, invalid)
 	}
 	if record, ok := errors.AsType[tls.RecordHeaderError](p.err); ok {
-		return explainNotTLS(record)
+		return explainNotTLS(record, say)
 	}
 	if reply, ok := asHTTPReply(rpcErr); ok {
 		return explainHTTPReply(reply)
@@ -69,9 +70,9 @@ func (p progress) explain(target Target, sent bool, rpcErr error) *Error {
 	case !p.accepted:
 		return p.explainDial(rpcErr)
 	case endedAtOurCertificate:
-		return explainClientCertificate(p.presented, p.err)
+		return explainClientCertificate(p.presented, p.err, say)
 	case !p.handshook || alert != "":
-		return explainHandshake(p.err)
+		return explainHandshake(p.err, say)
 	case strings.Contains(rpcErr.Error(), "server preface"):
 		return explainNotHTTP2(target)
 	case !sent && p.err == nil:
@@ -117,16 +118,17 @@ func (p progress) explainDial(rpcErr error) *Error {
 	return failure
 }
 
-func explainNotTLS(record tls.RecordHeaderError) *Error {
+func explainNotTLS(record tls.RecordHeaderError, say advice.Phrases) *Error {
 	if string(record.RecordHeader[:]) == "HTTP/" {
-		fix := fixPort + "; if it serves gRPC without TLS, " + usePlaintext
+		fix := fixPort + "; if it serves gRPC without TLS, " + say.UsePlaintext
 		return &Error{Stage: StageProtocol, Err: errors.New("the port speaks plain HTTP, not TLS"), Fix: fix}
 	}
-	return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak TLS"), Fix: "check the port; behind a mesh, " + usePlaintext}
+	fix := "check the port; behind a mesh, " + say.UsePlaintext
+	return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak TLS"), Fix: fix}
 }
 
 // explainHandshake is for a TLS handshake that failed over neither side's certificate.
-func explainHandshake(err error) *Error {
+func explainHandshake(err error, say advice.Phrases) *Error {
 	hungUp := err == nil || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 	if hungUp {
@@ -140,7 +142,7 @@ func explainHandshake(err error) *Error {
 	case "protocol version not supported":
 		failure.Fix = "have the server offer TLS 1.2 or later"
 	case "unrecognized name":
-		failure.Fix = "dial a name that the server knows, or set one with the policy annotation allocrouter/server-name"
+		failure.Fix = "dial a name that the server knows, or set one with " + say.ServerName
 	case "": // our side ended it, and the cause says why
 	default:
 		failure.Fix = fixCall
@@ -150,7 +152,7 @@ func explainHandshake(err error) *Error {
 
 func explainNotHTTP2(target Target) *Error {
 	if target.Plaintext {
-		fix := "a TLS port needs a policy without allocrouter/plaintext; otherwise " + fixPort
+		fix := "for a TLS port, " + target.GivenIn.Phrases().UseTLS + "; otherwise " + fixPort
 		return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak HTTP/2 in plaintext"), Fix: fix}
 	}
 	return &Error{Stage: StageProtocol, Err: errors.New("the port does not speak HTTP/2"), Fix: fixPort}

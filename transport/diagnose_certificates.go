@@ -9,22 +9,24 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/certs"
 )
 
 // explainServerCertificate is for a server's certificate that our verifier refused.
 func explainServerCertificate(target Target, invalid *tls.CertificateVerificationError) *Error {
+	say := target.GivenIn.Phrases()
 	leaf := invalid.UnverifiedCertificates[0]
 	failure := &Error{Stage: StageServerCertificate, Err: invalid.Err}
 	if wrongName, ok := errors.AsType[x509.HostnameError](invalid.Err); ok {
-		return explainWrongName(leaf, wrongName.Host)
+		return explainWrongName(leaf, wrongName.Host, say)
 	}
 	if unusable, ok := errors.AsType[x509.CertificateInvalidError](invalid.Err); ok {
 		return explainUnusable(invalid.UnverifiedCertificates, unusable)
 	}
 	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](invalid.Err)
 	_, noSystemRoots := errors.AsType[x509.SystemRootsError](invalid.Err)
-	addCA := fmt.Sprintf("put the CA %q in serverCa or in the Secret's ca.crt", leaf.Issuer)
+	addCA := fmt.Sprintf("put the CA %q in %s", leaf.Issuer, say.CA)
 	switch {
 	case !unknownCA && !noSystemRoots:
 		// The verifier's reason is all that is known.
@@ -38,19 +40,19 @@ func explainServerCertificate(target Target, invalid *tls.CertificateVerificatio
 	return failure
 }
 
-func explainWrongName(leaf *x509.Certificate, host string) *Error {
+func explainWrongName(leaf *x509.Certificate, host string, say advice.Phrases) *Error {
 	names := certs.Names(leaf)
 	if len(names) == 0 {
 		return &Error{
 			Stage: StageServerCertificate,
 			Err:   errors.New("it has no names at all (no subject alternative name)"),
-			Fix:   `reissue it with the endpoint's name, or check the chain alone: annotate the policy with allocrouter/chain-only: "true"`,
+			Fix:   "reissue it with the endpoint's name, or check the chain alone: " + say.UseChainOnly,
 		}
 	}
 	return &Error{
 		Stage: StageServerCertificate,
 		Err:   fmt.Errorf("it is valid for %s, not for %s", strings.Join(names, ", "), host),
-		Fix:   "use one of those as the endpoint, or set the expected name with the policy annotation allocrouter/server-name",
+		Fix:   "use one of those as the endpoint, or set the expected name with " + say.ServerName,
 	}
 }
 
@@ -74,10 +76,10 @@ func explainUnusable(chain []*x509.Certificate, unusable x509.CertificateInvalid
 
 // explainClientCertificate is for a connection that ended with err after the server
 // had asked for our certificate. A server seldom says why, so ours is examined first.
-func explainClientCertificate(presented *tls.Certificate, err error) *Error {
+func explainClientCertificate(presented *tls.Certificate, err error, say advice.Phrases) *Error {
 	failure := &Error{Stage: StageClientCertificate, Err: err}
 	if len(presented.Certificate) == 0 {
-		failure.Fix = "the server wants a client certificate and we sent none; name a Secret that has one"
+		failure.Fix = "the server wants a client certificate and we sent none; " + say.GiveCertificate
 		return failure
 	}
 	chain, parseErr := x509.ParseCertificates(slices.Concat(presented.Certificate...))

@@ -13,6 +13,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/grpc"
+
+	"github.com/allocrouter/allocrouter/internal/advice"
 )
 
 // Target is an address and the way to secure connections to it.
@@ -22,6 +24,8 @@ type Target struct {
 	// TLS is required unless Plaintext is set.
 	TLS       *tls.Config
 	Plaintext bool
+	// GivenIn is where the user gave these settings, for an error's fix to name. The zero value is a policy.
+	GivenIn advice.Source
 }
 
 // Check opens one connection to target, makes a health check and closes it. It

@@ -1,5 +1,14 @@
 package server
 
+import (
+	"context"
+	"crypto/tls"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
 // caller is who sent a request, and the headers that came with it.
 type caller struct {
 	client string
@@ -30,3 +39,26 @@ func (h headers) Get(name string) string {
 func (h headers) Values(name string) []string { return h(name) }
 func (headers) Set(_, _ string)               {}
 func (headers) Keys() []string                { return nil }
+
+// authenticate names the client of a request, and returns what to call once it
+// has its answer. state is the TLS of an embedded Server's request, if it has any.
+func (s *Server) authenticate(ctx context.Context, state *tls.ConnectionState) (client string, done func(), err error) {
+	conn := connectionOf(ctx)
+	if conn == nil {
+		client, err = s.config.access.Identify(state)
+		if err != nil {
+			return "", nil, s.untrustedError()
+		}
+		return client, func() {}, nil
+	}
+	client, trusted := conn.BeginCall()
+	if !trusted {
+		return "", nil, s.untrustedError()
+	}
+	return client, conn.EndCall, nil
+}
+
+// isRelayed reports whether a request says that it comes from another Router.
+func isRelayed(ctx context.Context) bool {
+	return len(metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)) > 0
+}

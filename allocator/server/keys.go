@@ -55,8 +55,8 @@ func (s *Server) admitKey(from caller, req *allocationpb.KeyRequest) (key router
 	}
 	key.namespace = cmp.Or(req.GetNamespace(), s.config.namespace)
 	key.name = serverapi.ClientKey(from.client, cmp.Or(req.GetKey(), string(req.GetBinaryKey())))
-	if err := s.authorize(from.client, key.namespace); err != nil {
-		return key, nil, err
+	if err := s.config.access.CheckNamespace(from.client, key.namespace); err != nil {
+		return key, nil, s.forbiddenError(err)
 	}
 	done, err = s.slots.acquire(key.namespace, proto.Size(req))
 	if err != nil {

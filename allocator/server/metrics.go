@@ -56,7 +56,7 @@ func newMetrics(s *Server) (*metrics, error) {
 	errs = append(errs, err)
 	gauge("allocrouter.server.calls_in_flight", "", "Calls being routed.",
 		func() int64 { return int64(s.slots.inFlight()) })
-	if tls := s.config.tls; tls != nil {
+	if tls := s.config.access.Trust; tls != nil {
 		gauge("allocrouter.server.certificate.expiry", "s", "Unix time at which the server's own certificate runs out.",
 			func() int64 { return tls.Expiry().Unix() })
 		gauge("allocrouter.server.config.problems", "", "Faults in the server's own certificate and its client CAs.",

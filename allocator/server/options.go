@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/allocrouter/allocrouter/allocator/server/internal/auth"
 	"github.com/allocrouter/allocrouter/mtls"
 )
 
@@ -26,17 +27,15 @@ type option func(*config)
 func (o option) apply(c *config) { o(c) }
 
 type config struct {
-	tls                        *mtls.Server
+	access                     auth.Rules
 	plaintext                  bool
 	routeAll                   bool
-	namespace, pinned          string
-	permissions                map[permission]bool // nil lets everyone in
+	namespace                  string
 	namespaceLimit, totalLimit int
 	maxWaiters                 int
 	noCapacityStatus           int
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
-	localErrorText             func(string) string
 	version                    string
 	accessLog                  io.Writer
 	logger                     *slog.Logger
@@ -48,8 +47,8 @@ func newConfig(opts []Option) (config, error) {
 	for _, opt := range opts {
 		opt.apply(&c)
 	}
-	c.namespace = cmp.Or(c.pinned, c.namespace)
-	if c.permissions != nil {
+	c.namespace = cmp.Or(c.access.Pinned, c.namespace)
+	if c.access.HasGrants() {
 		c.namespace = cmp.Or(c.namespace, "default") // what is checked must be what is routed
 	}
 	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
@@ -68,8 +67,10 @@ func newConfig(opts []Option) (config, error) {
 		return c, fmt.Errorf("the HTTP status for no capacity is %d, and must be one of %v", c.noCapacityStatus, allowed)
 	case c.namespaceLimit < 0 || c.maxWaiters < 0 || c.shutdownDelay < 0:
 		return c, errors.New("a limit or the shutdown delay is negative")
-	case c.plaintext && c.tls != nil:
+	case c.plaintext && c.access.Trust != nil:
 		return c, errors.New("WithTLS and WithoutTLS cannot be combined")
+	case c.access.HasRouters() && !c.access.HasGrants():
+		return c, errors.New("WithRouters needs WithGrant: without grants, every client may act as a router")
 	}
 	return c, nil
 }
@@ -79,7 +80,7 @@ func newConfig(opts []Option) (config, error) {
 // An embedded Server checks each request's client against it. Without it, a
 // client is the name in the certificate that your own server verified, if any.
 func WithTLS(credentials *mtls.Server) Option {
-	return option(func(c *config) { c.tls = credentials })
+	return option(func(c *config) { c.access.Trust = credentials })
 }
 
 // WithoutTLS has [Server.Serve] speak plain text to anyone, as behind a mesh.
@@ -93,21 +94,22 @@ func WithDefaultNamespace(namespace string) Option {
 
 // WithPinnedNamespace makes namespace the default, and refuses any other.
 func WithPinnedNamespace(namespace string) Option {
-	return option(func(c *config) { c.pinned = namespace })
+	return option(func(c *config) { c.access.Pinned = namespace })
 }
 
 // WithGrant lets clients use namespace, or every namespace if it is "*". Once
 // there is a grant, whatever is not granted is refused. A client is written as
 // [mtls.Server.Identify] returns it, or as the file alone for all that it vouches for.
 func WithGrant(namespace string, clients ...string) Option {
-	return option(func(c *config) {
-		if c.permissions == nil {
-			c.permissions = map[permission]bool{}
-		}
-		for _, client := range clients {
-			c.permissions[permission{namespace, client}] = true
-		}
-	})
+	return option(func(c *config) { c.access.Grant(namespace, clients) })
+}
+
+// WithRouters names the clients that are Routers themselves, written as for
+// [WithGrant]. Once there is a grant, only they may relay a request, write
+// labels or annotations under "allocrouter/", or select servers by those labels.
+// A router needs grants like any other client.
+func WithRouters(clients ...string) Option {
+	return option(func(c *config) { c.access.AddRouters(clients) })
 }
 
 // WithRouteAll routes a request by the policies even if it has multi-cluster
@@ -125,14 +127,6 @@ func WithRouteAll() Option { return option(func(c *config) { c.routeAll = true }
 // such as a missing permission, and not for an outage.
 func WithLocalReadinessCheck(check func(context.Context) error) Option {
 	return option(func(c *config) { c.localCheck = check })
-}
-
-// WithLocalErrorText passes the text of the local allocator's errors through
-// reword, in replies, in the status and in the log of calls. The Router's errors
-// advise a change to a policy, and that allocator has none, so reword can name your
-// own settings instead. The wording that it is given may change between releases.
-func WithLocalErrorText(reword func(text string) string) Option {
-	return option(func(c *config) { c.localErrorText = reword })
 }
 
 // WithLimits bounds the calls in flight for one namespace (1,024 by default) and

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
@@ -97,6 +99,11 @@ func (r *readiness) checkCluster(cluster allocator.ClusterStatus) error {
 	default:
 		return nil
 	}
+}
+
+// isLocal reports whether a cluster is the local allocator, or a policy that stands for it.
+func isLocal(cluster allocator.ClusterStatus) bool {
+	return slices.ContainsFunc(cluster.Endpoints, func(e allocator.EndpointStatus) bool { return e.Address == wire.LocalSource })
 }
 
 func (r *readiness) checkLocal(ctx context.Context) error {

@@ -55,7 +55,7 @@ func (s *Server) Serve(ctx context.Context, on Listeners) error {
 	if on.GRPC == nil && on.REST == nil {
 		return errors.New("server: there is no listener for gRPC or REST")
 	}
-	if s.config.tls == nil && !s.config.plaintext {
+	if s.config.access.Trust == nil && !s.config.plaintext {
 		return errors.New("server: Serve needs WithTLS or WithoutTLS")
 	}
 	stopping, stop := context.WithCancel(context.Background())
@@ -97,8 +97,8 @@ func (s *Server) newAcceptor() *acceptor.Acceptor {
 		Logger:           s.config.logger,
 		Observe:          s.metrics.countConnection,
 	}
-	if s.config.tls != nil {
-		config.Trust = s.config.tls
+	if s.config.access.Trust != nil {
+		config.Trust = s.config.access.Trust
 	}
 	return acceptor.New(config)
 }

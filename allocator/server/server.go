@@ -16,7 +16,6 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -95,7 +94,6 @@ func (s *Server) allocate(ctx context.Context, from caller, req request) (*alloc
 	call := beginCall(calllog.Allocate, from.client)
 	reply, replyHeaders, err := s.route(ctx, from, req, call)
 	noteRequest(call, req.AllocationRequest)
-	s.rewordRecord(&call.Record)
 	return reply, replyHeaders, s.endCall(ctx, from.header, call, err)
 }
 
@@ -111,8 +109,8 @@ func (s *Server) route(
 		return nil, nil, s.invalidRequestError(err)
 	}
 	req.Namespace = cmp.Or(req.Namespace, s.config.namespace)
-	if err := s.authorize(from.client, req.Namespace); err != nil {
-		return nil, nil, err
+	if err := s.config.access.CheckRequest(from.client, req.AllocationRequest, isRelayed(ctx)); err != nil {
+		return nil, nil, s.forbiddenError(err)
 	}
 	mayWait := options.Wait > 0
 	size := req.bytes + wire.CountEntries(req.AllocationRequest)*bytesPerEntry
@@ -137,7 +135,7 @@ func (s *Server) route(
 	case errors.Is(context.Cause(ctx), errShutOut): // if that cut an attempt short, the Router looks for its server
 		return nil, nil, s.untrustedError()
 	default:
-		return nil, replyHeaders, s.rewordError(s.asAgones(err), report.Attempts)
+		return nil, replyHeaders, s.asAgones(err)
 	}
 }
 
@@ -163,8 +161,7 @@ func (s *Server) isLocalOnly(ctx context.Context, req *allocationpb.AllocationRe
 	if req.GetMultiClusterSetting().GetEnabled() || options.ChoosesClusters() {
 		return false
 	}
-	relayed := len(metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)) > 0
-	return relayed || !s.config.routeAll
+	return isRelayed(ctx) || !s.config.routeAll
 }
 
 // admit counts a call towards its limit until done is called.

@@ -71,16 +71,16 @@ func (s *Server) recentCalls(key string, failuresOfEach int) []*calllog.Line {
 }
 
 func (s *Server) overview() overview {
-	o := overview{Version: s.config.version, Status: s.routerStatus(), Ready: true, CallsInFlight: s.slots.inFlight()}
+	o := overview{Version: s.config.version, Status: s.router.Status(), Ready: true, CallsInFlight: s.slots.inFlight()}
 	o.Replica, _ = os.Hostname() // the page can do without it
 	if err := s.readiness.check(); err != nil {
 		o.Ready = false
 		o.NotReady = err.Error()
 	}
-	if s.config.tls != nil {
-		o.CertificateExpiry = s.config.tls.Expiry()
-		o.ClientCAExpiries = s.config.tls.ClientCAExpiries()
-		for _, problem := range s.config.tls.Problems() {
+	if s.config.access.Trust != nil {
+		o.CertificateExpiry = s.config.access.Trust.Expiry()
+		o.ClientCAExpiries = s.config.access.Trust.ClientCAExpiries()
+		for _, problem := range s.config.access.Trust.Problems() {
 			o.Problems = append(o.Problems, problem.Error())
 		}
 	}

@@ -30,6 +30,7 @@ type flags struct {
 
 	namespace, pinned          string
 	permissions                []permission
+	routers                    []string
 	routeAll                   bool
 	namespaceLimit, totalLimit int
 	maxWaiters                 int
@@ -66,6 +67,8 @@ func parseFlags(args []string) (*flags, error) {
 	f.register(set)
 	grants := set.StringSlice("grant", nil,
 		"`namespace=client` that is allowed, where client is ca.crt or ca.crt/name (repeat; default: all)")
+	set.StringSliceVar(&f.routers, "router", nil,
+		"`client` that is a router itself; with --grant, no other may relay requests or use allocrouter/ labels (repeat)")
 	level := set.String("log-level", "info", "`level`: debug, info, warn or error")
 	set.StringVar(&f.accessLog, "access-log", "", "`file` to append a line of JSON to for each request; - is standard output")
 	set.BoolVar(&f.showVersion, "version", false, "print the version and exit")
@@ -93,6 +96,12 @@ func parseFlags(args []string) (*flags, error) {
 			return nil, err
 		}
 		f.permissions = append(f.permissions, parsed)
+	}
+	for i, client := range f.routers {
+		f.routers[i] = strings.TrimSpace(client)
+		if err := checkClient(f.routers[i]); err != nil {
+			return nil, fmt.Errorf("--router %q: %w", client, err)
+		}
 	}
 	if f.tls.AnyClient {
 		f.tls.ClientCADir = ""
@@ -134,11 +143,18 @@ func parsePermission(text string) (permission, error) {
 	if p.namespace == "" || p.client == "" {
 		return p, fmt.Errorf("--grant %q is not namespace=client", text)
 	}
-	file, _, _ := strings.Cut(p.client, "/")
-	if !certs.IsCAFile(file) {
-		return p, fmt.Errorf("--grant %q: a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker", text)
+	if err := checkClient(p.client); err != nil {
+		return p, fmt.Errorf("--grant %q: %w", text, err)
 	}
 	return p, nil
+}
+
+func checkClient(client string) error {
+	file, _, _ := strings.Cut(client, "/")
+	if !certs.IsCAFile(file) {
+		return errors.New("a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker")
+	}
+	return nil
 }
 
 // readEnvironment fills in the flags that were not given.
@@ -178,6 +194,8 @@ func (f *flags) check() error {
 		return errors.New("--client-ca-dir is empty; to let anyone call, give --disable-mtls")
 	case len(f.permissions) > 0 && !checksClients:
 		return errors.New("--grant needs client certificates, which --disable-mtls and --disable-tls turn off")
+	case len(f.routers) > 0 && len(f.permissions) == 0:
+		return errors.New("--router needs --grant: without grants, every client may act as a router")
 	case f.routeAll && !f.sources.Given():
 		return errors.New("--route-all needs policies to route by: give --policies or --kubernetes")
 	case f.namespaceLimit < 0 || f.totalLimit < 0:
@@ -196,6 +214,7 @@ func (f *flags) serverOptions() []server.Option {
 	options := []server.Option{
 		server.WithDefaultNamespace(f.namespace),
 		server.WithPinnedNamespace(f.pinned),
+		server.WithRouters(f.routers...),
 		server.WithLimits(f.namespaceLimit, f.totalLimit),
 		server.WithMaxWaiters(f.maxWaiters),
 		server.WithNoCapacityStatus(f.noCapacityStatus),

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
-	"regexp"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -15,7 +12,6 @@ import (
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
-	"github.com/allocrouter/allocrouter/transport"
 )
 
 // localFlags say how to reach this cluster's own Agones.
@@ -74,38 +70,6 @@ func openLocal(f *flags) (localAllocator, error) {
 	}
 	return localAllocator{
 		routerOptions: []allocator.Option{allocator.WithLocalEndpoint(f.local.address, f.local.tls, credentials)},
-		serverOptions: []server.Option{server.WithLocalErrorText(rewordAsFlags)},
 		close:         func() {},
 	}, nil
-}
-
-// annotationAdvice matches the mention of a policy annotation. Each has a --local flag of the same name.
-var annotationAdvice = regexp.MustCompile(
-	`(?:the policy annotation )?allocrouter/(server-name|chain-only|no-client-certificate|plaintext)(?:: "true")?`)
-
-var policyAdvice = strings.NewReplacer(
-	"annotate the policy with", "give",
-	"a policy without", "a server without",
-	"in serverCa or in the Secret's ca.crt", "in ca.crt under --local-tls-dir",
-	"in serverCa or ca.crt", "in ca.crt under --local-tls-dir",
-	"name a Secret that has one", "put one in --local-tls-dir, and leave out --local-no-client-certificate",
-)
-
-// rewordAsFlags turns the library's advice, which is about policies, into advice about --local.
-func rewordAsFlags(text string) string {
-	return policyAdvice.Replace(annotationAdvice.ReplaceAllString(text, "--local-$1"))
-}
-
-// rewordLoggedError is a slog ReplaceAttr that applies rewordAsFlags to the failures of --local.
-func (l *localFlags) rewordLoggedError(_ []string, attr slog.Attr) slog.Attr {
-	err, isError := attr.Value.Any().(error)
-	if !isError {
-		return attr
-	}
-	failure, isFailure := errors.AsType[*transport.Error](err)
-	address, _ := hostport.Normalize(l.address) // it was checked, or is empty
-	if !isFailure || failure.Address != address {
-		return attr
-	}
-	return slog.String(attr.Key, rewordAsFlags(err.Error()))
 }

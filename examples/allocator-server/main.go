@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -40,7 +39,7 @@ func main() {
 		fmt.Fprintln(os.Stdout, "allocator-server", version.String())
 		return
 	}
-	logOptions := &slog.HandlerOptions{Level: f.logLevel, ReplaceAttr: f.local.rewordLoggedError}
+	logOptions := &slog.HandlerOptions{Level: f.logLevel}
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logOptions)))
 	slog.Info("starting", "version", version.String())
 
@@ -54,7 +53,6 @@ func main() {
 }
 
 func run(ctx context.Context, f *flags) error {
-	defer runtime.KeepAlive(newBallast())
 	listeners, admin, err := listen(f)
 	if err != nil {
 		return err

@@ -73,6 +73,7 @@ func newLoadClient(b *testing.B, port string) *loadClient {
 	cluster := allocatortest.New(b, "eu", allocatortest.WithEndlessServers(), padding)
 	s := newSite(b, cluster)
 	s.wrapper = strings.Fields(os.Getenv("MEMORY_WRAPPER"))
+	s.env = append(s.env, "GOGC=400", "GOMEMLIMIT=400MiB") // as our manifests set them
 	if port == "grpc" {
 		s.env = append(s.env, "HTTP_PORT=-1")
 	}

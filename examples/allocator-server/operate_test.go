@@ -46,6 +46,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--disable-tls false":                `unexpected argument "false"`,
 		"--log-level loud":                   "--log-level",
 		"--grant games":                      "--grant",
+		"--router studio.crt/hub":            "--router needs --grant",
+		"--router hub":                       "--router \"hub\": a client starts with its file",
 		"--grant games=matchmaker":           "studio.crt/matchmaker",
 		"--kubeconfig missing":               "needs --kubernetes",
 		"--grant games=a.crt --disable-mtls": "--grant needs client certificates",
@@ -241,7 +243,7 @@ func TestTheManifestsSetOnlyFlagsThatExist(t *testing.T) {
 			t.Errorf("%s sets nothing", file)
 		}
 		for _, match := range variables {
-			if match[1] != "GOMEMLIMIT" {
+			if !strings.HasPrefix(match[1], "GO") {
 				s.expect(help, "  --"+strings.ToLower(strings.ReplaceAll(match[1], "_", "-"))+" ")
 			}
 		}

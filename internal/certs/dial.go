@@ -7,6 +7,9 @@ import (
 	"fmt"
 )
 
+// ErrChainOnlyWithoutCA refuses a configuration that would trust nearly anyone.
+var ErrChainOnlyWithoutCA = errors.New("checking the chain alone needs a CA: against the system's roots it would accept any public site")
+
 // ClientConfig is mtls.ClientConfig, for packages that may not import mtls.
 // The fields are documented there.
 type ClientConfig struct {
@@ -37,8 +40,7 @@ func (c ClientConfig) TLS() (*tls.Config, error) {
 	}
 	if c.ChainOnly {
 		if config.RootCAs == nil {
-			return nil, errors.New("checking the chain alone needs a CA in serverCa or ca.crt: " +
-				"against the system's roots it would accept any public site")
+			return nil, ErrChainOnlyWithoutCA
 		}
 		config.InsecureSkipVerify = true // VerifyConnection does all of it but the name
 		config.VerifyConnection = func(state tls.ConnectionState) error {

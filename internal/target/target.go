@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/policy"
@@ -24,6 +25,7 @@ type Target struct {
 	Address   string
 	TLS       *tls.Config
 	Plaintext bool
+	GivenIn   advice.Source
 }
 
 // pemSecret is the underlying type of mtls.Secret, which this package may not import.
@@ -55,6 +57,9 @@ type settings struct {
 // *tls.Config for it, which is how the pool knows not to reconnect. It is not
 // safe for concurrent use.
 type Keyring struct {
+	// GivenIn is where the user gave the policies' TLS settings, for errors to name.
+	GivenIn advice.Source
+
 	secrets    map[secretID]*secret
 	unreadable map[secretID]error
 	none       secret // for policies that need no Secret
@@ -73,9 +78,9 @@ func SetSecrets[S ~pemSecret](k *Keyring, secrets []S, sourceProblems []error) (
 			next[id] = old
 			continue
 		}
-		parsed := parse(given)
+		parsed := k.parse(given)
 		if old != nil && old.isBetterThan(parsed) {
-			problems = append(problems, fmt.Errorf("%s: %w; its last good version stays in use", describe(id), parsed.err))
+			problems = append(problems, fmt.Errorf("%s: %w; its last good version stays in use", k.describe(id), parsed.err))
 			parsed = old
 		}
 		next[id] = parsed
@@ -100,7 +105,7 @@ func (s *secret) isBetterThan(next *secret) bool {
 	return s.usable && (!next.usable || losesPair)
 }
 
-func parse(given pemSecret) *secret {
+func (k *Keyring) parse(given pemSecret) *secret {
 	parsed := &secret{pem: given}
 	if len(given.CA) > 0 {
 		bundle, err := certs.ParseBundle(given.CA)
@@ -109,7 +114,7 @@ func parse(given pemSecret) *secret {
 			return parsed
 		}
 		if bundle.Skipped != nil {
-			parsed.warning = fmt.Errorf("%s: ca.crt: %w", describe(secretID{given.Namespace, given.Name}), bundle.Skipped)
+			parsed.warning = fmt.Errorf("%s: ca.crt: %w", k.describe(secretID{given.Namespace, given.Name}), bundle.Skipped)
 		}
 	}
 	parsed.pair, parsed.err = certs.KeyPair(given.Certificate, given.Key)
@@ -118,8 +123,10 @@ func parse(given pemSecret) *secret {
 	return parsed
 }
 
-func describe(id secretID) string {
+func (k *Keyring) describe(id secretID) string {
 	switch {
+	case id.name != "" && k.GivenIn == advice.CommandLine: // its name is the flags that gave it
+		return id.name
 	case id.name == "":
 		return "the certificate folder"
 	case id.namespace == "":
@@ -129,7 +136,15 @@ func describe(id secretID) string {
 	}
 }
 
-// Targets returns one target for each endpoint of p, whose Namespace must be set.
+// sourceOf knows the policy that stands for the local allocator as the only one with no namespace.
+func (k *Keyring) sourceOf(p policy.Policy) advice.Source {
+	if p.Namespace == "" {
+		return advice.Local
+	}
+	return k.GivenIn
+}
+
+// Targets returns one target for each endpoint of p.
 func (k *Keyring) Targets(p policy.Policy) ([]Target, error) {
 	var config *tls.Config
 	if len(p.Endpoints) > 0 && !p.TLS.Plaintext {
@@ -144,7 +159,7 @@ func (k *Keyring) Targets(p policy.Policy) ([]Target, error) {
 		if err != nil {
 			return nil, err
 		}
-		target := Target{Address: address, TLS: config, Plaintext: p.TLS.Plaintext}
+		target := Target{Address: address, TLS: config, Plaintext: p.TLS.Plaintext, GivenIn: k.sourceOf(p)}
 		if !slices.Contains(targets, target) {
 			targets = append(targets, target)
 		}
@@ -183,6 +198,9 @@ func (k *Keyring) config(p policy.Policy) (*tls.Config, error) {
 		client.CA = slices.Concat(p.ServerCA, []byte("\n"), found.pem.CA)
 	}
 	config, err := client.TLS()
+	if errors.Is(err, certs.ErrChainOnlyWithoutCA) {
+		return nil, &advice.Error{Err: err, Fix: "put one in " + k.sourceOf(p).Phrases().CA}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -198,7 +216,7 @@ func (k *Keyring) find(p policy.Policy) (*secret, error) {
 	for _, id := range []secretID{named, {"", p.SecretName}, {p.Namespace, ""}, {}} {
 		if found := k.secrets[id]; found != nil {
 			if !found.usable || found.pair == nil && !p.TLS.NoClientCertificate {
-				return nil, fmt.Errorf("%s: %w", describe(id), found.err)
+				return nil, fmt.Errorf("%s: %w", k.describe(id), found.err)
 			}
 			return found, nil
 		}
@@ -208,11 +226,11 @@ func (k *Keyring) find(p policy.Policy) (*secret, error) {
 		return nil, unreadable
 	case p.SecretName != "":
 		const fix = "create it in the policy's namespace, or add it to the manifests"
-		return nil, fmt.Errorf("%s %w (fix: %s)", describe(named), ErrNoSecret, fix)
+		return nil, &advice.Error{Err: fmt.Errorf("%s %w", k.describe(named), ErrNoSecret), Fix: fix}
 	case p.TLS.NoClientCertificate:
 		return &k.none, nil
 	default:
-		return nil, errors.New(`spec.connectionInfo.secretName is empty (fix: name the Secret with the client certificate, ` +
-			`or annotate the policy with allocrouter/no-client-certificate: "true")`)
+		const fix = `name the Secret with the client certificate, or annotate the policy with allocrouter/no-client-certificate: "true"`
+		return nil, &advice.Error{Err: errors.New("spec.connectionInfo.secretName is empty"), Fix: fix}
 	}
 }

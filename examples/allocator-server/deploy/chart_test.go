@@ -40,6 +40,7 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	if r.field("configmap/allocrouter-dashboard", `.data.allocrouter\.json`) != strings.TrimSpace(read(t, dashboardFile)) {
 		t.Error("the ConfigMap does not hold the dashboard as it is")
 	}
+	wantText(t, r.field("flowschema/allocrouter."+r.namespace, ".spec.rules"), `"namespace":"`+r.namespace, "gameserverallocations")
 	r.checkRules()
 	r.checkPods()
 
@@ -200,6 +201,7 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"{networkPolicy: {enabled: true}, podMonitor: {enabled: true}}":                  "would shut Prometheus out",
 		"{tls: {mode: serverOnly}, service: {loadBalancer: azure}}":                      "anyone on the internet",
 
+		"server: {routers: [studio.crt/hub]}":        "routers needs server.grants",
 		"server: {enabled: false}":                   "nothing to run",
 		"policies: {source: none}":                   "no cluster to allocate in",
 		"local: {serverName: agones}":                "needs local.tls=verifyName",

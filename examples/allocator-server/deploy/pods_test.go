@@ -88,7 +88,8 @@ func TestPoliciesInASecretWithAStore(t *testing.T) {
 store: {secret: store, tlsSecret: store-tls, keyLifetime: 2h}
 server:
   accessLog: true
-  grants: [{namespace: default, client: "studio.crt/Matchmaker, Inc."}]`
+  grants: [{namespace: default, client: "studio.crt/Matchmaker, Inc."}, {namespace: default, client: "studio.crt/Hub, Inc."}]
+  routers: ["studio.crt/Hub, Inc."]`
 
 	first := in.deploy(values)
 	dial(t, first.api, in.credentials(in.matchmaker)).wantCluster(t, "eu", forFleet("arena"), wire.KeyHeader, "match-1")
@@ -96,6 +97,10 @@ server:
 	stranger := pki.MustIssue(in.ca, pki.Spec{Usage: pki.Client, Name: "stranger"})
 	_, err := dial(t, first.api, in.credentials(stranger)).allocate(t.Context(), forFleet("arena"))
 	wantError(t, err, "PermissionDenied")
+	_, err = dial(t, first.api, in.credentials(in.matchmaker)).allocate(t.Context(), forFleet("arena"), wire.ViaHeader, "hub")
+	wantError(t, err, "may not relay")
+	hub := pki.MustIssue(in.ca, pki.Spec{Usage: pki.Client, Name: "Hub, Inc."})
+	dial(t, first.api, in.credentials(hub)).wantCluster(t, "eu", forFleet("arena"), wire.ViaHeader, "hub")
 	if first.spec.AutomountServiceAccountToken {
 		t.Error("a pod that does not use Kubernetes has a token")
 	}
@@ -217,8 +222,12 @@ func TestReaper(t *testing.T) {
 ---
 apiVersion: agones.dev/v1
 kind: GameServer
-status: {state: Allocated}
-metadata: {namespace: %s, name: %s, labels: {allocrouter/orphan: "%t"}, annotations: {agones.dev/last-allocated: %q}}`
+status: {state: Allocated, nodeName: node-1}
+metadata:
+  namespace: %s
+  name: %s
+  labels: {allocrouter/orphan: "%t"}
+  annotations: {agones.dev/last-allocated: %q, allocrouter/allocated-at: "2999-01-01T00:00:00Z"} # after it was made Ready`
 	ago := func(d time.Duration) string { return time.Now().Add(-d).Format(time.RFC3339) }
 	r.plane.Apply(t,
 		fmt.Appendf(nil, manifest, r.games, "lost", true, ago(2*time.Hour)),

@@ -55,7 +55,9 @@ func (r *Rig) ServerFlags() []string {
 
 // ServerCommand runs the server with [Rig.ServerFlags] and the flags given.
 func (r *Rig) ServerCommand(flags ...string) *exec.Cmd {
-	return exec.Command(r.Path(ServerProgram), append(r.ServerFlags(), flags...)...)
+	command := exec.Command(r.Path(ServerProgram), append(r.ServerFlags(), flags...)...)
+	command.Env = append([]string{"GOGC=400", "GOMEMLIMIT=400MiB"}, command.Environ()...) // as our manifests set them
+	return command
 }
 
 // StartServer calls [Start] with [Rig.ServerCommand].

@@ -44,7 +44,7 @@ func (s *soak) startProcess() (p *process, err error) {
 	}
 	command := s.rig.ServerCommand(
 		"--store="+s.storeURL, fmt.Sprint("--key-lifetime=", keyLifetime), fmt.Sprint("--max-namespace-calls=", s.limit()))
-	command.Env = append(command.Environ(), "GOGC=100") // no ballast, which would hide a growing heap
+	command.Env = append(command.Environ(), "GOGC=100") // more garbage would hide a growing heap
 	p.Server, err = rig.Start(command, logged)
 	if err != nil {
 		return nil, err

@@ -45,6 +45,7 @@ spec:
             - {name: ADMIN_PORT, value: "9090"}
             - {name: READINESS_SHUTDOWN_DURATION, value: 18s}
             - {name: GOMEMLIMIT, value: 400MiB}
+            - {name: GOGC, value: "400"} # a small heap is otherwise collected many times a second
           ports:
             - {name: api, containerPort: 8443}
             - {name: health, containerPort: 8080}

@@ -20,6 +20,8 @@ server:
   routeAll: false
   # Such as {namespace: arena, client: studio.crt/matchmaker}. With none, every trusted client may use every namespace.
   grants: []
+  # The clients that are routers themselves, such as studio.crt/hub. With grants, no other may relay a request.
+  routers: []
   attemptTimeoutSeconds: 10
   callTimeoutSeconds: 30
   # How long a pod goes on serving after SIGTERM, while load balancers notice that it is leaving.
@@ -32,7 +34,7 @@ server:
   # Other flags, such as --max-calls=8192, and other variables, such as those of OpenTelemetry.
   extraArgs: []
   extraEnv: []
-  # GOMEMLIMIT is set to 80% of the memory limit, which must be in Mi or Gi.
+  # GOMEMLIMIT is set to 80% of the memory limit, which must be in Mi or Gi, and GOGC to 400.
   resources:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 512Mi}
@@ -69,6 +71,8 @@ local:
   mode: none
   # ["*"] stands for all.
   namespaces: [default]
+  # With "kubernetes", give the creates seats of their own in the API server. More than three replicas always get them.
+  flowSchema: false
   address: agones-allocator.agones-system.svc:443
   # chainOnly:  accept any name that the CA signed, since the certificate from Agones' chart lacks the Service's name.
   # verifyName: expect the address's host in the certificate, or "serverName".

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -102,6 +103,9 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 		report.Problems = append(report.Problems, "no GameServerAllocationPolicy was found")
 	}
 	var keyring target.Keyring
+	if c.endpoint != "" {
+		keyring.GivenIn = advice.CommandLine
+	}
 	target.SetSecrets(&keyring, secrets.Secrets, secrets.Problems)
 	table := order.NewTable(policies)
 
@@ -126,7 +130,7 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 		}
 		targets, err := keyring.Targets(p)
 		if err != nil {
-			add(strings.Join(p.Endpoints, ","), checkFailed).Fault = faultOf(err, c.endpoint != "")
+			add(strings.Join(p.Endpoints, ","), checkFailed).Fault = faultOf(err)
 		} else if len(targets) == 0 {
 			add(wire.LocalSource, checkSkipped)
 		}
@@ -169,7 +173,7 @@ func neverChosen(table *order.Table, index int, p policy.Policy) []string {
 func (c *checker) probe(ctx context.Context, t transport.Target, check *endpointCheck) {
 	theirs, err := transport.Check(ctx, t)
 	if err != nil {
-		check.Fault = faultOf(err, c.endpoint != "")
+		check.Fault = faultOf(err)
 	}
 	if err != nil && check.Result != checkDrained {
 		check.Result = checkFailed

@@ -14,6 +14,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/outcome"
 	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/target"
@@ -45,11 +46,11 @@ func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source,
 	if err != nil {
 		return nil, err
 	}
-	var keyring target.Keyring
+	keyring := target.Keyring{GivenIn: advice.CommandLine}
 	target.SetSecrets(&keyring, update.Secrets, update.Problems)
 	targets, err := keyring.Targets(only[0])
 	if err != nil {
-		return nil, errors.New(asFlags.Replace(errors.Join(append(update.Problems, err)...).Error()))
+		return nil, errors.Join(append(update.Problems, err)...)
 	}
 	pool := transport.NewPool(transport.Config{Connections: 1})
 	warn := sync.OnceFunc(func() {
@@ -79,7 +80,7 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	case failed:
 		answer := status.Convert(failure.Err)
 		try.Outcome = allocator.Outcome(outcome.OfError(answer, failure.Sent))
-		try.Fault = faultOf(err, true)
+		try.Fault = faultOf(err)
 		a.Result = endingOf(try.Outcome, answer)
 		a.Error = err.Error()
 	case outcome.OfReply(server) == outcome.NoCapacity:

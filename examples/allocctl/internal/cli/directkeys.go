@@ -45,7 +45,7 @@ func failedKeyCall(err error) *keyResult {
 	result := &keyResult{Result: endUnavailable, Error: err.Error()}
 	failure, ok := errors.AsType[*transport.Error](err)
 	if !ok || failure.Stage != transport.StageCall {
-		result.Fault = faultOf(err, true)
+		result.Fault = faultOf(err)
 		return result
 	}
 	answer := status.Convert(failure.Err)

@@ -1,12 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
-	"strings"
 
 	"google.golang.org/grpc/status"
 
+	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/transport"
 )
@@ -21,31 +20,12 @@ type fault struct {
 	Fix   string          `json:"fix,omitempty"`
 }
 
-// asFlags rewords the library's advice, which is about policies, for --endpoint.
-var asFlags = strings.NewReplacer(
-	"the policy annotation allocrouter/server-name", "--server-name",
-	`annotate the policy with allocrouter/chain-only: "true"`, "give --chain-only",
-	`annotate the policy with allocrouter/plaintext: "true"`, "give --plaintext",
-	"a policy without allocrouter/plaintext", "a call without --plaintext",
-	"in serverCa or in the Secret's ca.crt", "in --cacert, or in ca.crt under --secrets-dir",
-	"in serverCa or ca.crt", "in --cacert, or in ca.crt under --secrets-dir",
-	"name a Secret that has one", "give --cert and --key, or --secrets-dir",
-	`Secret "`+flagSecret+`"`, flagSecret,
-)
-
 // faultOf takes an error of a connection, of a call, or of the credentials.
-func faultOf(err error, direct bool) *fault {
-	var f *fault
+func faultOf(err error) *fault {
 	if failure, ok := errors.AsType[*transport.Error](err); ok {
-		f = transportFault(failure)
-	} else {
-		f = credentialsFault(err)
+		return transportFault(failure)
 	}
-	if direct && f.Stage != transport.StageCall {
-		f.Cause = asFlags.Replace(f.Cause)
-		f.Fix = asFlags.Replace(f.Fix)
-	}
-	return f
+	return credentialsFault(err)
 }
 
 func transportFault(failure *transport.Error) *fault {
@@ -57,12 +37,14 @@ func transportFault(failure *transport.Error) *fault {
 }
 
 func credentialsFault(err error) *fault {
-	cause, fix, _ := strings.Cut(err.Error(), " (fix: ")
-	fix = strings.TrimSuffix(fix, ")")
-	if errors.Is(err, certs.ErrKeyMismatch) {
-		fix = cmp.Or(fix, "use the key that was made with this certificate, or issue a new pair")
+	if advised, ok := errors.AsType[*advice.Error](err); ok {
+		return &fault{Stage: stageCredentials, Cause: advised.Err.Error(), Fix: advised.Fix}
 	}
-	return &fault{Stage: stageCredentials, Cause: cause, Fix: fix}
+	f := &fault{Stage: stageCredentials, Cause: err.Error()}
+	if errors.Is(err, certs.ErrKeyMismatch) {
+		f.Fix = "use the key that was made with this certificate, or issue a new pair"
+	}
+	return f
 }
 
 func (f *fault) text(out *output) {

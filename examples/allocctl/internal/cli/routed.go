@@ -71,7 +71,7 @@ func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	for _, made := range report.Attempts {
 		try := attempt{Cluster: made.Cluster, Policy: made.Policy, Endpoint: made.Endpoint, Outcome: made.Outcome, Duration: made.Duration}
 		if made.Err != nil && made.Outcome != allocator.OutcomeNoCapacity {
-			try.Fault = faultOf(made.Err, false)
+			try.Fault = faultOf(made.Err)
 		}
 		a.Attempts = append(a.Attempts, try)
 	}

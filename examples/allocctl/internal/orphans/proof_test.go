@@ -45,7 +45,9 @@ func (l life) setState(manager, state string) life {
 	return l.write(manager, fmt.Sprintf(`{"status": {"state": %q}}`, state))
 }
 
-func (l life) ready() life { return l.setState("sdk-server", "RequestReady").setState("controller", "Ready") }
+func (l life) ready() life {
+	return l.setState("sdk-server", "RequestReady").setState("controller", "Ready")
+}
 
 // allocate is an allocation that writes the labels and the annotations, which are members of JSON objects.
 func (l life) allocate(labels, annotations string) life {
@@ -65,7 +67,9 @@ func (l life) mark(allocatedAt time.Time) life {
 }
 
 // markUndated marks as release 38f8c7d does.
-func (l life) markUndated() life { return l.allocate(`"allocrouter/orphan": "true", "allocrouter/key": ""`, "") }
+func (l life) markUndated() {
+	l.allocate(`"allocrouter/orphan": "true", "allocrouter/key": ""`, "")
+}
 
 func TestReapNeedsProofThatTheMarkedAllocationIsStillThere(t *testing.T) {
 	s := newScene(t)

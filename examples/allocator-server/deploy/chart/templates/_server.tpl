@@ -19,6 +19,9 @@
 {{- /* The flag is read as CSV, and a certificate's subject can hold commas. */}}
 - {{ printf "--grant=\"%s=%s\"" .namespace (replace "\"" "\"\"" .client) | quote }}
 {{- end }}
+{{- range .routers }}
+- {{ printf "--router=\"%s\"" (replace "\"" "\"\"" .) | quote }}
+{{- end }}
 {{- end }}
 
 {{- if eq .Values.tls.mode "mutual" }}
@@ -76,6 +79,7 @@
 {{- with dig "limits" "memory" "" .Values.server.resources }}
 {{- $mebibytes := mul (regexFind "^[0-9]+" .) (ternary 1024 1 (hasSuffix "Gi" .)) }}
 - {name: GOMEMLIMIT, value: {{ div (mul $mebibytes 4) 5 }}MiB}
+- {name: GOGC, value: "400"}
 {{- end }}
 {{- with .Values.store.secret }}
 - name: STORE

@@ -1,0 +1,91 @@
+// Package auth says who the caller of a request is, and what it may do.
+package auth
+
+import (
+	"crypto/tls"
+	"fmt"
+	"strings"
+
+	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/mtls"
+)
+
+const anyNamespace = "*"
+
+// Rules are a server's trust and grants. The zero value lets everyone do everything.
+// They are safe for concurrent use once they are no longer changed.
+type Rules struct {
+	// Trust vouches for clients. It is nil if the server leaves that to the program that embeds it.
+	Trust *mtls.Server
+	// Pinned is the only namespace that may be used, if it is set.
+	Pinned string
+
+	grants  map[string]clientSet // by namespace; nil lets everyone in
+	routers clientSet
+}
+
+// clientSet holds clients, and files that stand for all the clients that they vouch for.
+type clientSet map[string]bool
+
+func (s clientSet) with(clients []string) clientSet {
+	if s == nil {
+		s = clientSet{}
+	}
+	for _, client := range clients {
+		s[client] = true
+	}
+	return s
+}
+
+// Grant lets clients use a namespace, or all for "*". From then on, what is not granted is refused.
+func (r *Rules) Grant(namespace string, clients []string) {
+	if r.grants == nil {
+		r.grants = map[string]clientSet{}
+	}
+	r.grants[namespace] = r.grants[namespace].with(clients)
+}
+
+// AddRouters lets clients do what [Rules.CheckRequest] refuses to others.
+func (r *Rules) AddRouters(clients []string) { r.routers = r.routers.with(clients) }
+
+// HasGrants reports whether anything was granted.
+func (r *Rules) HasGrants() bool { return r.grants != nil }
+
+// HasRouters reports whether any client was named as a router.
+func (r *Rules) HasRouters() bool { return len(r.routers) > 0 }
+
+// Identify names the client of a connection, whose state may be nil. It fails if the client is not trusted.
+func (r *Rules) Identify(state *tls.ConnectionState) (client string, err error) {
+	if state == nil {
+		state = &tls.ConnectionState{}
+	}
+	switch {
+	case r.Trust != nil:
+		return r.Trust.Identify(state.PeerCertificates)
+	case len(state.VerifiedChains) > 0:
+		return certs.ClientName(state.VerifiedChains[0][0]), nil
+	default:
+		return "", nil
+	}
+}
+
+// CheckNamespace returns why the client may not use the namespace, or nil.
+func (r *Rules) CheckNamespace(client, namespace string) error {
+	switch {
+	case r.Pinned != "" && namespace != r.Pinned:
+		return fmt.Errorf("this server allocates only in namespace %q, not in %.63q", r.Pinned, namespace)
+	case !r.HasGrants(), r.isAmong(client, r.grants[namespace]), r.isAmong(client, r.grants[anyNamespace]):
+		return nil
+	default:
+		return fmt.Errorf("client %.200q may not allocate in namespace %.63q", client, namespace)
+	}
+}
+
+func (r *Rules) isAmong(client string, set clientSet) bool {
+	if client == "" {
+		return false
+	}
+	// Only with Trust does a client's name begin with the file that vouches for it.
+	file, _, _ := strings.Cut(client, "/")
+	return set[client] || r.Trust != nil && set[file]
+}
