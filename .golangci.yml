@@ -121,6 +121,7 @@ linters:
         kubernetes:
           files:
             - $all
+            - "!${config-path}/allocator/direct/**"
             - "!${config-path}/allocator/kube/**"
             - "!${config-path}/policy/kube/**"
             - "!${config-path}/internal/restconfig/**"
@@ -130,6 +131,7 @@ linters:
           deny:
             - {pkg: k8s.io, desc: users opt into Kubernetes}
             - {pkg: sigs.k8s.io, desc: users opt into Kubernetes}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/direct, desc: users opt into Kubernetes}
             - {pkg: github.com/allocrouter/allocrouter/allocator/kube, desc: users opt into Kubernetes}
             - {pkg: github.com/allocrouter/allocrouter/policy/kube, desc: users opt into Kubernetes}
             - {pkg: github.com/allocrouter/allocrouter/internal/restconfig, desc: users opt into Kubernetes}

@@ -1,0 +1,158 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
+	"github.com/allocrouter/allocrouter/allocator/direct/internal/request"
+)
+
+const (
+	// longLine is how many claims make a request prefer another server that its selector matches.
+	longLine = 16
+	// maxLine is how many make it wait.
+	maxLine = 128
+
+	// Beside a rival, a request chooses among this many of the best servers for each that has a claim.
+	spreadPerClaim = 6
+	maxSpread      = 512
+	// rivalMemory is how long another allocator counts as active after its last allocation.
+	rivalMemory = 30 * time.Second
+)
+
+// ErrNoServer means that no selector matches a server.
+var ErrNoServer = errors.New("no server matches")
+
+// allocation is a request that chose its server by the selector with that index. If only a later one matches, it chooses again.
+type allocation struct {
+	request  *request.Request
+	selector int
+}
+
+func (a allocation) Apply(s *gameserver.Server) *gameserver.Server {
+	return a.request.Apply(s, a.selector)
+}
+
+// Choose claims a server for the request, other than those with the names in avoid.
+func (p *Plan) Choose(ctx context.Context, r *request.Request, avoid []string) (*Claim, error) {
+	for {
+		claim, crowded, err := p.choose(ctx, r, avoid)
+		if crowded == nil {
+			return claim, err
+		}
+		select {
+		case <-crowded:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// choose returns a channel to wait for if the server's line is full.
+func (p *Plan) choose(ctx context.Context, r *request.Request, avoid []string) (_ *Claim, crowded <-chan struct{}, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	scans := 0
+	for i, selector := range r.Selectors {
+		if scans > 1 { // one request with many new selectors must not hold up the others
+			p.mu.Unlock()
+			runtime.Gosched()
+			p.mu.Lock()
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, nil, err
+		}
+		servers, scanned := p.index.Matching(r.Namespace, selector, r.Order)
+		if scanned {
+			scans++
+		}
+		spread := p.rivals.activeIn(r.Namespace) && !selector.IsLookup && !r.Order.IsRandom()
+		sl := p.pick(servers, r.Order, avoid, spread)
+		if sl == nil {
+			continue
+		}
+		if len(sl.claims) >= maxLine {
+			return nil, sl.claims[maxLine/2].ended, nil
+		}
+		claim := p.claim(sl, allocation{request: r, selector: i})
+		claim.exposed = !spread && selector.State == gameserver.Ready && !r.Order.IsRandom()
+		return claim, nil, nil
+	}
+	return nil, nil, ErrNoServer
+}
+
+// pick returns the first server that has a short line, or else the first. With
+// spread it picks among the first few that the priorities do not tell apart.
+func (p *Plan) pick(servers iter.Seq[*gameserver.Server], order request.Order, avoid []string, spread bool) *slot {
+	wanted := 1
+	if spread {
+		wanted = min(spreadPerClaim*(p.claimed+1), maxSpread)
+	}
+	var first, best *gameserver.Server
+	var bestDistance uint64
+	for s := range servers {
+		if slices.Contains(avoid, s.Name) {
+			continue
+		}
+		if first == nil {
+			first = s
+		}
+		if s.State == gameserver.Allocated && len(p.slots[s.Key].claims) >= longLine {
+			continue
+		}
+		distance := p.rivals.distance(s)
+		if best == nil || distance < bestDistance && order.ComparePriorities(s, best) == 0 {
+			best, bestDistance = s, distance
+		}
+		wanted--
+		if wanted == 0 {
+			break
+		}
+	}
+	switch {
+	case best != nil:
+		return p.slots[best.Key]
+	case first != nil:
+		return p.slots[first.Key]
+	default:
+		return nil
+	}
+}
+
+// rivals keeps out of the way of other allocators, with no leader and no messages.
+//
+// The servers lie on a ring by the hash of their names, and each replica takes
+// the nearest after a position of its own. Replicas thus work through different
+// arcs, and one that runs into another moves.
+type rivals struct {
+	// seen is when another allocator last took a server, by namespace.
+	seen     map[string]time.Time
+	position uint64
+}
+
+func newRivals() rivals { return rivals{seen: map[string]time.Time{}, position: rand.Uint64()} }
+
+// notice looks for another's allocation between two versions of a server. writing is what we were making of it, if anything.
+func (r *rivals) notice(earlier, later, writing *gameserver.Server) {
+	allocated := later.Annotations[gameserver.LastAllocated]
+	if allocated == earlier.Annotations[gameserver.LastAllocated] {
+		return
+	}
+	if writing != nil && allocated == writing.Annotations[gameserver.LastAllocated] {
+		return
+	}
+	r.seen[later.Namespace] = time.Now()
+	if writing != nil && earlier.State == gameserver.Ready {
+		r.position = rand.Uint64()
+	}
+}
+
+func (r *rivals) activeIn(namespace string) bool { return time.Since(r.seen[namespace]) < rivalMemory }
+
+func (r *rivals) distance(s *gameserver.Server) uint64 { return s.Hash - r.position }
