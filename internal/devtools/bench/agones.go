@@ -88,10 +88,10 @@ func (a agones) newRouter(ctx context.Context) (*allocator.Router, error) {
 	return allocator.New(ctx, policies, mtls.Dir(a.secretDir), allocator.WithLogger(slog.New(slog.DiscardHandler)))
 }
 
-func (a agones) allocate(ctx context.Context, client allocationpb.AllocationServiceClient) error {
+func allocate(ctx context.Context, client allocationpb.AllocationServiceClient, req *allocationpb.AllocationRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	reply, err := client.Allocate(ctx, a.request())
+	reply, err := client.Allocate(ctx, req)
 	if err == nil && reply.GetGameServerName() == "" {
 		return errors.New("the reply has no server")
 	}

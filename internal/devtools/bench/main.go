@@ -1,6 +1,7 @@
 // Command bench measures a direct call, the library, the server, HAProxy if it
 // is installed, and any other running router, side by side. As
-// "bench time-to-server" or "bench peak" it measures a running Agones. See docs/performance.md.
+// "bench time-to-server" or "bench peak" it measures a running Agones, and as
+// "bench in-process" our own allocator beside it. See docs/performance.md.
 package main
 
 import (
@@ -25,14 +26,8 @@ type settings struct {
 
 func main() {
 	serveClustersIfChild()
-	if len(os.Args) > 1 && os.Args[1] == "time-to-server" {
-		measurement := parseTimeToServer(os.Args[2:])
-		rig.Main("bench", func(ctx context.Context) error { return measurement.run(ctx, os.Stdout) })
-		return
-	}
-	if len(os.Args) > 1 && os.Args[1] == "peak" {
-		measurement := parsePeak(os.Args[2:])
-		rig.Main("bench", func(ctx context.Context) error { return measurement.run(ctx, os.Stdout) })
+	if measure := parseSubcommand(os.Args[1:]); measure != nil {
+		rig.Main("bench", func(ctx context.Context) error { return measure(ctx, os.Stdout) })
 		return
 	}
 	var s settings
@@ -49,6 +44,23 @@ func main() {
 	flag.IntVar(&s.other.pid, "other-pid", 0, "its process, to measure CPU and memory")
 	flag.Parse()
 	rig.Main("bench", func(ctx context.Context) error { return run(ctx, s, os.Stdout) })
+}
+
+// parseSubcommand returns nil if args name none.
+func parseSubcommand(args []string) func(context.Context, io.Writer) error {
+	if len(args) == 0 {
+		return nil
+	}
+	switch args[0] {
+	case "in-process":
+		return parseInProcess(args[1:]).run
+	case "time-to-server":
+		return parseTimeToServer(args[1:]).run
+	case "peak":
+		return parsePeak(args[1:]).run
+	default:
+		return nil
+	}
 }
 
 // bench is what one invocation has started.

@@ -145,7 +145,7 @@ func (p peak) connect(ctx context.Context) (peakRoute, error) {
 func (p peak) retry(ctx context.Context, client allocationpb.AllocationServiceClient, requests *atomic.Uint64) error {
 	for {
 		requests.Add(1)
-		err := p.agones.allocate(ctx, client)
+		err := allocate(ctx, client, p.agones.request())
 		if err == nil || ctx.Err() != nil {
 			return err
 		}

@@ -86,7 +86,7 @@ func (m timeToServer) run(ctx context.Context, out io.Writer) error {
 	}
 	results := make([]waits, len(m.routes))
 	for run := range m.runs {
-		arrivals := m.arrivals(run)
+		arrivals := poissonArrivals(m.requests, m.rate, run)
 		for i, route := range m.routes {
 			if err := m.measure(ctx, route, arrivals, &results[i]); err != nil {
 				return fmt.Errorf("%s: %w", route.name, err)
@@ -96,13 +96,13 @@ func (m timeToServer) run(ctx context.Context, out io.Writer) error {
 	return m.print(out, results)
 }
 
-// arrivals returns when each request is due, as a Poisson process.
-func (m timeToServer) arrivals(run int) []time.Duration {
+// poissonArrivals returns when each request is due. They differ only from run to run.
+func poissonArrivals(requests int, rate float64, run int) []time.Duration {
 	random := rand.New(rand.NewPCG(uint64(run), 0))
-	arrivals := make([]time.Duration, m.requests)
+	arrivals := make([]time.Duration, requests)
 	var due time.Duration
 	for i := range arrivals {
-		due += time.Duration(random.ExpFloat64() / m.rate * float64(time.Second))
+		due += time.Duration(random.ExpFloat64() / rate * float64(time.Second))
 		arrivals[i] = due
 	}
 	return arrivals
@@ -120,7 +120,7 @@ func (m timeToServer) measure(ctx context.Context, route agonesRoute, arrivals [
 		}
 		defer closer.Close()
 		// The first call pays for the handshake, and is not timed.
-		if err := m.agones.allocate(ctx, client); err != nil {
+		if err := allocate(ctx, client, m.agones.request()); err != nil {
 			return fmt.Errorf("the first call: %w", err)
 		}
 		clients = append(clients, client)
@@ -129,11 +129,14 @@ func (m timeToServer) measure(ctx context.Context, route agonesRoute, arrivals [
 		return err
 	}
 
-	calls, failed := m.send(ctx, clients, arrivals)
+	call := func(ctx context.Context, i int) error {
+		return allocate(ctx, clients[i%len(clients)], m.agones.request())
+	}
+	calls, failed := send(ctx, arrivals, call)
 	result.calls = append(result.calls, calls...)
 	result.failed = append(result.failed, failed...)
 
-	calls, failed = m.send(ctx, clients, make([]time.Duration, m.burst))
+	calls, failed = send(ctx, make([]time.Duration, m.burst), call)
 	result.failed = append(result.failed, failed...)
 	if len(calls) > 0 {
 		result.bursts = append(result.bursts, slices.Max(calls))
@@ -141,11 +144,9 @@ func (m timeToServer) measure(ctx context.Context, route agonesRoute, arrivals [
 	return ctx.Err()
 }
 
-// send deals the requests to the clients. A request is timed from when it was due,
+// send makes a call at each arrival. A request is timed from when it was due,
 // and does not wait for those before it, so a slow answer hides no other.
-func (m timeToServer) send(ctx context.Context, clients []allocationpb.AllocationServiceClient, arrivals []time.Duration) (
-	took []time.Duration, failed []error,
-) {
+func send(ctx context.Context, arrivals []time.Duration, call func(context.Context, int) error) (took []time.Duration, failed []error) {
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	start := time.Now()
@@ -156,7 +157,7 @@ func (m timeToServer) send(ctx context.Context, clients []allocationpb.Allocatio
 		due := start.Add(arrival)
 		time.Sleep(time.Until(due))
 		calls.Go(func() {
-			err := m.agones.allocate(ctx, clients[i%len(clients)])
+			err := call(ctx, i)
 			waited := time.Since(due)
 			mu.Lock()
 			defer mu.Unlock()
