@@ -36,6 +36,7 @@ type config struct {
 	noCapacityStatus           int
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
+	readinessGate              func() error
 	version                    string
 	accessLog                  io.Writer
 	logger                     *slog.Logger
@@ -127,6 +128,13 @@ func WithRouteAll() Option { return option(func(c *config) { c.routeAll = true }
 // such as a missing permission, and not for an outage.
 func WithLocalReadinessCheck(check func(context.Context) error) Option {
 	return option(func(c *config) { c.localCheck = check })
+}
+
+// WithReadinessGate keeps [Server.Serve] from turning ready until gate returns nil,
+// whatever the state of the Router's clusters. It is for the Ready method of an
+// in-process allocator. gate is called for each probe, and must not block.
+func WithReadinessGate(gate func() error) Option {
+	return option(func(c *config) { c.readinessGate = gate })
 }
 
 // WithLimits bounds the calls in flight for one namespace (1,024 by default) and

@@ -37,6 +37,7 @@ var errStopping = errors.New("stopping")
 type readiness struct {
 	status     func() allocator.Status
 	localCheck func(context.Context) error // may be nil
+	gate       func() error                // may be nil
 	logger     *slog.Logger
 	grpcHealth *health.Server
 
@@ -44,10 +45,10 @@ type readiness struct {
 	localErr           atomic.Pointer[error] // of the latest localCheck
 }
 
-func newReadiness(status func() allocator.Status, localCheck func(context.Context) error, logger *slog.Logger) *readiness {
-	r := &readiness{status: status, localCheck: localCheck, logger: logger, grpcHealth: health.NewServer()}
+func newReadiness(status func() allocator.Status, c config) *readiness {
+	r := &readiness{status: status, localCheck: c.localCheck, gate: c.readinessGate, logger: c.logger, grpcHealth: health.NewServer()}
 	r.setGRPCHealth(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	if localCheck != nil {
+	if r.localCheck != nil {
 		r.localErr.Store(new(errors.New("it has not been checked yet")))
 	}
 	_ = r.check() // so that a sound server is healthy from its first connection
@@ -61,6 +62,11 @@ func (r *readiness) check() error {
 	}
 	if r.wasReady.Load() {
 		return nil
+	}
+	if r.gate != nil {
+		if err := r.gate(); err != nil {
+			return err
+		}
 	}
 	if err := r.checkClusters(); err != nil {
 		return err
@@ -135,7 +141,7 @@ func (r *readiness) await(ctx context.Context) {
 		}
 		if err.Error() != logged {
 			logged = err.Error()
-			r.logger.Error("not ready", "error", err)
+			r.logger.Warn("not ready", "error", err)
 		}
 		select {
 		case <-ctx.Done():

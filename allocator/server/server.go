@@ -64,7 +64,7 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		clientStreams: semaphore.NewWeighted(maxClientStreams),
 		stopWaiting:   make(chan struct{}),
 	}
-	s.readiness = newReadiness(router.Status, config.localCheck, config.logger)
+	s.readiness = newReadiness(router.Status, config)
 	if len(s.propagator.Fields()) == 0 {
 		s.propagator = propagation.TraceContext{}
 	}

@@ -14,14 +14,16 @@ import (
 	"github.com/allocrouter/allocrouter/policy"
 )
 
-// localFlags say how to reach this cluster's own Agones.
+// localFlags say how to allocate in this cluster.
 type localFlags struct {
 	address, tlsDir string
 	tls             policy.TLS
 	kubernetes      bool
+	inProcess       inProcessFlags
 }
 
 func (l *localFlags) register(set *pflag.FlagSet) {
+	l.inProcess.register(set)
 	set.BoolVar(&l.kubernetes, "local-kubernetes", false,
 		"allocate in this cluster through the Kubernetes API, with --kubeconfig or the pod's service account")
 	set.StringVar(&l.address, "local", "", "`host:port` of this cluster's own Agones allocator")
@@ -32,13 +34,20 @@ func (l *localFlags) register(set *pflag.FlagSet) {
 	set.BoolVar(&l.tls.Plaintext, "local-plaintext", false, "call --local without TLS")
 }
 
-func (l *localFlags) given() bool { return l.address != "" || l.kubernetes }
+func (l *localFlags) given() bool { return l.address != "" || l.usesKubernetes() }
+
+func (l *localFlags) usesKubernetes() bool { return l.kubernetes || l.inProcess.enabled }
 
 func (l *localFlags) check() error {
+	if err := l.inProcess.check(); err != nil {
+		return err
+	}
 	hasTLSFlags := l.tlsDir != "" || l.tls != policy.TLS{}
 	switch {
 	case l.address != "" && l.kubernetes:
 		return errors.New("give --local or --local-kubernetes, not both")
+	case l.inProcess.enabled && (l.address != "" || l.kubernetes):
+		return errors.New("--local-in-process takes the place of --local and --local-kubernetes: give one of them")
 	case l.address == "" && hasTLSFlags:
 		return errors.New("--local-tls-dir and the other --local-* flags for TLS need --local")
 	case l.address == "":
@@ -59,6 +68,8 @@ type localAllocator struct {
 
 func openLocal(f *flags) (localAllocator, error) {
 	switch {
+	case f.local.inProcess.enabled:
+		return openLocalInProcess(f)
 	case f.local.kubernetes:
 		return openLocalKubernetes(f)
 	case f.local.address == "":

@@ -145,7 +145,19 @@ func TestLocalKubernetes(t *testing.T) {
 	home := allocatortest.New(t, "home", allocatortest.WithServers(1))
 	s := newSite(t)
 	plane.ServeAllocations(t, s.clientOf(home))
-	config := plane.Config(plane.ServiceAccountToken(t, "allocrouter"))
+	s.writeKubeconfig(plane)
+
+	s.start("--local-kubernetes", "--kubeconfig", "kubeconfig")
+	s.expect(s.get("health-port", "/ready"), "503", "grant create on gameserverallocations")
+	plane.Kubectl(t, "apply", "-f", plane.Deploy+"/local-kubernetes/component/rbac.yaml")
+	s.awaitReady()
+	s.expect(s.post(""), " 200", `"home-1"`, `"source":"local"`)
+	s.expect(s.post(""), " 429")
+}
+
+// writeKubeconfig writes one for the service account of our manifests.
+func (s *site) writeKubeconfig(plane *controlplane.Cluster) {
+	config := plane.Config(plane.ServiceAccountToken(s, "allocrouter"))
 	cluster := &clientcmdapi.Cluster{
 		Server: config.Host, CertificateAuthority: config.CAFile, CertificateAuthorityData: config.CAData, InsecureSkipTLSVerify: config.Insecure,
 	}
@@ -155,11 +167,4 @@ func TestLocalKubernetes(t *testing.T) {
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	}, s.dir+"/kubeconfig"))
-
-	s.start("--local-kubernetes", "--kubeconfig", "kubeconfig")
-	s.expect(s.get("health-port", "/ready"), "503", "grant create on gameserverallocations")
-	plane.Kubectl(t, "apply", "-f", plane.Deploy+"/local-kubernetes/component/rbac.yaml")
-	s.awaitReady()
-	s.expect(s.post(""), " 200", `"home-1"`, `"source":"local"`)
-	s.expect(s.post(""), " 429")
 }

@@ -122,8 +122,8 @@ func newRouter(ctx context.Context, f *flags, options []allocator.Option) (*allo
 
 func openSources(f *flags) (policy.Source, mtls.Source, error) {
 	sources := f.sources
-	if f.local.kubernetes && !sources.Kubernetes {
-		sources.Kubeconfig = "" // it is for --local-kubernetes alone
+	if f.local.usesKubernetes() && !sources.Kubernetes {
+		sources.Kubeconfig = "" // it is for the local cluster alone
 	}
 	if sources.Empty() && f.local.given() {
 		return policy.Static(), mtls.Static(), nil

@@ -42,26 +42,29 @@ func TestATakenPortEndsTheProcess(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	s := newSite(t, allocatortest.New(t, "eu"))
 	for args, want := range map[string]string{
-		"--polices x":                        "unknown flag: --polices",
-		"--disable-tls false":                `unexpected argument "false"`,
-		"--log-level loud":                   "--log-level",
-		"--grant games":                      "--grant",
-		"--router studio.crt/hub":            "--router needs --grant",
-		"--router hub":                       "--router \"hub\": a client starts with its file",
-		"--grant games=matchmaker":           "studio.crt/matchmaker",
-		"--kubeconfig missing":               "needs --kubernetes",
-		"--grant games=a.crt --disable-mtls": "--grant needs client certificates",
-		"--client-ca-dir=":                   "--disable-mtls",
-		"--client-ca-dir missing":            "missing: no such file",
-		"--tls-dir missing":                  "missing/tls.crt",
-		"--policies missing":                 "missing: no such file",
-		"--grpc-port -1 --http-port -1":      "both off",
-		"--local a:1 --local-kubernetes":     "not both",
-		"--local-kubernetes":                 "found no cluster",
-		"--local a:b:c/":                     "--local: ",
-		"--route-all --policies=":            "--route-all needs policies",
-		"--local-plaintext":                  "need --local",
-		"--http-unallocated-status-code 200": "--http-unallocated-status-code",
+		"--polices x":                           "unknown flag: --polices",
+		"--disable-tls false":                   `unexpected argument "false"`,
+		"--log-level loud":                      "--log-level",
+		"--grant games":                         "--grant",
+		"--router studio.crt/hub":               "--router needs --grant",
+		"--router hub":                          "--router \"hub\": a client starts with its file",
+		"--grant games=matchmaker":              "studio.crt/matchmaker",
+		"--kubeconfig missing":                  "needs --kubernetes",
+		"--grant games=a.crt --disable-mtls":    "--grant needs client certificates",
+		"--client-ca-dir=":                      "--disable-mtls",
+		"--client-ca-dir missing":               "missing: no such file",
+		"--tls-dir missing":                     "missing/tls.crt",
+		"--policies missing":                    "missing: no such file",
+		"--grpc-port -1 --http-port -1":         "both off",
+		"--local a:1 --local-kubernetes":        "not both",
+		"--local-kubernetes":                    "found no cluster",
+		"--local a:b:c/":                        "--local: ",
+		"--route-all --policies=":               "--route-all needs policies",
+		"--local-namespaces a":                  "needs --local-in-process",
+		"--local-in-process --local-kubernetes": "give one of them",
+		"--local-in-process --api-server-qps 0": "must be above zero",
+		"--local-plaintext":                     "need --local",
+		"--http-unallocated-status-code 200":    "--http-unallocated-status-code",
 	} {
 		s.launch(strings.Fields(args)...)
 		if s.exitCode() == 0 {
@@ -234,7 +237,7 @@ func TestTracesAreExported(t *testing.T) {
 func TestTheManifestsSetOnlyFlagsThatExist(t *testing.T) {
 	s := newSite(t)
 	help := s.run(binary, "--help")
-	for _, folder := range []string{"base", "kubernetes/component", "local-kubernetes/component"} {
+	for _, folder := range []string{"base", "kubernetes/component", "local-kubernetes/component", "local-in-process/component"} {
 		file := "deploy/" + folder + "/deployment.yaml"
 		manifest, err := os.ReadFile(file)
 		s.must(err)

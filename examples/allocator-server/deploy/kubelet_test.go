@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -32,8 +33,11 @@ type variable struct {
 }
 
 type volume struct {
-	Name      string
-	Secret    *struct{ SecretName string }
+	Name   string
+	Secret *struct {
+		SecretName string
+		Optional   bool
+	}
 	ConfigMap *struct{ Name string }
 }
 
@@ -74,7 +78,7 @@ func (p *pod) command() *exec.Cmd {
 	}
 	cmd.Env = []string{"HOME=" + p.root, "GORACE=atexit_sleep_ms=0"}
 	for _, v := range c.Env {
-		cmd.Env = append(cmd.Env, v.Name+"="+p.underRoot(p.valueOf(v)))
+		cmd.Env = append(cmd.Env, p.underRoot(v.Name+"="+p.valueOf(v)))
 	}
 	if p.spec.AutomountServiceAccountToken {
 		token := r.kubectl("create", "token", p.spec.ServiceAccountName)
@@ -107,6 +111,7 @@ func (p *pod) syncVolumes() {
 		volumes[v.Name] = v
 	}
 	for _, mount := range p.spec.Containers[0].VolumeMounts {
+		must(p.release.t, os.MkdirAll(filepath.Join(p.root, mount.MountPath), 0o700))
 		for name, data := range p.filesOf(volumes[mount.Name]) {
 			write(p.release.t, filepath.Join(p.root, mount.MountPath, name), data)
 		}
@@ -115,6 +120,9 @@ func (p *pod) syncVolumes() {
 
 func (p *pod) filesOf(v volume) map[string][]byte {
 	if v.Secret != nil {
+		if v.Secret.Optional && p.release.kubectl("get", "--ignore-not-found", "secret", v.Secret.SecretName) == "" {
+			return nil
+		}
 		return p.secret(v.Secret.SecretName)
 	}
 	files := map[string][]byte{}

@@ -66,6 +66,7 @@ policies:
 # How to reach this cluster's own game servers.
 local:
   # none:       this cluster hosts no games.
+  # inProcess:  write the GameServers in "namespaces", in place of Agones' allocator. This is the fastest.
   # kubernetes: create GameServerAllocations in "namespaces".
   # allocator:  call Agones' allocator at "address".
   mode: none

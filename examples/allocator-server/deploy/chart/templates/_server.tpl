@@ -49,7 +49,10 @@
 {{- end }}
 
 {{- with .Values.local }}
-{{- if eq .mode "kubernetes" }}
+{{- if eq .mode "inProcess" }}
+- --local-in-process
+- {{ print "--local-namespaces=" (join "," .namespaces) | quote }}
+{{- else if eq .mode "kubernetes" }}
 - --local-kubernetes
 {{- else if eq .mode "allocator" }}
 - {{ print "--local=" .address | quote }}

@@ -38,7 +38,7 @@ This makes no resource. It refuses the combinations that a schema cannot express
 {{- end }}
 {{- /* The server turns ready once it may allocate in a namespace that it knows of, such as its default one. */}}
 {{- $allocatesByDefault := or (has "*" $local.namespaces) (has $server.defaultNamespace $local.namespaces) }}
-{{- if and (eq $local.mode "kubernetes") (eq $policies.source "none") (not $allocatesByDefault) }}
+{{- if and (has $local.mode (list "inProcess" "kubernetes")) (eq $policies.source "none") (not $allocatesByDefault) }}
 {{- fail "local.namespaces must include server.defaultNamespace, where requests that name no namespace go" }}
 {{- end }}
 

@@ -29,7 +29,7 @@ spec:
     spec:
       {{- include "allocrouter.podDefaults" . | nindent 6 }}
       serviceAccountName: {{ include "allocrouter.name" . }}
-      automountServiceAccountToken: {{ has "kubernetes" (list .Values.policies.source .Values.local.mode) }}
+      automountServiceAccountToken: {{ or (eq .Values.policies.source "kubernetes") (has .Values.local.mode (list "inProcess" "kubernetes")) }}
       terminationGracePeriodSeconds: {{ include "allocrouter.graceSeconds" . }}
       {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $server $field }}

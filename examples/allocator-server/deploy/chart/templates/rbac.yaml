@@ -17,6 +17,15 @@
   verbs: [create]
 {{- end }}
 
+{{- define "allocrouter.inProcessRules" }}
+- apiGroups: [agones.dev]
+  resources: [gameservers]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
 {{- if .Values.server.enabled }}
 {{- $account := include "allocrouter.name" . }}
 apiVersion: v1
@@ -29,8 +38,8 @@ metadata:
 {{- $rules := include "allocrouter.policyRules" . }}
 {{- include "allocrouter.grant" (dict "root" . "purpose" "policies" "account" $account "namespaces" .Values.policies.namespaces "rules" $rules) }}
 {{- end }}
-{{- if eq .Values.local.mode "kubernetes" }}
-{{- $rules := include "allocrouter.allocateRules" . }}
-{{- include "allocrouter.grant" (dict "root" . "purpose" "allocate" "account" $account "namespaces" .Values.local.namespaces "rules" $rules) }}
+{{- with get (dict "inProcess" "allocrouter.inProcessRules" "kubernetes" "allocrouter.allocateRules") .Values.local.mode }}
+{{- $rules := include . $ }}
+{{- include "allocrouter.grant" (dict "root" $ "purpose" "allocate" "account" $account "namespaces" $.Values.local.namespaces "rules" $rules) }}
 {{- end }}
 {{- end }}
