@@ -94,8 +94,10 @@ type FindResponse struct {
 	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// The game server's namespace in that cluster.
 	TargetNamespace string `protobuf:"bytes,3,opt,name=target_namespace,json=targetNamespace,proto3" json:"target_namespace,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set if no cluster has confirmed that the match still runs. That is always so with Agones' allocator.
+	Unconfirmed   bool `protobuf:"varint,4,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FindResponse) Reset() {
@@ -149,6 +151,13 @@ func (x *FindResponse) GetTargetNamespace() string {
 	return ""
 }
 
+func (x *FindResponse) GetUnconfirmed() bool {
+	if x != nil {
+		return x.Unconfirmed
+	}
+	return false
+}
+
 // ReleaseResponse says that the game server was released.
 type ReleaseResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -196,11 +205,12 @@ const file_allocator_allocationpb_keys_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1d\n" +
 	"\n" +
-	"binary_key\x18\x03 \x01(\fR\tbinaryKey\"\x8f\x01\n" +
+	"binary_key\x18\x03 \x01(\fR\tbinaryKey\"\xb1\x01\n" +
 	"\fFindResponse\x12:\n" +
 	"\x06server\x18\x01 \x01(\v2\".allocrouter.v1.AllocationResponseR\x06server\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
-	"\x10target_namespace\x18\x03 \x01(\tR\x0ftargetNamespace\"\x11\n" +
+	"\x10target_namespace\x18\x03 \x01(\tR\x0ftargetNamespace\x12 \n" +
+	"\vunconfirmed\x18\x04 \x01(\bR\vunconfirmed\"\x11\n" +
 	"\x0fReleaseResponse2\x96\x01\n" +
 	"\n" +
 	"KeyService\x12@\n" +

@@ -24,19 +24,11 @@ func NewKeyServiceClient(conn grpc.ClientConnInterface) *KeyServiceClient {
 
 // Find returns a key's game server. The code is NotFound if it has none.
 func (c *KeyServiceClient) Find(ctx context.Context, req *KeyRequest, opts ...grpc.CallOption) (*FindResponse, error) {
-	reply := new(FindResponse)
-	if err := c.conn.Invoke(ctx, FindMethod, req, reply, opts...); err != nil {
-		return nil, err
-	}
-	return reply, nil
+	return invoke[FindResponse](ctx, c.conn, FindMethod, req, opts)
 }
 
 // Release marks a key's game server for the reaper and forgets the key. The
 // code is FailedPrecondition if the server may host other matches.
 func (c *KeyServiceClient) Release(ctx context.Context, req *KeyRequest, opts ...grpc.CallOption) (*ReleaseResponse, error) {
-	reply := new(ReleaseResponse)
-	if err := c.conn.Invoke(ctx, ReleaseMethod, req, reply, opts...); err != nil {
-		return nil, err
-	}
-	return reply, nil
+	return invoke[ReleaseResponse](ctx, c.conn, ReleaseMethod, req, opts)
 }

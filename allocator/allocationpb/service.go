@@ -33,8 +33,14 @@ func NewAllocationServiceClient(conn grpc.ClientConnInterface) AllocationService
 type client struct{ conn grpc.ClientConnInterface }
 
 func (c client) Allocate(ctx context.Context, req *AllocationRequest, opts ...grpc.CallOption) (*AllocationResponse, error) {
-	reply := new(AllocationResponse)
-	if err := c.conn.Invoke(ctx, AllocateMethod, req, reply, opts...); err != nil {
+	return invoke[AllocationResponse](ctx, c.conn, AllocateMethod, req, opts)
+}
+
+func invoke[Reply, Request any](
+	ctx context.Context, conn grpc.ClientConnInterface, method string, req *Request, opts []grpc.CallOption,
+) (*Reply, error) {
+	reply := new(Reply)
+	if err := conn.Invoke(ctx, method, req, reply, opts...); err != nil {
 		return nil, err
 	}
 	return reply, nil
@@ -47,22 +53,25 @@ type AllocationServiceServer interface {
 
 // RegisterAllocationServiceServer serves impl under Agones' service name.
 func RegisterAllocationServiceServer(registrar grpc.ServiceRegistrar, impl AllocationServiceServer) {
-	allocate := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-		req := new(AllocationRequest)
+	registrar.RegisterService(&grpc.ServiceDesc{
+		ServiceName: ServiceName,
+		HandlerType: (*AllocationServiceServer)(nil),
+		Methods:     []grpc.MethodDesc{{MethodName: "Allocate", Handler: unaryHandler(AllocateMethod, impl.Allocate)}},
+	}, impl)
+}
+
+func unaryHandler[Request, Reply any](method string, serve func(context.Context, *Request) (*Reply, error)) grpc.MethodHandler {
+	return func(impl any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		req := new(Request)
 		if err := decode(req); err != nil {
 			return nil, err
 		}
 		if intercept == nil {
-			return impl.Allocate(ctx, req)
+			return serve(ctx, req)
 		}
-		info := &grpc.UnaryServerInfo{Server: impl, FullMethod: AllocateMethod}
+		info := &grpc.UnaryServerInfo{Server: impl, FullMethod: method}
 		return intercept(ctx, req, info, func(ctx context.Context, req any) (any, error) {
-			return impl.Allocate(ctx, req.(*AllocationRequest))
+			return serve(ctx, req.(*Request))
 		})
 	}
-	registrar.RegisterService(&grpc.ServiceDesc{
-		ServiceName: ServiceName,
-		HandlerType: (*AllocationServiceServer)(nil),
-		Methods:     []grpc.MethodDesc{{MethodName: "Allocate", Handler: allocate}},
-	}, impl)
 }
