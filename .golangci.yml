@@ -85,16 +85,14 @@ linters:
             - {pkg: github.com/allocrouter/allocrouter/allocator/server, desc: a part is tested alone}
         standalone-parts:
           files:
+            - ${config-path}/allocator/internal/backend/**
             - ${config-path}/allocator/internal/health/**
-            - ${config-path}/allocator/internal/labels/**
             - ${config-path}/allocator/internal/queue/**
+            - ${config-path}/allocator/internal/storelink/**
             - "!$test"
           deny:
-            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/health, desc: this part stands alone}
-            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/idempotency, desc: this part stands alone}
-            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/labels, desc: this part stands alone}
-            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/queue, desc: this part stands alone}
-            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/recovery, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/agones, desc: this part stands alone}
+            - {pkg: github.com/allocrouter/allocrouter/allocator/internal/keys, desc: this part stands alone}
             - {pkg: github.com/allocrouter/allocrouter/allocator/internal/routes, desc: this part stands alone}
             - {pkg: github.com/allocrouter/allocrouter/allocator/internal/telemetry, desc: this part stands alone}
         shared:

@@ -12,8 +12,8 @@ import (
 )
 
 // Allocate gets a game server from the first cluster, in the policies' order,
-// that has one. It does not change req. It returns a reply or an error, never
-// both and never neither; see [ErrNoCapacity] and its neighbours for the errors.
+// that has one. It does not change req. It returns a reply or an [*Error], never
+// both and never neither; see [ErrNoCapacity] and its neighbours.
 //
 // opts may mix this package's call options with gRPC's own, which are passed on
 // to the cluster, as is the outgoing metadata of ctx. Limits on message size are
@@ -22,41 +22,57 @@ import (
 func (r *Router) Allocate(
 	ctx context.Context, req *allocationpb.AllocationRequest, opts ...grpc.CallOption,
 ) (*allocationpb.AllocationResponse, error) {
-	c := &call{router: r, began: time.Now()}
+	request := &request{began: time.Now()}
 	ctx, span := r.telemetry.StartCall(ctx)
-	result := c.run(ctx, req, opts)
-	result.report.Region = c.request.regionOf(r.routes.Snapshot(), &result.report)
-	c.finish(ctx, span, &result)
-	c.request.deliver(&result)
-	if result.failure != nil {
-		return nil, result.failure
+	result := r.allocate(ctx, request, req, opts)
+	result.report.Region = request.regionOf(r.routes.Snapshot(), &result.report)
+	r.finishCall(ctx, span, request, &result)
+	request.deliver(&result)
+	if result.err != nil {
+		return nil, result.err
 	}
 	return result.reply, nil
 }
 
-func (c *call) run(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) result {
-	if !c.router.enter() {
-		return result{failure: &failure{reason: wire.Closed}}
+func (r *Router) allocate(ctx context.Context, request *request, req *allocationpb.AllocationRequest, opts []grpc.CallOption) result {
+	if !r.enter() {
+		return result{err: &Error{reason: wire.Closed}}
 	}
-	defer c.router.calls.Done()
-	ctx, refusal := c.prepare(ctx, req, opts)
+	defer r.calls.Done()
+	ctx, refusal := request.read(ctx, r, req, opts)
 	switch {
 	case refusal != nil:
-		return result{failure: refusal}
-	case c.request.options.Keyed:
-		return c.serveOncePerKey(ctx)
+		return result{err: refusal}
+	case request.options.Keyed:
+		return r.allocateOncePerKey(ctx, request)
 	default:
-		return c.serve(ctx)
+		return r.newCall(request, r.keys.Begin(request.intent)).run(ctx)
 	}
 }
 
-// serve asks the clusters and then, if the caller wants to, waits for capacity.
-func (c *call) serve(ctx context.Context) result {
-	first := c.withJournal(ctx, c.route)
-	if c.shouldWait(ctx, first) {
-		return c.wait(ctx)
+// run is the whole way of a call. It starts again only if another router takes its key over.
+func (c *call) run(ctx context.Context) result {
+	defer c.claim.End(ctx)
+	for {
+		given, failure := c.claim.Claim(ctx)
+		switch {
+		case failure != nil:
+			return result{err: keyError(ctx, failure), report: c.log.report()}
+		case given != nil:
+			return replay(given)
+		}
+		end, done := c.reclaim(ctx)
+		if !done {
+			end = c.route(ctx)
+		}
+		if !done && c.shouldWait(ctx, end) {
+			end = wait(ctx, c, end.err)
+		}
+		if end.err == nil || !c.claim.Superseded() || ended(ctx) != nil {
+			return end
+		}
+		c.claim.End(ctx)
 	}
-	return first
 }
 
 // route goes through the clusters, and through them again after a pause if that could help.
@@ -64,22 +80,22 @@ func (c *call) route(ctx context.Context) result {
 	retries := c.router.newRetries()
 	for {
 		snapshot := c.router.routes.Snapshot()
-		earlier := len(c.attempts)
-		reply, final := c.pass(ctx, c.candidates(snapshot))
-		latest := c.attempts[earlier:]
+		earlier := len(c.log.attempts)
+		reply, final := c.pass(ctx, newCandidates(c.request, snapshot, c.router.queue))
+		latest := c.log.attempts[earlier:]
 		switch {
 		case reply != nil:
 			return c.served(reply)
 		case final:
-			return c.failed(ctx)
-		case c.firstChoice == nil:
-			return result{failure: c.request.whyNoCluster(snapshot)}
+			return c.log.failed(ctx)
+		case c.log.firstChoice == nil:
+			return result{err: c.request.whyNoCluster(snapshot)}
 		case slices.ContainsFunc(latest, Attempt.lostItsEndpoint) && snapshot != c.router.routes.Snapshot():
 			continue // the policies changed under the call, which is no cluster's failure
-		case !c.mayWait() && slices.ContainsFunc(latest, Attempt.isWorthAnotherPass) && retries.wait(ctx, c.remaining()):
+		case !c.mayWait() && slices.ContainsFunc(latest, Attempt.isWorthAnotherPass) && retries.wait(ctx, c.claim.Remaining()):
 			continue
 		default:
-			return c.failed(ctx)
+			return c.log.failed(ctx)
 		}
 	}
 }
@@ -87,17 +103,18 @@ func (c *call) route(ctx context.Context) result {
 // pass tries each candidate once, with no wait in between. final means that no
 // further attempt may be made.
 func (c *call) pass(ctx context.Context, candidates candidates) (reply *allocationpb.AllocationResponse, final bool) {
-	defer c.noteOrder(&candidates)
-	for ended(ctx) == nil && time.Now().Before(c.limit) && !c.journal.Superseded() {
-		next, ok := candidates.next(c.remaining())
+	defer c.log.noteOrder(&candidates)
+	var hidden hiddenMisses
+	for ended(ctx) == nil && time.Now().Before(c.claim.Limit()) && !c.claim.Superseded() {
+		next, ok := candidates.next(c.claim.Remaining())
 		if !ok {
 			return nil, false
 		}
 		reply, attempt := c.attempt(ctx, next)
 		switch move := rules[attempt.Outcome].move; {
-		case move == finish, attempt.Outcome == OutcomeUnknown && c.limits().AtMostOnce:
+		case move == finish, attempt.Outcome == OutcomeUnknown && c.claim.Terms().AtMostOnce:
 			return reply, true
-		case attempt.wasHidden() && c.mayAskAgain():
+		case attempt.wasHidden() && hidden.mayAskAgain(attempt, c.claim.Remaining()):
 			candidates.retryNext(next)
 		case move == nextCluster:
 			candidates.skipCluster(next)

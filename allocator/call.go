@@ -1,126 +1,181 @@
 package allocator
 
 import (
-	"cmp"
 	"context"
-	"math/rand/v2"
-	"slices"
-	"sync/atomic"
+	"errors"
+	"fmt"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
-	"github.com/allocrouter/allocrouter/allocator/internal/journal"
-	"github.com/allocrouter/allocrouter/allocator/internal/labels"
-	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/health"
+	"github.com/allocrouter/allocrouter/allocator/internal/keys"
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// call is the state of one Allocate.
+var (
+	errNoTime    = errors.New("too little time was left")
+	errStillOpen = errors.New("an earlier attempt with this key may still take a server there")
+)
+
+// call is one allocation under way. allocate.go has its loop, and this file its steps.
 type call struct {
 	router  *Router
-	began   time.Time
-	request request
-	key     labels.Key
-	// seed fixes the weighted order.
-	seed uint64
-	// labelled is whether this router labels the attempts and looks for their servers.
-	labelled bool
-
-	// limit is the router's bound on the call, or on its present turn if it waits.
-	limit time.Time
-	// own are the caller's limits. shared replace them while the call runs for all who have its key.
-	own    idempotency.Limits
-	shared *atomic.Pointer[idempotency.Limits]
-
-	journal journal.Call
-	// findKey is set if the key may have a server that only its label can tell of.
-	findKey bool
-
-	// queued is set once it waits for capacity.
-	queued bool
-
-	attempts    []Attempt
-	passedOver  []PassedOver
-	firstChoice *routes.Route
-	choice      int // of the latest attempt
-	// allocation is what the key was given.
-	allocation *idempotency.Allocation
+	request *request
+	claim   *keys.Call
+	sender  agones.Sender
+	log     callLog
+	// inLine is set once it waits for capacity.
+	inLine bool
 }
 
-// result is the end of a call: a reply or a failure, and the report.
-type result struct {
-	reply   *allocationpb.AllocationResponse
-	failure *failure
-	report  Report
+func (r *Router) newCall(request *request, claim *keys.Call) *call {
+	return &call{router: r, request: request, claim: claim, sender: agones.Sender{Request: &request.Request}}
 }
 
-// prepare takes in the request and its options. It returns the context to call
-// clusters with, or why the request is refused.
-func (c *call) prepare(ctx context.Context, req *allocationpb.AllocationRequest, opts []grpc.CallOption) (context.Context, *failure) {
-	config := &c.router.config
-	ctx, refusal := c.request.read(ctx, c.router, req, opts)
-	options := &c.request.options
-	c.seed = rand.Uint64()
-	c.labelled = !config.unlabelled && !c.request.relayed
-	c.limit = c.began.Add(config.totalTimeout)
-	deadline, _ := ctx.Deadline()
-	c.own.Deadline = cmp.Or(deadline, c.limit.Add(options.Wait))
-	c.own.AtMostOnce = options.AtMostOnce || config.atMostOnce || c.request.relayed
-	if options.Wait > 0 {
-		c.own.WaitUntil = c.began.Add(options.Wait)
+// attempt tries one candidate, and records how it went.
+func (c *call) attempt(ctx context.Context, at candidate) (*allocationpb.AllocationResponse, Attempt) {
+	began := time.Now()
+	ctx, span := c.router.telemetry.StartAttempt(ctx)
+	attempt := Attempt{Cluster: at.route.Policy.Cluster(), Policy: at.route.Policy.Name}
+	answer := backend.Answer{Outcome: OutcomeRefused, Err: at.route.Err}
+	if at.endpoint != nil {
+		attempt.Endpoint = at.endpoint.Source
+		answer, attempt.ID = c.ask(ctx, at)
 	}
-	return ctx, refusal
+	attempt.Outcome = answer.Outcome
+	attempt.Err = answer.Err
+	attempt.Duration = time.Since(began)
+	c.log.add(attempt, at.choice)
+	at.route.Health.Record(c.request, attempt.Outcome, attempt.Err, attempt.Duration)
+	c.router.telemetry.EndAttempt(ctx, span, attemptEvent(c.request, at.route, &attempt, began))
+	return answer.Reply, attempt
 }
 
-func (c *call) limits() idempotency.Limits {
-	if c.shared != nil {
-		return *c.shared.Load()
+// ask opens an attempt, sends it, tells the endpoint's health how that went, and settles it.
+func (c *call) ask(ctx context.Context, at candidate) (settled backend.Answer, id string) {
+	if err := c.checkTimeLeft(at); err != nil {
+		return backend.Answer{Outcome: OutcomeNotSent, Err: err}, ""
 	}
-	return c.own
-}
-
-// remaining is how long until the caller's deadline or the router's limit.
-func (c *call) remaining() time.Duration {
-	return time.Until(earliest(c.limits().Deadline, c.limit))
-}
-
-// timeForLookups leaves at least half of the call's time for other clusters.
-func (c *call) timeForLookups() time.Duration {
-	return min(c.router.config.attemptTimeout, c.remaining()) / 2
-}
-
-// noteOrder keeps, for the report, what a pass has made of the policies' order.
-func (c *call) noteOrder(candidates *candidates) {
-	if c.firstChoice == nil {
-		c.firstChoice = candidates.first
+	site := c.router.agones.At(c.router.routes.Site(at.route, at.endpoint, c.request.Namespace, c.request.intent.Options))
+	tag, lookup, err := c.claim.Open(ctx, site.Place)
+	if err != nil {
+		return backend.Answer{Outcome: OutcomeNotSent, Err: err}, ""
 	}
-	for _, passed := range candidates.passedOver {
-		if len(c.passedOver) < maxListed && !slices.Contains(c.passedOver, passed) {
-			c.passedOver = append(c.passedOver, passed)
+
+	began := time.Now()
+	at.endpoint.Health.Begin(began)
+	answer := c.send(ctx, agones.Order{
+		Site:     site,
+		Endpoint: at.endpoint,
+		Options:  backend.Options{GRPC: c.request.grpcOptions, ConnectTimeout: at.connectTimeout},
+		Tag:      tag,
+		FindKey:  lookup == keys.LookupNeeded || lookup == keys.LookupIfAffordable && site.CanAffordKeyLookup(at.endpoint, tag),
+	})
+	at.endpoint.Health.Observe(health.Observation{
+		Outcome: answer.Outcome, Err: answer.Err, Began: began, Took: answer.Took, Hung: answer.Hung,
+		CallerLeft: ended(ctx) != nil, FailedBefore: c.inLine && c.log.hasFailedAt(at.route),
+	})
+	return c.claim.Settle(ctx, site, answer, at.choice), tag.ID
+}
+
+// send sends the request and, if the reply is lost, looks for its server while the caller waits.
+func (c *call) send(ctx context.Context, order agones.Order) agones.Answer {
+	sending, cancel := context.WithTimeout(ctx, min(c.router.config.attemptTimeout, time.Until(c.claim.Limit())))
+	defer cancel()
+	answer := c.sender.Send(sending, order)
+	if answer.Outcome != OutcomeUnknown || !order.Tag.IsSet() || ended(ctx) != nil {
+		return answer
+	}
+
+	order.Site.Failed(order.Endpoint)
+	allowed := c.claim.TimeForLookups()
+	if answer.Hung { // the lookup is likely to hang as the request did
+		allowed = min(allowed, order.Site.Patience(2))
+	}
+	looking, cancel := context.WithTimeout(ctx, allowed)
+	defer cancel()
+	if found := order.Site.Recover(looking, order.Tag); found.Server != nil {
+		answer.Outcome = OutcomeRecovered
+		answer.Reply = found.Server
+	}
+	return answer
+}
+
+// checkTimeLeft holds back an attempt that cannot be finished in time, since it
+// could only take a server for nobody. A first attempt needs only the store's time.
+// For another, an even chance of an answer is enough, unless that answer would most
+// likely be "no server", or others wait to ask instead.
+func (c *call) checkTimeLeft(at candidate) error {
+	needed := c.claim.TimeForStore()
+	if len(c.log.attempts) > 0 || c.inLine {
+		switch took, measured := agones.AnswerTime(at.endpoint); {
+		case !measured:
+			needed += min(took.Mean, c.log.longestAnswer())
+		case c.inLine || at.route.Health.IsFull(c.request):
+			needed += took.Peak
+		default:
+			needed += took.Mean
 		}
 	}
+	if left := c.claim.Remaining(); left <= needed {
+		return fmt.Errorf("%w: %v, where an attempt takes about %v", errNoTime, left.Round(time.Millisecond), needed.Round(time.Millisecond))
+	}
+	return nil
 }
 
-func (c *call) report() Report { return Report{Attempts: c.attempts, PassedOver: c.passedOver} }
+// reclaim asks the clusters of the key's earlier attempts for their servers. It
+// is done if it finds one, or if the call may take no other.
+func (c *call) reclaim(ctx context.Context) (end result, done bool) {
+	for _, earlier := range c.claim.Earlier() {
+		began := time.Now()
+		reply := c.claim.Reclaim(ctx, earlier)
+		place := earlier.Place
+		attempt := Attempt{Cluster: place.Cluster, Policy: place.Policy, Endpoint: place.Endpoint, ID: earlier.Tag.ID, Duration: time.Since(began)}
+		switch {
+		case reply != nil:
+			attempt.Endpoint = reply.GetSource()
+			attempt.Outcome = OutcomeRecovered
+			c.log.add(attempt, 0)
+			return c.served(reply), true
+		case c.claim.Terms().AtMostOnce && earlier.MayStillTakeServer():
+			attempt.Outcome = OutcomeUnknown
+			attempt.Err = errStillOpen
+			c.log.add(attempt, 0)
+			done = true
+		}
+	}
+	if done {
+		return c.log.failed(ctx), true
+	}
+	return result{}, false
+}
 
 func (c *call) served(reply *allocationpb.AllocationResponse) result {
-	last := c.attempts[len(c.attempts)-1]
-	if c.firstChoice != nil && c.firstChoice.Policy.Cluster() != last.Cluster {
-		c.router.telemetry.CountFailover(clusterOf(&c.firstChoice.Policy))
+	report := c.log.served()
+	if first := c.log.firstChoice; first != nil && first.Policy.Cluster() != report.Cluster {
+		c.router.telemetry.CountFailover(telemetry.ClusterOf(&first.Policy))
 	}
-	report := c.report()
-	report.Cluster = last.Cluster
-	report.Policy = last.Policy
-	report.Endpoint = last.Endpoint
-	report.Choice = c.choice
 	return result{reply: reply, report: report}
 }
 
-func (c *call) failed(ctx context.Context) result {
-	report := c.report()
-	return result{failure: summarizeFailure(report, ended(ctx)), report: report}
+func (c *call) mayWait() bool { return !c.claim.Terms().WaitUntil.IsZero() }
+
+// shouldWait reports whether the call may go on after that end, and waiting could change it.
+func (c *call) shouldWait(ctx context.Context, end result) bool {
+	if end.err == nil || !c.mayWait() || ended(ctx) != nil || c.claim.Superseded() {
+		return false
+	}
+	switch end.err.reason {
+	case wire.NoCapacity, wire.Unavailable:
+		return true
+	case wire.OutcomeUnknown:
+		return !c.claim.Terms().AtMostOnce && !end.err.lastOutcomes()[OutcomeInvalid]
+	default:
+		return false
+	}
 }
 
 // ended is ctx.Err, but does not lag behind the deadline as that can.
@@ -132,11 +187,4 @@ func ended(ctx context.Context) error {
 		return context.DeadlineExceeded
 	}
 	return nil
-}
-
-func earliest(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
 }

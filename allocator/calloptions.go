@@ -12,7 +12,8 @@ import (
 )
 
 // IdempotencyKey makes calls with the same key, in one namespace, get the same
-// game server. Use the match's id. Any string is a key, the empty one included.
+// game server. Use the match's id. Any string is a key but the empty one, which is
+// [ErrInvalidRequest]. Once the match is known to be over, the error is [ErrEnded].
 //
 // The Router remembers a key for [WithKeyLifetime], and refuses it for a different
 // request with [ErrInvalidRequest]. [WithStore] makes that hold across routers.
@@ -112,9 +113,9 @@ func InCluster(name string) grpc.CallOption {
 // hour is [ErrInvalidRequest]. The wait is not bound by [WithTimeouts], so give
 // the context a little more time than d.
 //
-// It ends with [ErrNoCapacity] after d or when the context ends, unless a reply
-// was lost on the way, which makes it [ErrOutcomeUnknown]. Past [WithMaxWaiters]
-// the error is [ErrUnavailable], and at Close it is [ErrClosed].
+// It ends after d or when the context ends: with [ErrOutcomeUnknown] if a reply was
+// lost, [ErrUnavailable] if all its clusters are down or refuse it, and otherwise
+// [ErrNoCapacity]. Past [WithMaxWaiters] the error is [ErrUnavailable], and at Close it is [ErrClosed].
 func WaitForCapacity(d time.Duration) grpc.CallOption {
 	return wire.Option{Apply: func(o *wire.Options) { o.Wait = d }}
 }

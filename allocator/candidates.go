@@ -27,7 +27,6 @@ type candidate struct {
 // candidates yields the endpoints of one pass. Those that are expected to fail go to the end.
 type candidates struct {
 	request  *request
-	seed     uint64
 	queue    *queue.Queue // nil for a waiter whose turn it is
 	clusters clusters
 
@@ -43,15 +42,15 @@ type candidates struct {
 	working, ejected []candidate
 }
 
-func (c *call) candidates(snapshot *routes.Snapshot) candidates {
-	return candidates{request: &c.request, seed: c.seed, queue: c.router.queue, clusters: c.request.clusters(snapshot, c.seed, 0)}
+func newCandidates(request *request, snapshot *routes.Snapshot, waiters *queue.Queue) candidates {
+	return candidates{request: request, queue: waiters, clusters: request.clusters(snapshot, 0)}
 }
 
 // candidatesIn yields the endpoints of one cluster that are not ejected, for a call whose turn it is there.
-func (c *call) candidatesIn(at cluster) candidates {
+func candidatesIn(request *request, at cluster) candidates {
 	only := candidates{clusters: noClusters()}
 	for _, endpoint := range at.route.Endpoints {
-		if reason := endpoint.Health.Admit(&c.request, c.seed); !reason.IsEjection() {
+		if reason := endpoint.Health.Admit(request, request.seed); !reason.IsEjection() {
 			only.working = append(only.working, candidate{cluster: at, endpoint: endpoint})
 		}
 	}
@@ -108,9 +107,13 @@ func (cs *candidates) nextInOrder() (candidate, bool) {
 	}
 }
 
+// othersWaitFor reports whether older calls stand in line at a cluster that works, and is full.
 func (cs *candidates) othersWaitFor(route *routes.Route) bool {
 	hasTurn := cs.queue == nil
-	return !hasTurn && !cs.queue.IsEmpty() && cs.queue.IsTaken(cs.request.lineIn(route))
+	if hasTurn || cs.queue.IsEmpty() || route.IsEjected() {
+		return false
+	}
+	return cs.queue.Holds(route.Demand(&cs.request.Request), route.Health.IsFull(cs.request))
 }
 
 // nextEndpoint returns the next endpoint of the current cluster that health admits, and demotes those before it.
@@ -118,7 +121,7 @@ func (cs *candidates) nextEndpoint() (candidate, bool) {
 	for len(cs.ahead) > 0 {
 		next := candidate{cluster: cs.current, endpoint: cs.ahead[0]}
 		cs.ahead = cs.ahead[1:]
-		reason := next.endpoint.Health.Admit(cs.request, cs.seed)
+		reason := next.endpoint.Health.Admit(cs.request, cs.request.seed)
 		switch {
 		case reason == health.Admitted:
 			return next, true

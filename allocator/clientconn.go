@@ -39,7 +39,7 @@ func (r *Router) Invoke(ctx context.Context, method string, args, reply any, opt
 	}
 	if err := convert(server, theirReply); err != nil {
 		detail := fmt.Sprintf("game server %q was allocated, but %T cannot hold it: %v", server.GetGameServerName(), reply, err)
-		return &failure{reason: wire.OutcomeUnknown, detail: detail}
+		return &Error{reason: wire.OutcomeUnknown, detail: detail}
 	}
 	return nil
 }

@@ -33,12 +33,12 @@ type clusters struct {
 func noClusters() clusters { return clusters{draw: onlyFirstRoute.Draw(order.Query{Only: true}, 0)} }
 
 // clusters is for a call that has waited that long for capacity.
-func (r *request) clusters(snapshot *routes.Snapshot, seed uint64, waited time.Duration) clusters {
+func (r *request) clusters(snapshot *routes.Snapshot, waited time.Duration) clusters {
 	if r.options.LocalOnly {
 		return clusters{routes: []*routes.Route{snapshot.Local}, draw: onlyFirstRoute.Draw(order.Query{}, 0)}
 	}
 	query := snapshot.Table.Query(r.forOrder(), waited)
-	return clusters{routes: snapshot.Routes, draw: snapshot.Table.Draw(query, seed), pinned: r.options.Pinned, query: query}
+	return clusters{routes: snapshot.Routes, draw: snapshot.Table.Draw(query, r.seed), pinned: r.options.Pinned, query: query}
 }
 
 func (cs *clusters) next() (cluster, bool) {
@@ -56,7 +56,7 @@ func (cs *clusters) next() (cluster, bool) {
 }
 
 func (r *request) forOrder() order.Request {
-	return order.Request{Namespace: r.Namespace, Selector: r.PolicySelector(), Options: &r.options, OnlyBackfills: r.OnlyBackfills()}
+	return order.Request{Namespace: r.Namespace, Selector: r.PolicySelector(), Options: &r.options, OnlyBackfills: wire.OnlyBackfills(r.Selectors)}
 }
 
 // regionOf returns the Report.Region of a report that has the rest.
@@ -75,10 +75,10 @@ func (r *request) regionOf(snapshot *routes.Snapshot, report *Report) string {
 }
 
 // whyNoCluster is the error of a request that has no cluster to go to.
-func (r *request) whyNoCluster(snapshot *routes.Snapshot) *failure {
+func (r *request) whyNoCluster(snapshot *routes.Snapshot) *Error {
 	reason, why := snapshot.Table.WhyNoCluster(r.forOrder())
 	if reason == wire.NoPolicy && len(snapshot.Problems) > 0 {
 		why += fmt.Sprintf(" (the router's status lists %d problems with its policies)", len(snapshot.Problems))
 	}
-	return &failure{reason: reason, detail: why}
+	return &Error{reason: reason, detail: why}
 }

@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,11 +11,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/transport"
 )
 
-// Every error from Allocate, Find and Release matches exactly one of these with errors.Is, and
-// carries a gRPC status. If the caller's context ended, the error matches the
+// Every error from Allocate, Find and Release is an [*Error]. It matches exactly one of these
+// with errors.Is, and carries a gRPC status. If the caller's context ended, the error matches the
 // context's error too, and has its code.
 var (
 	// ErrNoCapacity means that no cluster had a matching server for this call: each
@@ -41,31 +44,41 @@ var (
 	ErrNoRegion = errors.New("no region is close enough")
 	// ErrNotFound means that Find or Release knows no such server. The code is NotFound.
 	ErrNotFound = errors.New("no such allocation")
+	// ErrEnded means that a key's match is over: its server has ended, or has gone on to
+	// another match. The key gets no other until it is released. The code is FailedPrecondition.
+	ErrEnded = errors.New("the key's match has ended")
 	// ErrShared means that Release left a server alone. The code is FailedPrecondition.
 	ErrShared = errors.New("the game server may host other matches")
+)
+
+const (
+	fixShared = "give back only this match's part, with a request that lowers its counter or deletes its list values, " +
+		"or have the game server shut itself down when it is empty"
 )
 
 var kinds = map[wire.Reason]struct {
 	sentinel error
 	code     codes.Code
+	fix      string
 }{
-	wire.NoCapacity:     {ErrNoCapacity, codes.ResourceExhausted},
-	wire.Unavailable:    {ErrUnavailable, codes.Unavailable},
-	wire.OutcomeUnknown: {ErrOutcomeUnknown, codes.Unknown},
-	wire.NoPolicy:       {ErrNoPolicy, codes.FailedPrecondition},
-	wire.InvalidRequest: {ErrInvalidRequest, codes.InvalidArgument},
-	wire.Closed:         {ErrClosed, codes.Unavailable},
-	wire.Overloaded:     {ErrUnavailable, codes.Unavailable},
-	wire.NoRegion:       {ErrNoRegion, codes.FailedPrecondition},
-	wire.NotFound:       {ErrNotFound, codes.NotFound},
-	wire.Shared:         {ErrShared, codes.FailedPrecondition},
+	wire.NoCapacity:     {ErrNoCapacity, codes.ResourceExhausted, "wait for capacity, or requeue the match"},
+	wire.Unavailable:    {ErrUnavailable, codes.Unavailable, "try again"},
+	wire.OutcomeUnknown: {ErrOutcomeUnknown, codes.Unknown, "repeat the call with the same idempotency key"},
+	wire.NoPolicy:       {ErrNoPolicy, codes.FailedPrecondition, "mend the policies or the request's policy selector"},
+	wire.InvalidRequest: {ErrInvalidRequest, codes.InvalidArgument, "mend the request"},
+	wire.Closed:         {ErrClosed, codes.Unavailable, "try another router"},
+	wire.Overloaded:     {ErrUnavailable, codes.Unavailable, "try again"},
+	wire.NoRegion:       {ErrNoRegion, codes.FailedPrecondition, "allow a higher ping, or add a cluster nearer to the players"},
+	wire.NotFound:       {ErrNotFound, codes.NotFound, "check the namespace and the key"},
+	wire.Ended:          {ErrEnded, codes.FailedPrecondition, "release the key, or use a new one"},
+	wire.Shared:         {ErrShared, codes.FailedPrecondition, fixShared},
 }
 
 // maxListed keeps the text within what fits in a gRPC trailer.
 const maxListed = 16
 
-// failure is the error of a call.
-type failure struct {
+// Error is the error of Allocate, Find and Release. Get it with errors.As.
+type Error struct {
 	reason   wire.Reason
 	detail   string
 	ended    error // the context's error, if that is why the call stopped
@@ -73,44 +86,88 @@ type failure struct {
 	leftOut  []PassedOver
 	// headline, if set, opens the text in place of the sentinel's words, which speak of allocating.
 	headline string
+	// fix, if set, is particular to this error, and ends its text.
+	fix string
 }
 
-func invalidRequestError(cause error) *failure {
-	return &failure{reason: wire.InvalidRequest, detail: cause.Error()}
+// Reason names the kind of error as it travels over gRPC and REST, such as "NO_CAPACITY".
+func (e *Error) Reason() string { return string(e.reason) }
+
+// Attempts returns what the call tried, in order.
+func (e *Error) Attempts() []Attempt { return slices.Clone(e.attempts) }
+
+// Fix says in words what is most likely to help. If a cluster could not be reached, that is the remedy for its fault.
+func (e *Error) Fix() string {
+	if e.fix != "" {
+		return e.fix
+	}
+	for _, attempt := range e.attempts {
+		cause, ok := errors.AsType[*transport.Error](attempt.Err)
+		if ok && cause.Fix != "" && e.reason == wire.Unavailable {
+			return cause.Fix
+		}
+	}
+	return kinds[e.reason].fix
+}
+
+func invalidRequestError(cause error) *Error {
+	return &Error{reason: wire.InvalidRequest, detail: cause.Error()}
+}
+
+// keyError is the error of a call whose key has no server to give, or was not released.
+func keyError(ctx context.Context, failure *keys.Failure) *Error {
+	e := &Error{reason: failure.Reason, headline: failure.Headline, detail: failure.Detail, fix: failure.Fix}
+	switch e.reason {
+	case wire.Shared, wire.Ended:
+		e.fix = kinds[e.reason].fix
+	case wire.NoCapacity, wire.Unavailable, wire.OutcomeUnknown:
+		e.ended = ended(ctx)
+	}
+	return e
+}
+
+// forCaller returns the error of a keyed call for one of its callers. The call saw only that it was cancelled.
+func (e *Error) forCaller(ctx context.Context) *Error {
+	if e.ended == nil {
+		return e
+	}
+	own := *e
+	own.ended = ctx.Err()
+	return &own
 }
 
 // summarizeFailure sums up a call that nothing served.
-func summarizeFailure(report Report, ended error) *failure {
-	f := &failure{reason: wire.Unavailable, ended: ended, attempts: report.Attempts}
+func summarizeFailure(report Report, ended error) *Error {
+	e := &Error{reason: wire.Unavailable, ended: ended, attempts: report.Attempts}
 	for _, passed := range report.PassedOver {
 		if passed.wasLeftOut() {
-			f.leftOut = append(f.leftOut, passed)
+			e.leftOut = append(e.leftOut, passed)
 		}
 	}
-	last := f.lastOutcomes()
-	if len(f.leftOut) > 0 {
+	last := e.lastOutcomes()
+	if len(e.leftOut) > 0 {
 		last[OutcomeNoCapacity] = true
 	}
 	switch {
-	case f.mayHaveAllocated():
-		f.reason = wire.OutcomeUnknown
+	case e.mayHaveAllocated():
+		e.reason = wire.OutcomeUnknown
 	case last[OutcomeInvalid]:
-		f.reason = wire.InvalidRequest
+		e.reason = wire.InvalidRequest
 	case ended == nil && len(last) == 1 && last[OutcomeNoCapacity]:
-		f.reason = wire.NoCapacity
+		e.reason = wire.NoCapacity
 	}
-	return f
+	return e
 }
 
-func (f *failure) mayHaveAllocated() bool {
-	return slices.ContainsFunc(f.attempts, func(a Attempt) bool { return a.Outcome == OutcomeUnknown })
+func (e *Error) mayHaveAllocated() bool {
+	return slices.ContainsFunc(e.attempts, func(a Attempt) bool { return a.Outcome == OutcomeUnknown })
 }
 
 // lastOutcomes is the set of the outcomes that the clusters ended on.
-func (f *failure) lastOutcomes() map[Outcome]bool {
+func (e *Error) lastOutcomes() map[Outcome]bool {
 	seen := map[string]bool{}
 	outcomes := map[Outcome]bool{}
-	for _, a := range slices.Backward(f.attempts) {
+	for _, a := range slices.Backward(e.attempts) {
 		if !seen[a.Cluster] {
 			seen[a.Cluster] = true
 			outcomes[a.Outcome] = true
@@ -119,18 +176,18 @@ func (f *failure) lastOutcomes() map[Outcome]bool {
 	return outcomes
 }
 
-func (f *failure) Error() string {
+func (e *Error) Error() string {
 	var parts []string
-	if f.ended != nil {
-		parts = append(parts, f.ended.Error())
+	if e.ended != nil {
+		parts = append(parts, e.ended.Error())
 	}
-	if f.detail != "" {
-		parts = append(parts, f.detail)
+	if e.detail != "" {
+		parts = append(parts, e.detail)
 	}
-	for _, passed := range f.leftOut {
+	for _, passed := range e.leftOut {
 		parts = append(parts, fmt.Sprintf("cluster %q (policy %q): not asked: %s", passed.Cluster, passed.Policy, passed.Reason))
 	}
-	for _, a := range f.attempts {
+	for _, a := range e.attempts {
 		if len(parts) >= maxListed {
 			parts = append(parts, "and more")
 			break
@@ -139,32 +196,36 @@ func (f *failure) Error() string {
 			parts = append(parts, text)
 		}
 	}
-	headline := cmp.Or(f.headline, kinds[f.reason].sentinel.Error())
-	if len(parts) == 0 {
-		return headline
+	text := cmp.Or(e.headline, kinds[e.reason].sentinel.Error())
+	if len(parts) > 0 {
+		text += ": " + strings.Join(parts, "; ")
 	}
-	return headline + ": " + strings.Join(parts, "; ")
+	if e.fix != "" {
+		text += " (fix: " + e.fix + ")"
+	}
+	return text
 }
 
-// Is leaves out the attempts' errors, which may match other sentinels when the
+// Is matches the sentinel. It leaves out the attempts' errors, which may match other sentinels when the
 // local allocator is itself a Router.
-func (f *failure) Is(target error) bool {
-	return target == kinds[f.reason].sentinel || f.ended != nil && target == f.ended
+func (e *Error) Is(target error) bool {
+	return target == kinds[e.reason].sentinel || e.ended != nil && target == e.ended
 }
 
 // As finds the attempts' errors, such as a *transport.Error.
-func (f *failure) As(target any) bool {
-	return slices.ContainsFunc(f.attempts, func(a Attempt) bool { return a.Outcome != OutcomeNoCapacity && errors.As(a.Err, target) })
+func (e *Error) As(target any) bool {
+	return slices.ContainsFunc(e.attempts, func(a Attempt) bool { return a.Outcome != OutcomeNoCapacity && errors.As(a.Err, target) })
 }
 
-func (f *failure) GRPCStatus() *status.Status {
-	code := kinds[f.reason].code
-	last := f.lastOutcomes()
+// GRPCStatus gives the error its code and reason over gRPC.
+func (e *Error) GRPCStatus() *status.Status {
+	code := kinds[e.reason].code
+	last := e.lastOutcomes()
 	delete(last, OutcomeNoCapacity)
-	if f.ended != nil {
-		code = status.FromContextError(f.ended).Code()
-	} else if f.reason == wire.Unavailable && len(last) == 1 && last[OutcomeContention] {
+	if e.ended != nil {
+		code = status.FromContextError(e.ended).Code()
+	} else if e.reason == wire.Unavailable && len(last) == 1 && last[OutcomeContention] {
 		code = codes.Aborted
 	}
-	return f.reason.Status(code, strings.ToValidUTF8(f.Error(), "?"))
+	return e.reason.Status(code, strings.ToValidUTF8(e.Error(), "?"))
 }

@@ -10,9 +10,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
-	"github.com/allocrouter/allocrouter/internal/outcome"
 	"github.com/allocrouter/allocrouter/internal/wire"
-	"github.com/allocrouter/allocrouter/policy"
 )
 
 // This file puts what the Router does into the plain values of package telemetry.
@@ -20,53 +18,49 @@ import (
 // maxSpanText bounds each piece of a user's text in a span, in bytes.
 const maxSpanText = 256
 
-func clusterOf(p *policy.Policy) telemetry.Cluster {
-	return telemetry.Cluster{Name: p.Cluster(), Namespace: p.Namespace}
-}
-
 func (r *request) fleet() telemetry.Fleet {
-	return telemetry.Fleet{Namespace: r.Namespace, Name: r.Fleet()}
+	return telemetry.Fleet{Namespace: r.Namespace, Name: r.Fleet}
 }
 
-// finish counts a call to Allocate, ends its span, and hands its record to whoever wants it.
-func (c *call) finish(ctx context.Context, span trace.Span, end *result) {
+// finishCall counts a call to Allocate, ends its span, and hands its record to whoever wants it.
+func (r *Router) finishCall(ctx context.Context, span trace.Span, request *request, end *result) {
 	defer span.End()
-	record := c.record(end)
+	record := request.record(end)
 	record.TraceID = span.SpanContext().TraceID()
-	c.router.telemetry.CountCall(ctx, telemetry.Call{Fleet: c.request.fleet(), Result: record.Result, Began: c.began, Took: record.Duration})
-	c.router.publish(span, &record, c.request.recordTo)
+	r.telemetry.CountCall(ctx, telemetry.Call{Fleet: request.fleet(), Result: record.Result, Began: request.began, Took: record.Duration})
+	r.publish(span, &record, request.recordTo)
 }
 
-func (c *call) record(end *result) Record {
+func (r *request) record(end *result) Record {
 	record := Record{
 		Report:         end.report,
-		Began:          c.began,
-		Duration:       time.Since(c.began),
+		Began:          r.began,
+		Duration:       time.Since(r.began),
 		Result:         string(OutcomeAllocated),
-		Key:            c.request.options.Key,
-		Namespace:      c.request.Namespace,
-		Selectors:      c.request.Selectors(),
+		Key:            r.options.Key,
+		Namespace:      r.Namespace,
+		Selectors:      r.Selectors,
 		ServerName:     end.reply.GetGameServerName(),
 		Address:        end.reply.GetAddress(),
-		policySelector: c.request.PolicySelector(),
-		options:        c.request.options,
+		policySelector: r.PolicySelector(),
+		options:        r.options,
 	}
-	if end.failure != nil {
-		record.Result = end.failure.result()
-		record.Err = end.failure
+	if end.err != nil {
+		record.Result = end.err.result()
+		record.Err = end.err
 	}
 	return record
 }
 
-func (f *failure) result() string { return strings.ToLower(string(f.reason)) }
+func (e *Error) result() string { return strings.ToLower(string(e.reason)) }
 
-// finishRelease is finish for a call to Release.
+// finishRelease is finishCall for a call to Release.
 func (r *Router) finishRelease(ctx context.Context, span trace.Span, record *Record) {
 	defer span.End()
 	record.Duration = time.Since(record.Began)
 	record.TraceID = span.SpanContext().TraceID()
 	record.Result = "released"
-	if failed, ok := errors.AsType[*failure](record.Err); ok {
+	if failed, ok := errors.AsType[*Error](record.Err); ok {
 		record.Result = failed.result()
 	}
 	r.telemetry.CountRelease(ctx, record.Result)
@@ -114,15 +108,15 @@ func spanFacts(record *Record) telemetry.Facts {
 	return facts
 }
 
-func (c *call) attemptEvent(route *routes.Route, attempt *Attempt, began time.Time) telemetry.Attempt {
+func attemptEvent(request *request, route *routes.Route, attempt *Attempt, began time.Time) telemetry.Attempt {
 	return telemetry.Attempt{
-		Cluster:  clusterOf(&route.Policy),
-		Fleet:    c.request.fleet(),
+		Cluster:  telemetry.ClusterOf(&route.Policy),
+		Fleet:    request.fleet(),
 		Began:    began,
 		Policy:   attempt.Policy,
 		Endpoint: attempt.Endpoint,
 		ID:       attempt.ID,
-		Outcome:  outcome.Outcome(attempt.Outcome),
+		Outcome:  attempt.Outcome,
 		Took:     attempt.Duration,
 		Err:      attempt.Err,
 	}

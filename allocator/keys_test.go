@@ -190,8 +190,8 @@ func TestLateLandingDoesNotGetARunningMatchMarked(t *testing.T) {
 	})
 }
 
-func TestAnyStringIsAKey(t *testing.T) {
-	keys := []string{"", " ", "M", "m", "m ", "partie/été 🎮", "\x00\xff\r\n", strings.Repeat("long", 1000)}
+func TestAnyStringButTheEmptyOneIsAKey(t *testing.T) {
+	keys := []string{" ", "M", "m", "m ", "partie/été 🎮", "\x00\xff\r\n", strings.Repeat("long", 1000)}
 	inWorld(t, func(w *world) {
 		a := w.cluster("a")
 		first, second := w.router(), w.router()

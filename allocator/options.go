@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/hostport"
@@ -40,7 +41,7 @@ type config struct {
 	dialsLocal     bool
 	unlabelled     bool
 	atMostOnce     bool
-	onOrphan       func(Orphan)
+	onOrphan       func(keys.Orphan)
 	onRecord       func(Record)
 	searchWindow   time.Duration
 	searchLimit    int
@@ -150,13 +151,6 @@ func WithPoolSize(connections, endpoints int) Option {
 // connection. They cannot replace its TLS or turn on gRPC's own retries.
 func WithDialOptions(opts ...grpc.DialOption) Option {
 	return option(func(c *config) { c.pool.DialOptions = append(c.pool.DialOptions, opts...) })
-}
-
-// WithOrphanHandler has handle called for each server that may have been
-// allocated and given to nobody. It is called from many goroutines, now and
-// then from within Allocate, so it must be quick and must not call Close.
-func WithOrphanHandler(handle func(Orphan)) Option {
-	return option(func(c *config) { c.onOrphan = handle })
 }
 
 // WithOrphanSearch bounds the search for the server of a lost reply: how long it

@@ -2,29 +2,32 @@ package allocator
 
 import (
 	"errors"
+	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/internal/outcome"
 	"github.com/allocrouter/allocrouter/transport"
 )
 
 // Outcome is how an attempt ended. Its values also appear in metrics and spans.
-type Outcome string
+type Outcome = outcome.Outcome
 
 // The outcomes.
 const (
-	OutcomeAllocated Outcome = "allocated"
+	OutcomeAllocated = outcome.Allocated
 	// OutcomeRecovered means that the reply was lost and the server was found by its label.
-	OutcomeRecovered Outcome = "recovered"
+	OutcomeRecovered = outcome.Recovered
 	// OutcomeNotSent means that the request never left this process.
-	OutcomeNotSent    Outcome = "not_sent"
-	OutcomeNoCapacity Outcome = "no_capacity"
+	OutcomeNotSent    = outcome.NotSent
+	OutcomeNoCapacity = outcome.NoCapacity
 	// OutcomeContention means that the allocator was too busy, or gave the shared
 	// server to another call of the same batch. It allocated nothing.
-	OutcomeContention Outcome = "contention"
-	OutcomeInvalid    Outcome = "invalid"
+	OutcomeContention = outcome.Contention
+	OutcomeInvalid    = outcome.Invalid
 	// OutcomeRefused means that the allocator would not or could not take the request.
-	OutcomeRefused Outcome = "refused"
+	OutcomeRefused = outcome.Refused
 	// OutcomeUnknown means that the request was sent and may have taken a server.
-	OutcomeUnknown Outcome = "unknown"
+	OutcomeUnknown = outcome.Unknown
 )
 
 // move is where a call goes after an attempt.
@@ -54,10 +57,29 @@ var rules = map[Outcome]struct {
 }
 
 func (a Attempt) isWorthAnotherPass() bool {
-	return rules[a.Outcome].retry && !errors.Is(a.Err, errNoTime) && !a.wasHidden()
+	return rules[a.Outcome].retry && !a.hadNoTime() && !a.wasHidden()
 }
 
-func (a Attempt) wasHidden() bool { return errors.Is(a.Err, errHidden) }
+func (a Attempt) wasHidden() bool { return errors.Is(a.Err, agones.ErrHidden) }
+
+func (a Attempt) hadNoTime() bool { return errors.Is(a.Err, errNoTime) }
 
 // lostItsEndpoint reports whether the attempt's policy was withdrawn before it could be sent.
 func (a Attempt) lostItsEndpoint() bool { return errors.Is(a.Err, transport.ErrClosed) }
+
+// maxHiddenMisses bounds how often one pass asks again for a shared server that others keep getting first.
+const maxHiddenMisses = 64
+
+// hiddenMisses counts those attempts.
+type hiddenMisses struct {
+	count int
+	spent time.Duration
+}
+
+// mayAskAgain counts one more, and reports whether the call should wait for the
+// next batch. It keeps half of its time for the other clusters.
+func (h *hiddenMisses) mayAskAgain(attempt Attempt, remaining time.Duration) bool {
+	h.count++
+	h.spent += attempt.Duration
+	return h.count <= maxHiddenMisses && h.spent < remaining
+}

@@ -34,7 +34,7 @@ func TestFindAllocatesNothing(t *testing.T) {
 		want(w, "calls", a.Calls(), 2)
 
 		store.SetState(storetest.Down)
-		w.wantError(w.find(second.Router, "", "shared"), allocator.ErrUnavailable, codes.Unavailable, "store")
+		w.wantError(w.find(w.replica(store).Router, "", "shared"), allocator.ErrUnavailable, codes.Unavailable, "store")
 		w.wantServed(w.find(first.Router, "", "shared"), "a", 0)
 	})
 }
@@ -86,13 +86,14 @@ func TestReleaseOfAReplyWithoutAKey(t *testing.T) {
 	})
 }
 
-func TestReleaseOfAMatchThatHasEndedForgetsItsKey(t *testing.T) {
+func TestReleaseOfAServerThatIsNotShownKeepsItsKey(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a")
 		router := w.router()
-		a.Release(w.ask(router, key("m")).name())
-		w.wantError(w.release(router, allocator.ByKey("", "m")), allocator.ErrNotFound, codes.NotFound, "has ended")
-		w.wantError(w.find(router, "", "m"), allocator.ErrNotFound, codes.NotFound)
+		server := w.ask(router, key("m")).name()
+		a.Release(server)
+		w.wantError(w.release(router, allocator.ByKey("", "m")), allocator.ErrNotFound, codes.NotFound, "has ended", "use a new key")
+		want(w, "the key's server", w.find(router, "", "m").name(), server)
 	})
 }
 
@@ -185,7 +186,7 @@ func TestAServerThatWasReleasedBeforeAnotherIsNotGivenOut(t *testing.T) {
 	})
 }
 
-func TestAKeyWhoseServerIsGoneGetsAnotherWhileTheStoreIsDown(t *testing.T) {
+func TestAMissCostsARepeatLittleWhileTheStoreIsDown(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", batches)
 		store := storetest.NewMemory()
@@ -194,7 +195,7 @@ func TestAKeyWhoseServerIsGoneGetsAnotherWhileTheStoreIsDown(t *testing.T) {
 		first := w.wantServed(w.ask(router.Router, key("m")), "a", time.Second)
 		a.Release(first.name())
 		again := w.wantServed(w.ask(router.Router, key("m")), "a", 3*time.Second)
-		want(w, "replayed", again.Replayed, false)
+		want(w, "server", again.name(), first.name())
 	})
 }
 
@@ -220,7 +221,7 @@ func TestAReleaseThatIsCutShortGoesOnInTheBackground(t *testing.T) {
 		router := w.replica(storetest.NewMemory())
 		w.ask(router.Router, key("m"))
 		router.onNextReply(func() { a.SetDown(true) })
-		want(w, "error", w.release(router.Router, allocator.ByKey("", "m")).err, nil)
+		w.wantError(w.release(router.Router, allocator.ByKey("", "m")), allocator.ErrUnavailable, codes.Unavailable, "may not have been released")
 		a.SetDown(false)
 		w.pass(time.Minute)
 		want(w, "marked", len(markedIn(a)), 1)
@@ -242,7 +243,7 @@ func TestAReleaseOutlivesItsRouter(t *testing.T) {
 				a.SetDown(true)
 			})
 		})
-		want(w, "error", w.release(doomed.Router, allocator.ByKey("", "m")).err, nil)
+		w.wantError(w.release(doomed.Router, allocator.ByKey("", "m")), allocator.ErrUnavailable, codes.Unavailable)
 		w.pass(time.Second)
 		a.SetDown(false)
 		w.pass(30 * time.Second)

@@ -1,17 +1,22 @@
 package allocator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/allocator/internal/labels"
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -26,11 +31,13 @@ const (
 
 // request is what a caller asked for: its message, options and headers.
 type request struct {
-	labels.Request
+	backend.Request
+	began   time.Time
 	size    int // in bytes
 	options wire.Options
-	// relayed is set when another router sent the request. That one labels it and looks for its server.
-	relayed bool
+	intent  keys.Intent
+	// seed fixes the weighted order.
+	seed uint64
 
 	grpcOptions []grpc.CallOption
 	reportTo    *Report
@@ -41,7 +48,7 @@ type request struct {
 // read fills in r. It returns the context to call clusters with, or why the request is refused.
 func (r *request) read(
 	ctx context.Context, router *Router, message *allocationpb.AllocationRequest, opts []grpc.CallOption,
-) (context.Context, *failure) {
+) (context.Context, *Error) {
 	outgoing, _ := metadata.FromOutgoingContext(ctx)
 	if err := r.readOptions(outgoing, opts); err != nil {
 		return ctx, invalidRequestError(err)
@@ -49,7 +56,7 @@ func (r *request) read(
 	if err := r.checkMessage(message); err != nil {
 		return ctx, invalidRequestError(err)
 	}
-	r.Request = labels.NewRequest(message, router.config.namespace)
+	r.Request = backend.NewRequest(message, router.config.namespace)
 	r.options.LocalOnly = r.options.LocalOnly && router.routes.Snapshot().Local != nil
 	router.checkLabel(r)
 
@@ -57,12 +64,37 @@ func (r *request) read(
 	if len(via) == 0 {
 		via = metadata.ValueFromIncomingContext(ctx, wire.ViaHeader)
 	}
-	r.relayed = len(via) > 0
+	r.setIntent(ctx, &router.config, len(via) > 0)
 	cameBack := !r.options.LocalOnly && slices.Contains(via, router.id)
 	if cameBack || len(via) > maxHops {
-		return ctx, &failure{reason: wire.NoCapacity, detail: "the policies of these routers lead in a loop"}
+		return ctx, &Error{reason: wire.NoCapacity, detail: "the policies of these routers lead in a loop"}
 	}
 	return metadata.NewOutgoingContext(ctx, router.forwardedMetadata(outgoing, via)), nil
+}
+
+// setIntent works out the call's key and terms. A request is relayed if another router sent it.
+func (r *request) setIntent(ctx context.Context, config *config, relayed bool) {
+	deadline, _ := ctx.Deadline()
+	r.intent = keys.Intent{
+		KeyText: r.options.Key,
+		Terms: keys.Terms{
+			Deadline:   cmp.Or(deadline, r.began.Add(config.totalTimeout+r.options.Wait)),
+			AtMostOnce: r.options.AtMostOnce || config.atMostOnce || relayed,
+		},
+		Shared:     r.MayShareServer(),
+		Counted:    r.HasCounterActions(),
+		Unlabelled: config.unlabelled,
+		Relayed:    relayed,
+		Options:    r.detachedOptions(),
+	}
+	if r.options.Wait > 0 {
+		r.intent.Terms.WaitUntil = r.began.Add(r.options.Wait)
+	}
+	r.seed = rand.Uint64()
+	if r.options.Keyed {
+		r.intent.Key = agones.NewKey(r.options.Key, &r.Request)
+		r.seed = r.intent.Key.ID.Seed()
+	}
 }
 
 func (r *request) readOptions(outgoing metadata.MD, opts []grpc.CallOption) (err error) {
@@ -124,9 +156,10 @@ func (r *Router) forwardedMetadata(outgoing metadata.MD, via []string) metadata.
 }
 
 // detached returns a copy that is safe to use once the caller has returned.
-func (r *request) detached() request {
-	copied := request{Request: r.Request, size: r.size, options: r.options, relayed: r.relayed, grpcOptions: r.detachedOptions()}
-	if !r.options.PassThrough {
+func (r *request) detached() *request {
+	copied := &request{Request: r.Request, began: r.began, size: r.size, options: r.options, intent: r.intent, seed: r.seed}
+	copied.grpcOptions = r.intent.Options
+	if !r.options.OwnsRequest {
 		copied.Request = r.Clone()
 	}
 	return copied
@@ -153,7 +186,8 @@ func (r *request) deliver(result *result) {
 	}
 	*r.headerTo = r.headerTo.Copy()
 	delete(*r.headerTo, wire.ChoiceHeader)
-	for pair := range slices.Chunk(wire.ReplyHeaders(result.report.Cluster, result.report.Choice), 2) {
+	delete(*r.headerTo, wire.ReplayedHeader)
+	for pair := range slices.Chunk(wire.ReplyHeaders(result.report.Cluster, result.report.Choice, result.report.Replayed), 2) {
 		r.headerTo.Set(pair[0], pair[1])
 	}
 }

@@ -8,11 +8,11 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/idempotency"
-	"github.com/allocrouter/allocrouter/allocator/internal/journal"
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/allocator/internal/queue"
-	"github.com/allocrouter/allocrouter/allocator/internal/recovery"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/allocator/internal/storelink"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -27,10 +27,10 @@ type Router struct {
 	via    metadata.MD // that header for a request that starts here
 
 	routes    *routes.Follower
-	keys      *idempotency.Keys[result]
-	journal   *journal.Journal
+	store     *storelink.Link
+	agones    *agones.Backend
+	keys      *keys.Keys
 	queue     *queue.Queue
-	searches  *recovery.Searches
 	telemetry *telemetry.Telemetry
 
 	budget        retryBudget
@@ -75,27 +75,30 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 		Pool:      config.pool,
 		Logger:    config.logger,
 		Settings:  config.settings(),
-		Ejected:   func(p *policy.Policy) { r.telemetry.CountEjection(clusterOf(p)) },
+		Telemetry: r.telemetry,
 	})
 	if err != nil {
 		return err
 	}
 	r.queue = queue.New(config.maxWaiters)
-	r.keys = idempotency.NewKeys[result](config.keyLifetime, config.store == nil)
-	r.journal = journal.New(journal.Config{
-		Store:       config.store,
-		Owner:       r.id,
-		KeyLifetime: config.keyLifetime,
-		Logger:      config.logger,
-		Adopted:     r.adoptSearch,
+	r.store = storelink.New(config.store, config.logger)
+	r.agones = agones.New(r.store, config.logger)
+	r.keys = keys.New(keys.Config{
+		Owner:          r.id,
+		Store:          r.store,
+		Lifetime:       config.keyLifetime,
+		AttemptTimeout: config.attemptTimeout,
+		CallTimeout:    config.totalTimeout,
+		SearchWindow:   config.searchWindow,
+		SearchLimit:    config.searchLimit,
+		Routes:         r.routes,
+		Agones:         r.agones,
+		Background:     r.lookupContext(context.Background()),
+		Stopping:       r.closed,
+		Logger:         config.logger,
+		Telemetry:      r.telemetry,
+		OnOrphan:       config.onOrphan,
 	})
-	r.searches = recovery.NewSearches(recovery.Config{
-		Window:      config.searchWindow,
-		Limit:       config.searchLimit,
-		LookTimeout: config.attemptTimeout,
-		Keys:        r.keys,
-	})
-	r.journal.Start()
 	err = r.telemetry.PublishGauges(func() telemetry.State { return gaugeState(r.Status()) })
 	if err != nil {
 		_ = r.Close()
@@ -113,8 +116,8 @@ func (r *Router) Close() (err error) {
 		close(r.closed)
 		r.gate.Unlock()
 		r.calls.Wait()
-		r.journal.Stop()
-		r.searches.Close()
+		r.keys.Close()
+		r.agones.Close()
 		r.routes.Close()
 		err = r.telemetry.Close()
 	})

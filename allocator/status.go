@@ -37,8 +37,9 @@ type StoreStatus struct {
 	// Error is why the store cannot be used, and AwaySince is when that began. Both are zero while it answers.
 	Error     string    `json:"error,omitempty"`
 	AwaySince time.Time `json:"awaySince,omitzero"`
-	// EmptiedAt is when it was last found to have lost all its keys, or zero.
+	// EmptiedAt is when it was last found to have lost keys, or zero. Loss says how, such as by eviction.
 	EmptiedAt time.Time `json:"emptiedAt,omitzero"`
+	Loss      string    `json:"loss,omitempty"`
 }
 
 // QueueStatus is the calls that wait for one fleet, in this Router.
@@ -128,7 +129,7 @@ func (r *Router) Status() Status {
 	status := Status{
 		Clusters:       clusterStatuses(snapshot),
 		ConfigHash:     snapshot.Hash,
-		OrphanSearches: r.searches.Open(),
+		OrphanSearches: r.keys.OpenSearches(),
 		Fleets:         fleetStatuses(r.telemetry.RecentFleets()),
 	}
 	for _, problem := range snapshot.Problems {
@@ -136,9 +137,11 @@ func (r *Router) Status() Status {
 	}
 	status.Problems = append(status.Problems, r.unknownLabels.problems(snapshot)...)
 	status.Stale = errorText(snapshot.Stale)
-	if r.journal.HasStore() {
-		store := r.journal.Status()
-		status.Store = &StoreStatus{Name: store.Name, Error: errorText(store.Err), AwaySince: store.Since, EmptiedAt: store.EmptiedAt}
+	if r.store.HasStore() {
+		store := r.store.Status()
+		status.Store = &StoreStatus{Name: store.Name, Error: errorText(store.Err), AwaySince: store.Since}
+		status.Store.EmptiedAt = store.LostAt
+		status.Store.Loss = store.Loss
 	}
 	for _, d := range r.queue.Depths() {
 		status.Queues = append(status.Queues, QueueStatus{Namespace: d.Namespace, Fleet: d.Name, Depth: d.Waiters, OldestWait: d.Oldest})
@@ -148,23 +151,23 @@ func (r *Router) Status() Status {
 
 func clusterStatuses(snapshot *routes.Snapshot) []ClusterStatus {
 	all := snapshot.All()
-	counts := make([]routes.Counts, len(all))
+	counts := make([]health.Counts, len(all))
 	servedAnywhere := map[uint64]bool{}
 	for i, route := range all {
-		counts[i] = route.Stats.Counts()
+		counts[i] = route.Health.Counts()
 		for _, kind := range counts[i].Supply.Served {
 			servedAnywhere[kind] = true
 		}
 	}
 	clusters := make([]ClusterStatus, len(all))
 	for i, route := range all {
-		full := route.Health.Full() && counts[i].Supply.LacksAll(servedAnywhere)
+		full := counts[i].Supply.LacksAll(servedAnywhere)
 		clusters[i] = clusterStatus(route, counts[i], route == snapshot.Local, full)
 	}
 	return clusters
 }
 
-func clusterStatus(route *routes.Route, counts routes.Counts, local, full bool) ClusterStatus {
+func clusterStatus(route *routes.Route, counts health.Counts, local, full bool) ClusterStatus {
 	s := ClusterStatus{
 		Name:                    route.Policy.Cluster(),
 		Policy:                  route.Policy.Name,

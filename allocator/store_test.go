@@ -159,7 +159,7 @@ func TestWithAStoreAKeyCostsTheClusterNothing(t *testing.T) {
 	inWorld(t, func(w *world) {
 		var tap tap
 		a := w.cluster("a", tap.option())
-		w.wantServed(ask(w.Context(), w.replica(storetest.NewMemory()).Router, roomRequest(), key("m")), "a", 0)
+		w.wantServed(ask(w.Context(), w.replica(seasonedStore()).Router, roomRequest(), key("m")), "a", 0)
 		sent, _ := tap.last()
 		want(w, "requests and selectors", [2]int{a.Calls(), len(sent.GetGameServerSelectors())}, [2]int{1, 2})
 		// A router without the store, as one of the first release, still finds it.
@@ -200,7 +200,7 @@ func TestARepeatGetsTheServerOfAKilledRouter(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
 				a, b := w.pair(batches)
-				store := storetest.NewMemory()
+				store := seasonedStore()
 				victim, heir := w.replica(store, unheard), w.replica(store)
 				victim.onNextReply(victim.kill)
 				ask(w.Context(), victim.Router, req, key("m"))

@@ -2,11 +2,13 @@ package allocator
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/queue"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -17,55 +19,18 @@ const (
 	maxLines = 64
 	// bytesPerWaiter makes large requests count for more, so that the limit on waiters bounds memory.
 	bytesPerWaiter = 4 << 10
-	// maxKeptAttempts bounds the report of a call that asks for a long time.
-	maxKeptAttempts = 32
 	// maxFleetName is the longest that a label's value can be.
 	maxFleetName = 63
+	// reloadSpread is the time over which the waiters take in new policies, so that other calls do not queue behind them all.
+	reloadSpread = 500 * time.Millisecond
+	// answersPerTurn is how many of its cluster's answers a turn may take before its line goes on without it.
+	answersPerTurn = 2
 )
 
-func (c *call) mayWait() bool { return !c.limits().WaitUntil.IsZero() }
-
-// shouldWait reports whether the call may go on after that end, and waiting could change it.
-func (c *call) shouldWait(ctx context.Context, end result) bool {
-	if end.failure == nil || !c.mayWait() || ended(ctx) != nil {
-		return false
-	}
-	switch end.failure.reason {
-	case wire.NoCapacity, wire.Unavailable:
-		return true
-	case wire.OutcomeUnknown:
-		invalid := end.failure.lastOutcomes()[OutcomeInvalid]
-		return !c.limits().AtMostOnce && !invalid
-	default:
-		return false
-	}
-}
-
-func (r *request) lineIn(route *routes.Route) queue.LineID {
-	return queue.LineID{Cluster: route.Policy.Cluster(), Fingerprint: r.Fingerprint()}
-}
-
-// wait stands in line at each of the call's clusters, and asks whenever it has a turn.
-func (c *call) wait(ctx context.Context) result {
-	began := time.Now()
-	fleet := queue.Fleet{Namespace: c.request.Namespace, Name: fmt.Sprintf("%.*s", maxFleetName, c.request.Fleet())}
-	waiter, err := c.router.queue.Join(c.began, fleet, 1+c.request.size/bytesPerWaiter)
-	if err != nil {
-		detail := fmt.Sprintf("%v (the limit is %d); try again", err, c.router.config.maxWaiters)
-		return result{failure: &failure{reason: wire.Overloaded, detail: detail}, report: c.report()}
-	}
-	c.queued = true
-	w := waiting{call: c, waiter: waiter}
-	end := w.run(ctx)
-	waiter.Leave(end.reply != nil && !end.report.Replayed)
-	end.report.Waited = time.Since(began)
-	return end
-}
-
-// waiting is a call in the queue.
-type waiting struct {
-	call   *call
-	waiter *queue.Waiter
+// waiter is a call in the queue.
+type waiter struct {
+	call  *call
+	place *queue.Waiter
 
 	// clusters are those that it stands in line for, by snapshot, until reviewAt.
 	clusters []cluster
@@ -73,27 +38,51 @@ type waiting struct {
 	reviewAt time.Time
 }
 
-func (w *waiting) run(ctx context.Context) result {
+// wait stands in line at each of the call's clusters, and asks whenever it has a turn. why is how its first pass ended.
+func wait(ctx context.Context, c *call, why *Error) result {
+	began := time.Now()
+	request := c.request
+	fleet := queue.Fleet{Namespace: request.Namespace, Name: fmt.Sprintf("%.*s", maxFleetName, request.Fleet)}
+	place, err := c.router.queue.Join(request.began, fleet, 1+request.size/bytesPerWaiter)
+	if err != nil {
+		detail := fmt.Sprintf("%v (the limit is %d); try again", err, c.router.config.maxWaiters)
+		return result{err: &Error{reason: wire.Overloaded, detail: detail}, report: c.log.report()}
+	}
+	c.inLine = true
+	w := waiter{call: c, place: place}
+	w.standInLines()
+	c.claim.Wait(ctx, why.reason)
+	end := w.run(ctx)
+	place.Leave(end.reply != nil)
+	end.report.Waited = time.Since(began)
+	return end
+}
+
+func (w *waiter) run(ctx context.Context) result {
 	c := w.call
 	timer := time.NewTimer(0)
 	defer timer.Stop()
+	replaced := w.snapshot.Replaced
 	for {
-		until := c.limits().WaitUntil
-		if ended(ctx) != nil || !time.Now().Before(until) {
+		left := time.Until(c.claim.Terms().WaitUntil)
+		if ended(ctx) != nil || left <= 0 || c.claim.Superseded() {
 			return w.giveUp(ctx)
 		}
-		if w.snapshot != c.router.routes.Snapshot() || !time.Now().Before(w.reviewAt) {
+		if !time.Now().Before(w.reviewAt) {
 			w.standInLines()
+			replaced = w.snapshot.Replaced
 		}
-		timer.Reset(time.Until(earliest(until, w.reviewAt)))
+		timer.Reset(min(left, time.Until(w.reviewAt)))
 		select {
-		case line := <-w.waiter.Turns():
-			if end, done := w.takeTurn(ctx, line); done {
+		case demand := <-w.place.Turns():
+			if end, done := w.takeTurn(ctx, demand); done {
 				return end
 			}
-			w.endTurn()
+		case <-replaced:
+			replaced = nil
+			w.reviewAt = earliest(w.reviewAt, time.Now().Add(rand.N(reloadSpread)))
 		case <-timer.C:
-		case <-w.snapshot.Replaced:
+		case <-c.claim.Changed():
 		case <-ctx.Done():
 		case <-c.router.closed:
 			return w.stopped()
@@ -104,92 +93,109 @@ func (w *waiting) run(ctx context.Context) result {
 }
 
 // standInLines works out the call's clusters, which change with the policies and with its latency steps.
-func (w *waiting) standInLines() {
-	c := w.call
+func (w *waiter) standInLines() {
+	request := w.call.request
 	now := time.Now()
-	w.snapshot = c.router.routes.Snapshot()
+	w.snapshot = w.call.router.routes.Snapshot()
 	w.reviewAt = now.Add(wire.MaxWait)
-	if latency := c.request.options.Latency; latency != nil {
-		if _, left := latency.StepAfter(now.Sub(c.began)); left > 0 {
+	if latency := request.options.Latency; latency != nil {
+		if _, left := latency.StepAfter(now.Sub(request.began)); left > 0 {
 			w.reviewAt = now.Add(left)
 		}
 	}
-	w.clusters = nil
-	var lines []queue.LineID
-	all := c.request.clusters(w.snapshot, c.seed, now.Sub(c.began))
-	for next, ok := all.next(); ok && len(lines) < maxLines; next, ok = all.next() {
+	w.clusters = w.clusters[:0]
+	demands := make([]backend.Demand, 0, cap(w.clusters))
+	all := request.clusters(w.snapshot, now.Sub(request.began))
+	for next, ok := all.next(); ok && len(demands) < maxLines; next, ok = all.next() {
 		if !next.capped {
 			w.clusters = append(w.clusters, next)
-			lines = append(lines, c.request.lineIn(next.route))
+			demands = append(demands, next.route.Demand(&request.Request))
 		}
 	}
-	w.waiter.StandIn(lines)
+	w.place.StandIn(demands)
 }
 
 // takeTurn asks one cluster, and reports whether that ends the wait.
-func (w *waiting) takeTurn(ctx context.Context, line queue.LineID) (end result, done bool) {
+func (w *waiter) takeTurn(ctx context.Context, demand backend.Demand) (end result, done bool) {
 	c := w.call
-	i := slices.IndexFunc(w.clusters, func(at cluster) bool { return at.route.Policy.Cluster() == line.Cluster })
-	if i < 0 { // the turn was given just before the policies changed
-		return result{}, false
+	if w.snapshot != c.router.routes.Snapshot() {
+		w.standInLines()
+		w.reviewAt = time.Time{} // so that run follows the new snapshot
 	}
-	candidates := c.candidatesIn(w.clusters[i])
+	var candidates candidates
+	i := slices.IndexFunc(w.clusters, func(at cluster) bool { return at.route.Demand(&c.request.Request) == demand })
+	if i >= 0 {
+		candidates = candidatesIn(c.request, w.clusters[i])
+	}
 	if len(candidates.working) == 0 {
+		w.place.End(queue.Unreachable)
 		return result{}, false
 	}
-	c.limit = time.Now().Add(c.router.config.totalTimeout)
-	c.forgetOldAttempts()
-	end = c.withJournal(ctx, func(ctx context.Context) result {
-		if reply, _ := c.pass(ctx, candidates); reply != nil {
-			return c.served(reply)
-		}
-		return c.failed(ctx)
-	})
-	callerLeft := end.failure != nil && ended(ctx) != nil
-	return end, !callerLeft && !c.shouldWait(ctx, end)
+
+	c.claim.Restart()
+	c.log.trim()
+	w.place.Expect(agones.Patience(answersPerTurn, w.clusters[i].route.Endpoints...) + c.claim.TimeForStore())
+	if reply, _ := c.pass(ctx, candidates); reply != nil {
+		return c.served(reply), true
+	}
+	end = c.log.failed(ctx)
+	if ended(ctx) == nil && !c.shouldWait(ctx, end) {
+		return end, true
+	}
+	w.endTurn()
+	return result{}, false
 }
 
-// endTurn is for a turn that got no server. The oldest waiter is also the nearest
-// to its deadline, and must not hold up the line with turns that it cannot use.
-func (w *waiting) endTurn() {
-	c := w.call
-	outOfTime := len(c.attempts) > 0 && errors.Is(c.attempts[len(c.attempts)-1].Err, errNoTime)
-	if !outOfTime {
-		w.waiter.Miss()
-		return
+// endTurn is for a turn that got no server.
+func (w *waiter) endTurn() {
+	var last Attempt
+	if attempts := w.call.log.attempts; len(attempts) > 0 {
+		last = attempts[len(attempts)-1]
 	}
-	w.waiter.StepOut()
-	w.reviewAt = time.Now().Add(max(c.remaining(), agonesBatch)) // another caller with its key may bring more time
-}
-
-// forgetOldAttempts keeps the latest attempts, and the older ones that may have left an orphan.
-func (c *call) forgetOldAttempts() {
-	if len(c.attempts) < maxKeptAttempts {
-		return
+	switch {
+	case last.hadNoTime():
+		// The oldest waiter is also the nearest to its deadline, and must not hold up the line with
+		// turns that it cannot use. It comes back if another caller with its key has brought more time.
+		w.place.StepOut()
+		w.reviewAt = time.Now().Add(max(w.call.claim.Remaining(), reloadSpread))
+	case last.Outcome == OutcomeNoCapacity:
+		w.place.End(queue.Full)
+	case last.Outcome == OutcomeNotSent:
+		w.place.End(queue.Unreachable)
+	default:
+		w.place.End(queue.Failed)
 	}
-	oldest := max(slices.IndexFunc(c.attempts, func(a Attempt) bool { return a.Outcome != OutcomeUnknown }), 0)
-	c.attempts = slices.Delete(c.attempts, oldest, oldest+1)
 }
 
 // giveUp ends a wait whose time is up, or whose caller has left.
-func (w *waiting) giveUp(ctx context.Context) result {
+func (w *waiter) giveUp(ctx context.Context) result {
 	c := w.call
-	if c.key.IsSet() && ended(ctx) == nil { // another router may have served the key meanwhile
-		given, _, err := c.router.find(ctx, c.key.ID)
-		if err == nil && given.KeyLabel == c.key.Label {
-			c.allocation = given
-			return replay(given)
-		}
+	end := c.log.failed(ctx)
+	end.err.detail = fmt.Sprintf("it waited %v", time.Since(c.request.began).Round(time.Millisecond))
+	if end.err.reason == wire.OutcomeUnknown {
+		return end
 	}
-	end := c.failed(ctx)
-	if !errors.Is(end.failure, ErrOutcomeUnknown) {
-		end.failure.reason = wire.NoCapacity
+	end.err.reason = wire.NoCapacity
+	isFull := func(at cluster) bool { return !w.isUnavailable(at) }
+	if len(w.clusters) > 0 && !slices.ContainsFunc(w.clusters, isFull) {
+		end.err.reason = wire.Unavailable
 	}
-	end.failure.detail = fmt.Sprintf("it waited %v", time.Since(c.began).Round(time.Millisecond))
 	return end
 }
 
-func (w *waiting) stopped() result {
+// isUnavailable reports whether a cluster is not known to be full. Most waiters have not asked it themselves for long.
+func (w *waiter) isUnavailable(at cluster) bool {
+	return at.route.IsEjected() || w.call.log.hasFailedAt(at.route)
+}
+
+func (w *waiter) stopped() result {
 	const detail = "it stopped while the call waited for capacity; try again"
-	return result{failure: &failure{reason: wire.Closed, detail: detail}, report: w.call.report()}
+	return result{err: &Error{reason: wire.Closed, detail: detail}, report: w.call.log.report()}
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
 }

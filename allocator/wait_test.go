@@ -253,8 +253,8 @@ func TestACallThatDoesNotWaitIsNotHeldByItsKeysWaiter(t *testing.T) {
 		router := w.router()
 		w.queueUp(router, 1, &request{}, key("m"))
 		got := w.ask(router, key("m"))
-		w.wantError(got, allocator.ErrOutcomeUnknown, codes.Unknown, "still waiting")
-		want(w, "took", got.took, 31*time.Second)
+		w.wantError(got, allocator.ErrNoCapacity, codes.ResourceExhausted, "still waiting")
+		want(w, "took", got.took, 0)
 	})
 }
 

@@ -17,18 +17,6 @@ const (
 	unknownLabelMemory = 10 * time.Minute
 )
 
-// warnIfTooOld says once that a cluster's Agones leaves out what recovery needs.
-func (r *Router) warnIfTooOld(route *routes.Route, answer routes.Answer) {
-	if answer.HasMetadata() || r.config.unlabelled {
-		return
-	}
-	if route.WarnedOfAge.CompareAndSwap(false, true) {
-		r.config.logger.Warn("the cluster's replies have no metadata, so its Agones is older than 1.33: "+
-			"old orphan marks cannot be seen, servers cannot be released, and before 1.26 lost replies cannot be recovered",
-			"cluster", route.Policy.Cluster(), "policy", route.Policy.Name)
-	}
-}
-
 // unknownLabels is the labels that calls have chosen regions by, and that no policy had.
 type unknownLabels struct {
 	mu sync.Mutex

@@ -51,7 +51,7 @@ func (s *Server) serveAllocate(_ any, stream grpc.ServerStream) error {
 		return s.invalidRequestError(err)
 	}
 	undecoded.Reset() // or the call would hold its request twice
-	reply, err := grpcService{s}.allocate(stream.Context(), request{AllocationRequest: req, bytes: size, passThrough: true})
+	reply, err := grpcService{s}.allocate(stream.Context(), request{AllocationRequest: req, bytes: size, owned: true})
 	if err != nil {
 		return err
 	}

@@ -80,8 +80,8 @@ type request struct {
 	*allocationpb.AllocationRequest
 	// bytes is its size as protobuf.
 	bytes int
-	// passThrough is set if its reply goes straight to the wire as protobuf, unseen by any interceptor.
-	passThrough bool
+	// owned is set if no interceptor has seen it, so that nobody will change it.
+	owned bool
 }
 
 func measure(req *allocationpb.AllocationRequest) request {
@@ -131,7 +131,7 @@ func (s *Server) route(
 	}
 	switch {
 	case err == nil:
-		return reply, append(wire.ReplyHeaders(report.Cluster, report.Choice), replyHeaders...), nil
+		return reply, append(wire.ReplyHeaders(report.Cluster, report.Choice, report.Replayed), replyHeaders...), nil
 	case errors.Is(context.Cause(ctx), errShutOut): // if that cut an attempt short, the Router looks for its server
 		return nil, nil, s.untrustedError()
 	default:
@@ -152,7 +152,7 @@ func (s *Server) readOptions(ctx context.Context, from caller, req request, call
 	options.LocalOnly = s.isLocalOnly(ctx, req.AllocationRequest, options)
 	options.StopWaiting = s.stopWaiting
 	options.RequestBytes = req.bytes
-	options.PassThrough = req.passThrough
+	options.OwnsRequest = req.owned
 	return options, nil
 }
 

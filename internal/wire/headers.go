@@ -34,6 +34,8 @@ const (
 	ClusterHeader = "allocrouter-cluster"
 	// ChoiceHeader is its place among the caller's preferences, from 1. It is absent if it has none.
 	ChoiceHeader = "allocrouter-choice"
+	// ReplayedHeader is "true" if the reply is that of another call with the same key.
+	ReplayedHeader = "allocrouter-replayed"
 )
 
 // OptionHeaders are consumed by the first router, and not passed on.
@@ -165,11 +167,15 @@ func (o Options) Headers() (pairs []string) {
 }
 
 // ReplyHeaders returns, as name, value pairs, the headers that say who served.
-func ReplyHeaders(cluster string, choice int) []string {
-	if choice == 0 {
-		return []string{ClusterHeader, escape(cluster)}
+func ReplyHeaders(cluster string, choice int, replayed bool) []string {
+	pairs := []string{ClusterHeader, escape(cluster)}
+	if choice != 0 {
+		pairs = append(pairs, ChoiceHeader, strconv.Itoa(choice))
 	}
-	return []string{ClusterHeader, escape(cluster), ChoiceHeader, strconv.Itoa(choice)}
+	if replayed {
+		pairs = append(pairs, ReplayedHeader, "true")
+	}
+	return pairs
 }
 
 func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }

@@ -37,8 +37,8 @@ type Options struct {
 	StopWaiting <-chan struct{}
 	// RequestBytes is the request's encoded size, if that is known.
 	RequestBytes int
-	// PassThrough means that the request will not be changed, and that the reply will only be encoded again.
-	PassThrough bool
+	// OwnsRequest means that nobody will change the request, so that a call which outlasts its caller needs no copy.
+	OwnsRequest bool
 }
 
 // Option is a gRPC call option that a Router reads and a real connection ignores.
@@ -55,6 +55,8 @@ func (o *Options) ChoosesClusters() bool {
 // Validate returns what is wrong with the options, if anything.
 func (o *Options) Validate() error {
 	switch {
+	case o.Keyed && o.Key == "":
+		return errors.New("its idempotency key is empty, which would give every such match the same game server")
 	case len(o.Prefer) > MaxPreferences:
 		return fmt.Errorf("it has %d preferences, and the limit is %d", len(o.Prefer), MaxPreferences)
 	case o.Wait < 0 || o.Wait > MaxWait:

@@ -21,6 +21,8 @@ const (
 	InvalidRequest Reason = "INVALID_REQUEST"
 	Closed         Reason = "CLOSED"
 	NoRegion       Reason = "NO_REGION"
+	// Ended means that the match of a key is over.
+	Ended Reason = "ENDED"
 	// NotFound and Shared come only from finding and releasing.
 	NotFound Reason = "NOT_FOUND"
 	Shared   Reason = "SHARED"

@@ -93,7 +93,6 @@ func (e *Endpoint) Begin(began time.Time) {
 
 // Observation is how an attempt ended.
 type Observation struct {
-	Request Request
 	Outcome outcome.Outcome
 	Err     error
 	// Began is when the attempt did, and Took how long its answer took.
@@ -103,17 +102,17 @@ type Observation struct {
 	Hung bool
 	// CallerLeft is set if the caller's context has ended.
 	CallerLeft bool
+	// FailedBefore is set if this call has failed here before, so that the fault may be its own.
+	FailedBefore bool
 }
 
 func (o Observation) wasAnswered() bool {
 	return !o.Hung && o.Outcome != outcome.NotSent && o.Outcome != outcome.Refused && o.Outcome != outcome.Unknown
 }
 
-// Observe applies the end of an attempt to the endpoint and its cluster.
+// Observe applies the end of an attempt to the endpoint.
 func (e *Endpoint) Observe(o Observation) {
 	now := time.Now()
-	e.cluster.observe(o, now)
-
 	e.mu.Lock()
 	e.endWaitLocked(o)
 	var opened, closed bool
@@ -168,7 +167,7 @@ func (e *Endpoint) gradeLocked(o Observation) grade {
 		return ungraded
 	case o.Began.Before(e.answeredSince): // old news: a later call has been answered
 		return ungraded
-	case o.CallerLeft && o.Took < abandonedAfter:
+	case o.FailedBefore, o.CallerLeft && o.Took < abandonedAfter:
 		return ungraded
 	case o.Hung, o.Outcome == outcome.Unknown:
 		return suspect

@@ -1,9 +1,9 @@
 // Package health decides whether a call should ask an endpoint in its turn, or
 // only after all the others. It never hides one.
 //
-// A call asks [Endpoint.Admit] before an attempt, and tells [Endpoint.Begin] and
-// [Endpoint.Observe] how it goes. Failures, stalls, "full" and slowness each open
-// a breaker, which is the one state machine here.
+// A call asks [Endpoint.Admit] before an attempt, tells [Endpoint.Begin] and
+// [Endpoint.Observe] how it goes, and [Cluster.Record] how it ended. Failures,
+// stalls, "full" and slowness each open a breaker, which is the one state machine here.
 package health
 
 import "time"
@@ -30,6 +30,8 @@ const (
 type Request interface {
 	// Fingerprint is equal for requests that want the same servers.
 	Fingerprint() uint64
+	// DescribeSelectors says in words which servers those are.
+	DescribeSelectors() string
 }
 
 // Prober is a backend that checks its own connections in the background.

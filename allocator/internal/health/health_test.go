@@ -15,6 +15,8 @@ type fingerprint uint64
 
 func (f fingerprint) Fingerprint() uint64 { return uint64(f) }
 
+func (fingerprint) DescribeSelectors() string { return "" }
+
 type prober struct{ down bool }
 
 func (p *prober) Down() bool { return p.down }
@@ -28,7 +30,8 @@ func newEndpoint(p Prober) *Endpoint { return new(Cluster).NewEndpoint(p, func(e
 func (e *Endpoint) answer(results ...outcome.Outcome) {
 	for _, result := range results {
 		e.Begin(time.Now())
-		e.Observe(Observation{Request: arena, Outcome: result, Err: errors.New("cause"), Began: time.Now()})
+		e.Observe(Observation{Outcome: result, Err: errors.New("cause"), Began: time.Now()})
+		e.cluster.Record(arena, result, nil, 0)
 	}
 }
 
@@ -112,7 +115,7 @@ func (e *Endpoint) hang(span time.Duration) {
 	began := time.Now()
 	e.Begin(time.Now())
 	time.Sleep(span)
-	e.Observe(Observation{Request: arena, Outcome: outcome.Unknown, Err: errors.New("left"), Began: began, Took: span, CallerLeft: true})
+	e.Observe(Observation{Outcome: outcome.Unknown, Err: errors.New("left"), Began: began, Took: span, CallerLeft: true})
 }
 
 func TestImpatientCallersAddUpToAStall(t *testing.T) {
@@ -160,7 +163,7 @@ func TestCallsThatWereOvertakenAreNoStall(t *testing.T) {
 func TestAFailureOlderThanAnAnswerDoesNotCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newEndpoint(nil)
-		old := Observation{Request: arena, Outcome: outcome.Unknown, Began: time.Now().Add(-10 * time.Second), Took: 10 * time.Second}
+		old := Observation{Outcome: outcome.Unknown, Began: time.Now().Add(-10 * time.Second), Took: 10 * time.Second}
 		e.answer(outcome.Allocated)
 		for range 3 {
 			e.Begin(time.Now())

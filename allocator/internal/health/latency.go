@@ -23,19 +23,15 @@ func (l *latency) add(took time.Duration, now time.Time) {
 // peak is a time that few answers exceed.
 func (l *latency) peak() time.Duration { return l.mean + l.mean/10 + 2*l.deviation }
 
-// TimeNeeded returns how much time req must have left to be worth sending, if
-// the endpoint has answered lately. An even chance of an answer is enough,
-// unless that answer would most likely be "no server", or others wait to ask instead.
-func (e *Endpoint) TimeNeeded(req Request, othersWait bool) (needed time.Duration, known bool) {
-	now := time.Now()
+// AnswerTime is how long an endpoint takes to answer.
+type AnswerTime struct {
+	// Mean is the average, and Peak a time that few answers exceed.
+	Mean, Peak time.Duration
+}
+
+// AnswerTime returns what the endpoint's latest answers took, if it has answered lately.
+func (e *Endpoint) AnswerTime() (measured AnswerTime, known bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	switch {
-	case now.Sub(e.latency.lastAt) > latencyMemory:
-		return 0, false
-	case othersWait, e.cluster.wasFull(req, now):
-		return e.latency.peak(), true
-	default:
-		return e.latency.mean, true
-	}
+	return AnswerTime{Mean: e.latency.mean, Peak: e.latency.peak()}, time.Since(e.latency.lastAt) <= latencyMemory
 }

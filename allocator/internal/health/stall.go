@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// stallAfter is four of Agones' batches. An endpoint whose answers have been slow gets longer.
+	// stallAfter is the shortest silence that counts. An endpoint whose answers have been slow gets longer.
 	stallAfter = 2 * time.Second
 	stallTick  = 100 * time.Millisecond
 )
@@ -42,6 +42,7 @@ func (e *Endpoint) endWaitLocked(o Observation) {
 	case o.wasAnswered(), e.Down():
 		e.stall.abandoned = 0
 		e.stall.unanswered = 0
+	case o.FailedBefore:
 	case o.Hung, o.Outcome == outcome.Unknown:
 		e.stall.abandoned++
 	}

@@ -1,16 +1,18 @@
 package queue
 
 import (
-	"container/list"
+	"cmp"
 	"slices"
 	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 )
 
 const (
-	// probeEvery paces a line whose answers are "no server". Agones' batches make it slower still.
+	// probeEvery paces a line that gets no servers.
 	probeEvery = 250 * time.Millisecond
 	// Each success lets growth more ask at once. So the number triples with
-	// each batch, and a thousand new servers are handed out in eight.
+	// each round of answers, and a thousand new servers are handed out in eight.
 	growth = 2
 	// maxWindow fits on one connection. More would spill to other replicas, which then contend.
 	maxWindow = 400
@@ -18,58 +20,78 @@ const (
 	turnSpacing = 200 * time.Microsecond
 	// flowingFor is how long after a success a line counts as handing out servers.
 	flowingFor = 2 * time.Second
-
-	// A line holds its turn for an older waiter who is asking another cluster,
-	// but not for one whose answer is overdue, and not for ever.
-	overdueAfter = 1200 * time.Millisecond
-	maxHold      = 2 * time.Second
+	// maxHold is how long a line holds its turn for an older waiter who is asking another cluster.
+	maxHold = 2 * time.Second
 	// maxPassed bounds the search for a waiter who wants the turn.
 	maxPassed = 2048
+	// maxFailurePause bounds the pause of a waiter whose turns fail, which doubles from probeEvery.
+	maxFailurePause = 8 * time.Second
 )
 
-// line is the waiters for one thing from one cluster. The queue's lock guards it.
+// line is the waiters with one demand. The queue's lock guards it.
 type line struct {
-	id      LineID
-	queue   *Queue
-	waiters list.List // of *Waiter, oldest first
+	demand  backend.Demand
+	pacer   *pacer
+	waiters []*Waiter // oldest first
+	// troubled has those whose last turn here failed, or whose present one is overdue.
+	troubled map[*Waiter]trouble
 
 	window, asking int // how many may ask at once, and how many do
 	servedAt       time.Time
 	askedAt        time.Time
 	notBefore      time.Time
 	heldSince      time.Time
-
-	timer  *time.Timer
-	wakeAt time.Time // zero unless the timer is set
+	queued         bool // in its pacer
+	alarm          alarm
 }
 
-func (q *Queue) lineLocked(id LineID) *line {
-	if q.lines[id] == nil {
-		q.lines[id] = &line{id: id, queue: q, window: 1}
+type trouble struct {
+	pause time.Duration
+	until time.Time
+}
+
+func byArrival(a, b *Waiter) int {
+	return cmp.Or(a.arrived.Compare(b.arrived), cmp.Compare(a.number, b.number))
+}
+
+func (q *Queue) enterLocked(demand backend.Demand, w *Waiter) *line {
+	l := q.lines[demand]
+	if l == nil {
+		l = q.newLineLocked(demand)
 	}
-	return q.lines[id]
-}
-
-func (l *line) insert(w *Waiter) place {
-	for e := l.waiters.Back(); e != nil; e = e.Prev() {
-		if !e.Value.(*Waiter).arrived.After(w.arrived) {
-			return place{l, l.waiters.InsertAfter(w, e)}
-		}
+	if at, present := slices.BinarySearchFunc(l.waiters, w, byArrival); !present {
+		l.waiters = slices.Insert(l.waiters, at, w)
 	}
-	return place{l, l.waiters.PushFront(w)}
+	return l
 }
 
-func (q *Queue) vacateLocked(places []place) {
-	for _, p := range places {
-		l := p.line
-		l.waiters.Remove(p.element)
-		if l.waiters.Len() > 0 {
-			continue
-		}
-		delete(q.lines, l.id)
-		if l.timer != nil {
-			l.timer.Stop()
-		}
+func (q *Queue) newLineLocked(demand backend.Demand) *line {
+	if q.pacers[demand.Cluster] == nil {
+		q.pacers[demand.Cluster] = newPacer(q)
+	}
+	l := &line{demand: demand, pacer: q.pacers[demand.Cluster], window: 1}
+	l.alarm = alarm{queue: q, task: l.dispatch}
+	l.pacer.lines++
+	q.lines[demand] = l
+	return l
+}
+
+func (q *Queue) leaveLocked(l *line, w *Waiter) {
+	at, present := slices.BinarySearchFunc(l.waiters, w, byArrival)
+	if !present {
+		return
+	}
+	l.waiters = slices.Delete(l.waiters, at, at+1)
+	delete(l.troubled, w)
+	if len(l.waiters) > 0 {
+		return
+	}
+	l.alarm.stop()
+	delete(q.lines, l.demand)
+	l.pacer.lines--
+	if l.pacer.lines == 0 {
+		l.pacer.alarm.stop()
+		delete(q.pacers, l.demand.Cluster)
 	}
 }
 
@@ -79,55 +101,94 @@ func (l *line) served() {
 	l.window = min(l.window+growth, maxWindow)
 	l.servedAt = time.Now()
 	l.notBefore = time.Time{}
+	l.pacer.credit = min(l.pacer.credit+growth, maxWindow)
 }
 
-func (l *line) missed(askedAt time.Time) {
+// stopped narrows a line whose cluster is full, or cannot be asked.
+func (l *line) stopped(askedAt time.Time) {
 	l.window = 1
 	l.servedAt = time.Time{}
 	l.notBefore = askedAt.Add(probeEvery)
+	l.pacer.credit = 0
 }
 
-// dispatchLocked hands out the turns that are due in these lines. Those that
-// are flowing choose first, and the others by how long they have gone unasked.
-func (q *Queue) dispatchLocked(places []place) {
+func (l *line) failed(w *Waiter) {
+	if !slices.Contains(w.lines, l) {
+		return
+	}
+	if l.troubled == nil {
+		l.troubled = map[*Waiter]trouble{}
+	}
+	pause := min(max(2*l.troubled[w].pause, probeEvery), maxFailurePause)
+	l.troubled[w] = trouble{pause: pause, until: time.Now().Add(pause)}
+}
+
+// dispatchAll hands out the turns that are due in these lines. Those that are
+// flowing choose first, and the others by how long they have gone unasked.
+func dispatchAll(lines ...[]*line) {
 	now := time.Now()
-	places = slices.Clone(places)
-	slices.SortStableFunc(places, func(a, b place) int {
-		switch flowing := a.line.isFlowing(now); {
-		case flowing == b.line.isFlowing(now):
-			return a.line.askedAt.Compare(b.line.askedAt)
+	var ready []*line
+	for _, l := range slices.Concat(lines...) {
+		if l.isReady(now) {
+			ready = append(ready, l)
+		}
+	}
+	slices.SortStableFunc(ready, func(a, b *line) int {
+		switch flowing := a.isFlowing(now); {
+		case flowing == b.isFlowing(now):
+			return a.askedAt.Compare(b.askedAt)
 		case flowing:
 			return -1
 		default:
 			return 1
 		}
 	})
-	for _, p := range places {
-		p.line.dispatch(now)
+	for _, l := range ready {
+		l.dispatch(now)
 	}
 }
 
-// dispatch hands out one turn if it is due, and otherwise sees to being called again.
+// dispatch hands out a turn if one is due, and sees to being called again.
 func (l *line) dispatch(now time.Time) {
-	if l.asking >= l.window || l.waiters.Len() <= l.asking {
-		return
+	switch {
+	case !l.isReady(now):
+	case l.isFlowing(now):
+		l.giveTurn(now)
+	default:
+		l.pacer.request(l, now)
 	}
-	if due := later(l.notBefore, l.askedAt.Add(turnSpacing)); now.Before(due) {
-		l.wake(due)
-		return
+}
+
+// isReady reports whether a turn is due. If one will be, it sets the alarm.
+func (l *line) isReady(now time.Time) bool {
+	if l.asking >= l.window || len(l.waiters) <= l.asking {
+		return false
 	}
+	due := l.askedAt.Add(turnSpacing)
+	if l.notBefore.After(due) {
+		due = l.notBefore
+	}
+	if now.Before(due) {
+		l.alarm.set(due)
+		return false
+	}
+	return true
+}
+
+// giveTurn reports whether a waiter took the turn.
+func (l *line) giveTurn(now time.Time) bool {
 	w := l.next(now)
 	if w == nil {
-		l.wake(now.Add(probeEvery))
-		return
+		l.alarm.set(now.Add(probeEvery))
+		return false
 	}
 	l.asking++
 	l.askedAt = now
 	l.heldSince = time.Time{}
-	w.asking = l
-	w.askedAt = now
-	w.turns <- l.id
-	l.dispatch(now)
+	w.turn = turn{line: l, began: now}
+	w.turns <- l.demand
+	l.isReady(now) // for the next turn's alarm
+	return true
 }
 
 // next returns the oldest waiter who can use a turn, or nil if the line should hold it.
@@ -136,52 +197,26 @@ func (l *line) next(now time.Time) *Waiter {
 		l.heldSince = now
 	}
 	mayHold := now.Sub(l.heldSince) < maxHold
-	passed := 0
-	for e := l.waiters.Front(); e != nil && passed < maxPassed; e = e.Next() {
-		w := e.Value.(*Waiter)
-		if mayHold && l.holdsFor(w, now) {
+	for _, w := range l.waiters[:min(len(l.waiters), maxPassed+len(l.troubled))] {
+		switch {
+		case now.Before(l.troubled[w].until):
+		case mayHold && l.holdsFor(w, now):
 			return nil
-		}
-		if w.asking == nil && !w.prefersAnotherTo(l, now) {
+		case w.turn.line == nil && !w.prefersAnotherTo(l, now):
 			return w
 		}
-		passed++
 	}
 	return nil
 }
 
 // holdsFor reports whether the line should wait to see what becomes of w at another cluster.
 func (l *line) holdsFor(w *Waiter, now time.Time) bool {
-	switch {
-	case w.asking == nil: // a probe would only delay one who is about to be served
-		return !l.isFlowing(now) && w.standsInFlowingLine(now)
-	case w.asking == l, now.Sub(w.askedAt) >= overdueAfter:
+	switch asked := w.turn.line; {
+	case asked == nil: // a probe would only delay one who is about to be served
+		return !l.isFlowing(now) && w.prefersAnotherTo(nil, now)
+	case asked == l, w.turn.overdue:
 		return false
 	default: // two clusters that both hand out servers do not wait for each other
-		return !l.isFlowing(now) || !w.asking.isFlowing(now)
+		return !l.isFlowing(now) || !asked.isFlowing(now)
 	}
-}
-
-func (l *line) wake(at time.Time) {
-	if !l.wakeAt.IsZero() && !at.Before(l.wakeAt) {
-		return
-	}
-	l.wakeAt = at
-	if l.timer != nil {
-		l.timer.Reset(time.Until(at))
-		return
-	}
-	l.timer = time.AfterFunc(time.Until(at), func() {
-		l.queue.mu.Lock()
-		defer l.queue.mu.Unlock()
-		l.wakeAt = time.Time{}
-		l.dispatch(time.Now())
-	})
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

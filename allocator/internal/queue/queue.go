@@ -1,10 +1,12 @@
 // Package queue makes calls wait their turn for capacity.
 //
 // Agones cannot say whether it has room without taking it, so the oldest waiter
-// is the probe. Calls that want the same thing from a cluster stand in one
-// line, and a call stands in a line for each cluster that could serve it. While
-// a line's answers are "no server" only its head asks. Each success lets more
-// ask at once, and a miss narrows it again.
+// is the probe. Calls with one demand stand in one line, and a call stands in a
+// line for each cluster that could serve it. A turn ends as served, full or failed:
+//
+//   - Served lets more of the line ask at once.
+//   - Full narrows the line to its head again.
+//   - Failed says nothing of the cluster. That waiter pauses, and holds up nobody.
 package queue
 
 import (
@@ -15,17 +17,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 )
 
 // ErrFull means that the queue is at its limit.
 var ErrFull = errors.New("too many calls are waiting for capacity")
-
-// LineID is what the waiters of one line have in common.
-type LineID struct {
-	Cluster string
-	// Fingerprint stands for the namespace and the selectors.
-	Fingerprint uint64
-}
 
 // Fleet groups waiters in the status. It plays no part in their order.
 type Fleet struct{ Namespace, Name string }
@@ -38,28 +35,35 @@ type Queue struct {
 
 	mu      sync.Mutex
 	cost    int
+	joined  uint64
 	waiters map[*Waiter]bool
-	lines   map[LineID]*line
+	lines   map[backend.Demand]*line
+	pacers  map[uint64]*pacer // by the demands' cluster
 }
 
 // New returns a Queue for waiters whose costs add up to at most limit.
 func New(limit int) *Queue {
-	return &Queue{limit: limit, waiters: map[*Waiter]bool{}, lines: map[LineID]*line{}}
+	return &Queue{limit: limit, waiters: map[*Waiter]bool{}, lines: map[backend.Demand]*line{}, pacers: map[uint64]*pacer{}}
 }
 
 // IsEmpty reports whether nobody waits.
 func (q *Queue) IsEmpty() bool { return q.waiting.Load() == 0 }
 
-// IsTaken reports whether a newcomer who asked now could pass someone in the
-// line. It could not if the line is handing out servers and all have had their turn.
-func (q *Queue) IsTaken(id LineID) bool {
+// Holds reports whether a newcomer must not ask, because it could only take a
+// server that is due to a waiter. full is whether the cluster's last answer to
+// that demand was "no server". Waiters whose own requests fail hold nobody back.
+func (q *Queue) Holds(demand backend.Demand, full bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.lines[id]
+	l := q.lines[demand]
 	if l == nil {
 		return false
 	}
-	return !l.isFlowing(time.Now()) || l.waiters.Len() > l.asking
+	able := len(l.waiters) - len(l.troubled)
+	if l.isFlowing(time.Now()) {
+		return able > l.asking
+	}
+	return full && able > 0
 }
 
 // Join adds a waiter, who stands in no line yet. It must Leave.
@@ -70,7 +74,8 @@ func (q *Queue) Join(arrived time.Time, fleet Fleet, cost int) (*Waiter, error) 
 	if q.cost+cost > q.limit {
 		return nil, ErrFull
 	}
-	w := &Waiter{queue: q, arrived: arrived, fleet: fleet, cost: cost, turns: make(chan LineID, 1)}
+	q.joined++
+	w := &Waiter{queue: q, arrived: arrived, number: q.joined, fleet: fleet, cost: cost, turns: make(chan backend.Demand, 1)}
 	q.cost += cost
 	q.waiters[w] = true
 	q.waiting.Add(1)

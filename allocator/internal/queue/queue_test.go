@@ -8,14 +8,16 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var a, b = LineID{Cluster: "a"}, LineID{Cluster: "b"}
+var a, b = backend.Demand{Cluster: 1}, backend.Demand{Cluster: 2}
 
 // join adds n waiters, who arrive a millisecond apart and stand in the lines.
-func join(t *testing.T, q *Queue, n int, lines ...LineID) (waiters []*Waiter) {
+func join(t *testing.T, q *Queue, n int, lines ...backend.Demand) (waiters []*Waiter) {
 	for range n {
 		w, err := q.Join(time.Now(), Fleet{}, 1)
 		if err != nil {
@@ -54,13 +56,13 @@ func TestSuccessWidensALineAndAMissNarrowsIt(t *testing.T) {
 		q := New(100)
 		w := join(t, q, 10, a)
 		wantTurns(t, "at first", turns(w, 0), 0)
-		w[0].Miss()
+		w[0].End(Full)
 		wantTurns(t, "right after a miss", turns(w, time.Millisecond))
 		wantTurns(t, "after the pause", turns(w, probeEvery), 0)
 		w[0].Leave(true)
 		wantTurns(t, "after a success", turns(w, time.Millisecond), 1, 2, 3)
 		for _, missed := range w[1:4] {
-			missed.Miss()
+			missed.End(Full)
 		}
 		wantTurns(t, "after three misses", turns(w, time.Second), 1)
 		w[1].Leave(false)
@@ -74,8 +76,8 @@ func TestALateJoinerStandsByItsArrival(t *testing.T) {
 		older := join(t, q, 1)
 		w := slices.Concat(older, join(t, q, 2, a))
 		wantTurns(t, "at first", turns(w, 0), 1)
-		older[0].StandIn([]LineID{a})
-		w[1].Miss()
+		older[0].StandIn([]backend.Demand{a})
+		w[1].End(Full)
 		wantTurns(t, "after a miss", turns(w, time.Second), 0)
 	})
 }
@@ -83,8 +85,10 @@ func TestALateJoinerStandsByItsArrival(t *testing.T) {
 func TestALineHoldsForItsHeadButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := join(t, New(100), 2, a, b)
-		wantTurns(t, "while the head asks the other cluster", turns(w, time.Second), 0)
-		wantTurns(t, "once its answer is overdue", turns(w, time.Second), 1)
+		wantTurns(t, "at first", turns(w, 0), 0)
+		w[0].Expect(1200 * time.Millisecond)
+		wantTurns(t, "while the head asks the other cluster", turns(w, time.Second))
+		wantTurns(t, "once its answer is overdue", turns(w, time.Second/2), 1)
 	})
 }
 
@@ -94,8 +98,8 @@ func TestTheLimitCountsCosts(t *testing.T) {
 	if _, refusal := q.Join(time.Now(), Fleet{}, 1); err != nil || !errors.Is(refusal, ErrFull) {
 		t.Fatalf("a large request alone got %v, and one beside it %v", err, refusal)
 	}
-	large.StandIn([]LineID{a})
-	if !q.IsTaken(a) || q.IsTaken(b) {
+	large.StandIn([]backend.Demand{a})
+	if !q.Holds(a, true) || q.Holds(a, false) || q.Holds(b, true) {
 		t.Error("the wrong lines are taken")
 	}
 	large.Leave(false)

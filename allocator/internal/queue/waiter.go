@@ -1,74 +1,114 @@
 package queue
 
 import (
-	"container/list"
 	"slices"
 	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 )
 
-// Waiter is one call in the queue. It has one turn at a time, so it takes one server.
+// Waiter is one call in the queue. It has one turn at a time, so it takes one
+// server. Its methods are for that call's goroutine.
 type Waiter struct {
 	queue   *Queue
 	arrived time.Time
+	number  uint64 // breaks a tie in arrival
 	fleet   Fleet
 	cost    int
-	turns   chan LineID
+	turns   chan backend.Demand
 
-	// The queue's lock guards the rest.
-	places  []place // the best cluster first
-	asking  *line   // nil unless it has a turn
-	askedAt time.Time
+	// The queue's lock guards the rest. Only the waiter changes lines.
+	lines []*line // the best cluster first
+	turn  turn
 }
 
-type place struct {
-	line    *line
-	element *list.Element
+// turn is zero while the waiter has none.
+type turn struct {
+	line  *line
+	began time.Time
+	// overdue is set once it has lasted so long that the line goes on without it.
+	overdue bool
+	alarm   *alarm
 }
 
-// Turns delivers the line in which the waiter may ask now. Miss, StepOut or Leave must follow.
-func (w *Waiter) Turns() <-chan LineID { return w.turns }
+// Ending is how a turn that got no server ended.
+type Ending int
+
+// The endings.
+const (
+	// Full means that the cluster said "no server".
+	Full Ending = iota
+	// Failed means that the request failed, which may be its own fault.
+	Failed
+	// Unreachable means that the cluster could not be asked, by this waiter or any other.
+	Unreachable
+)
+
+// Turns delivers the demand for which the waiter may ask now. End, StepOut or Leave must follow.
+func (w *Waiter) Turns() <-chan backend.Demand { return w.turns }
 
 // StandIn sets the waiter's lines, the best cluster first. In each it stands by its time of arrival.
-func (w *Waiter) StandIn(ids []LineID) {
+func (w *Waiter) StandIn(demands []backend.Demand) {
+	if slices.EqualFunc(w.lines, demands, func(l *line, d backend.Demand) bool { return l.demand == d }) {
+		return
+	}
 	q := w.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	old := w.places
-	w.places = make([]place, len(ids))
-	for i, id := range ids {
-		kept := slices.IndexFunc(old, func(p place) bool { return p.line.id == id })
-		if kept < 0 {
-			w.places[i] = q.lineLocked(id).insert(w)
-			continue
-		}
-		w.places[i] = old[kept]
-		old = slices.Delete(old, kept, kept+1)
+	old := w.lines
+	w.lines = make([]*line, len(demands))
+	for i, demand := range demands {
+		w.lines[i] = q.enterLocked(demand, w)
 	}
-	q.vacateLocked(old)
-	q.dispatchLocked(append(old, w.places...))
+	old = slices.DeleteFunc(old, func(l *line) bool { return slices.Contains(w.lines, l) })
+	for _, l := range old {
+		q.leaveLocked(l, w)
+	}
+	dispatchAll(old, w.lines)
 }
 
-// Miss ends a turn that found no server. The waiter keeps its places.
-func (w *Waiter) Miss() {
+// Expect says how long the present turn should take at most. Past that, the other waiters go on without it.
+func (w *Waiter) Expect(patience time.Duration) {
 	q := w.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	asked := w.asking
-	asked.missed(w.askedAt)
-	w.endTurnLocked()
-	q.dispatchLocked(append(slices.Clone(w.places), place{line: asked}))
+	w.turn.alarm = &alarm{queue: q, task: func(now time.Time) {
+		asked := w.turn.line
+		if asked.isFlowing(now) && asked.servedAt.After(w.turn.began) { // the cluster is slow, and not the request
+			w.turn.alarm.set(now.Add(patience))
+			return
+		}
+		w.turn.overdue = true
+		asked.asking--
+		asked.failed(w)
+		dispatchAll(w.lines, []*line{asked})
+	}}
+	w.turn.alarm.set(w.turn.began.Add(patience))
+}
+
+// End ends a turn that got no server. The waiter keeps its places.
+func (w *Waiter) End(how Ending) {
+	q := w.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	asked := w.turn.line
+	switch how {
+	case Full:
+		delete(asked.troubled, w)
+		asked.stopped(w.turn.began)
+	case Failed:
+		asked.failed(w)
+	case Unreachable:
+		asked.stopped(w.turn.began)
+	}
+	dispatchAll(w.endTurnLocked(), w.lines)
 }
 
 // StepOut ends a turn that the waiter has too little time left to use, and gives up its places.
 func (w *Waiter) StepOut() {
-	q := w.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	affected := append(slices.Clip(w.places), place{line: w.asking})
-	q.vacateLocked(w.places)
-	w.places = nil
-	w.endTurnLocked()
-	q.dispatchLocked(affected)
+	w.queue.mu.Lock()
+	defer w.queue.mu.Unlock()
+	w.stepOutLocked()
 }
 
 // Leave takes the waiter out of the queue. served is whether its turn got a server from the cluster.
@@ -76,39 +116,50 @@ func (w *Waiter) Leave(served bool) {
 	q := w.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	affected := w.places
-	q.vacateLocked(w.places)
-	if asked := w.asking; asked != nil {
-		if served {
-			asked.served()
-		}
-		w.endTurnLocked()
-		affected = append(affected, place{line: asked})
+	if served && w.turn.line != nil {
+		w.turn.line.served()
 	}
 	q.cost -= w.cost
 	delete(q.waiters, w)
 	q.waiting.Add(-1)
-	q.dispatchLocked(affected)
+	w.stepOutLocked()
 }
 
-func (w *Waiter) endTurnLocked() {
-	w.asking.asking--
-	w.asking = nil
+func (w *Waiter) stepOutLocked() {
+	left := w.lines
+	w.lines = nil
+	for _, l := range left {
+		w.queue.leaveLocked(l, w)
+	}
+	dispatchAll(w.endTurnLocked(), left)
 }
 
-// prefersAnotherTo reports whether a cluster that the waiter likes better than that of l is handing out servers.
+// endTurnLocked returns the line of the turn, if there was one.
+func (w *Waiter) endTurnLocked() []*line {
+	ended := w.turn
+	w.turn = turn{}
+	if ended.line == nil {
+		return nil
+	}
+	if ended.alarm != nil {
+		ended.alarm.stop()
+	}
+	if !ended.overdue {
+		ended.line.asking--
+	}
+	return []*line{ended.line}
+}
+
+// prefersAnotherTo reports whether a cluster that the waiter likes better than
+// that of l is handing out servers, and its requests work there. l may be nil.
 func (w *Waiter) prefersAnotherTo(l *line, now time.Time) bool {
-	for _, p := range w.places {
-		if p.line == l {
+	for _, better := range w.lines {
+		if better == l {
 			return false
 		}
-		if p.line.isFlowing(now) {
+		if _, troubled := better.troubled[w]; !troubled && better.isFlowing(now) {
 			return true
 		}
 	}
 	return false
-}
-
-func (w *Waiter) standsInFlowingLine(now time.Time) bool {
-	return slices.ContainsFunc(w.places, func(p place) bool { return p.line.isFlowing(now) })
 }

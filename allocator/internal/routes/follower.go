@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 	"github.com/allocrouter/allocrouter/transport"
@@ -30,10 +32,9 @@ type Config struct {
 	Local     Local
 	Pool      transport.Config
 	Logger    *slog.Logger
+	Telemetry *telemetry.Telemetry
 	// Settings is the rest of the configuration, for the Snapshot's hash.
 	Settings string
-	// Ejected is called when an endpoint of the policy moves to the end of the order.
-	Ejected func(*policy.Policy)
 }
 
 // Local is the allocator that policies without endpoints stand for: a Client,
@@ -49,7 +50,7 @@ type Local struct {
 type Follower struct {
 	config      Config
 	pool        *transport.Pool
-	localClient *clientBackend
+	localClient *backend.Client
 	snapshot    atomic.Pointer[Snapshot]
 
 	lifetime context.Context
@@ -62,7 +63,7 @@ func Follow(ctx context.Context, config Config) (*Follower, error) {
 	if config.Policies == nil {
 		return nil, errors.New("the policy source is nil")
 	}
-	f := &Follower{config: config, pool: transport.NewPool(config.Pool), localClient: &clientBackend{config.Local.Client}}
+	f := &Follower{config: config, pool: transport.NewPool(config.Pool), localClient: &backend.Client{Allocator: config.Local.Client}}
 	f.lifetime, f.stop = context.WithCancel(context.WithoutCancel(ctx))
 	f.snapshot.Store(&Snapshot{Replaced: make(chan struct{})})
 	if err := f.start(ctx); err != nil {

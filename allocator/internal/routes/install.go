@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -32,9 +34,9 @@ func (f *Follower) install(next *Snapshot) {
 	close(previous.Replaced)
 	f.announce(previous, next)
 
-	for id, backend := range previous.pooled {
+	for id, pooled := range previous.pooled {
 		if next.pooled[id] == nil {
-			backend.Close()
+			pooled.Close()
 		}
 	}
 	next.warm()
@@ -58,9 +60,10 @@ func (s *Snapshot) warm() {
 // connect gives route its endpoints. old is the route of that name in previous, if any.
 func (f *Follower) connect(route, old *Route, previous, next *Snapshot) {
 	if old == nil || old.Policy.Cluster() != route.Policy.Cluster() || old.Policy.TargetNamespace != route.Policy.TargetNamespace {
-		old = &Route{Memory: &Memory{}}
+		old = &Route{Health: new(health.Cluster)}
 	}
-	route.Memory = old.Memory
+	route.Health = old.Health
+	route.cluster = clusterHash(&route.Policy)
 	route.Health.Steer(&route.Policy)
 	switch {
 	case route.Err != nil:
@@ -77,17 +80,17 @@ func (f *Follower) connect(route, old *Route, previous, next *Snapshot) {
 	}
 }
 
-func (f *Follower) addEndpoint(route, old *Route, source string, backend Backend) {
+func (f *Follower) addEndpoint(route, old *Route, source string, through backend.Backend) {
 	for _, endpoint := range old.Endpoints {
-		if endpoint.Source == source && endpoint.Backend == backend {
+		if endpoint.Source == source && endpoint.Backend == through {
 			route.Endpoints = append(route.Endpoints, endpoint)
 			return
 		}
 	}
 	p := &route.Policy
-	prober, _ := backend.(health.Prober)
+	prober, _ := through.(health.Prober)
 	endpointHealth := route.Health.NewEndpoint(prober, func(cause error) { f.healthChanged(p, source, cause) })
-	route.Endpoints = append(route.Endpoints, &Endpoint{Source: source, Backend: backend, Health: endpointHealth})
+	route.Endpoints = append(route.Endpoints, &Endpoint{Source: source, Backend: through, Health: endpointHealth})
 }
 
 func (f *Follower) pooledBackend(p *policy.Policy, to target.Target, previous, next *Snapshot) *pooledBackend {
@@ -95,15 +98,15 @@ func (f *Follower) pooledBackend(p *policy.Policy, to target.Target, previous, n
 	if shared := next.pooled[id]; shared != nil {
 		return shared
 	}
-	backend := previous.pooled[id]
-	if backend == nil {
-		backend = &pooledBackend{address: to.Address, intercepted: len(f.config.Pool.DialOptions) > 0}
-		backend.Endpoint = f.pool.Endpoint(transport.Target(to), func(cause error) { f.connectionChanged(backend, cause) })
+	pooled := previous.pooled[id]
+	if pooled == nil {
+		pooled = &pooledBackend{address: to.Address}
+		pooled.Endpoint = f.pool.Endpoint(transport.Target(to), func(cause error) { f.connectionChanged(pooled, cause) })
 	}
-	backend.owner.Store(p)
-	backend.Update(transport.Target(to))
-	next.pooled[id] = backend
-	return backend
+	pooled.owner.Store(p)
+	pooled.Update(transport.Target(to))
+	next.pooled[id] = pooled
+	return pooled
 }
 
 func (f *Follower) healthChanged(p *policy.Policy, source string, cause error) {
@@ -112,6 +115,6 @@ func (f *Follower) healthChanged(p *policy.Policy, source string, cause error) {
 		log.Info("endpoint allocates again")
 		return
 	}
-	f.config.Ejected(p)
+	f.config.Telemetry.CountEjection(telemetry.ClusterOf(p))
 	log.Warn("endpoint ejected: it fails allocations", "error", cause)
 }

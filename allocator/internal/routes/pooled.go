@@ -1,19 +1,12 @@
 package routes
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
-
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/outcome"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/policy"
-	"github.com/allocrouter/allocrouter/transport"
 )
 
 // poolID is what policies must have in common to share connections.
@@ -24,10 +17,8 @@ type poolID struct {
 
 // pooledBackend is the pooled gRPC connections to one address.
 type pooledBackend struct {
-	*transport.Endpoint
+	backend.Pooled
 	address string
-	// intercepted is set if the user's dial options may look at a reply, which must then be decoded.
-	intercepted bool
 	// owner is the first policy that uses it, and speaks for it in logs and metrics.
 	owner atomic.Pointer[policy.Policy]
 
@@ -42,50 +33,6 @@ func (b *pooledBackend) RecoveredAt() time.Time {
 	return time.Time{}
 }
 
-func (b *pooledBackend) Allocate(ctx context.Context, call Call) Answer {
-	if call.MayPassThrough != nil && !b.intercepted {
-		return b.allocateUndecoded(ctx, call)
-	}
-	reply := new(allocationpb.AllocationResponse)
-	err := b.Call(ctx, call.ConnectTimeout, allocationpb.AllocateMethod, call.Request, reply, call.Options...)
-	if err != nil {
-		return answerOfTransportError(err)
-	}
-	return answerOfReply(reply)
-}
-
-func (b *pooledBackend) allocateUndecoded(ctx context.Context, call Call) Answer {
-	var undecoded emptypb.Empty // it knows no field, so it keeps them all as they came
-	err := b.Call(ctx, call.ConnectTimeout, allocationpb.AllocateMethod, call.Request, &undecoded, call.Options...)
-	if err != nil {
-		return answerOfTransportError(err)
-	}
-	encoded := undecoded.ProtoReflect().GetUnknown()
-	if call.MayPassThrough(encoded) {
-		if reply := passThrough(encoded); reply.GetGameServerName() != "" {
-			return Answer{Outcome: outcome.Allocated, Reply: reply, Undecoded: true}
-		}
-	}
-	reply := new(allocationpb.AllocationResponse)
-	if err := proto.Unmarshal(encoded, reply); err != nil {
-		return answerOfError(fmt.Errorf("the reply from %s cannot be decoded: %w", b.address, err), true)
-	}
-	return answerOfReply(reply)
-}
-
-func answerOfTransportError(err error) Answer {
-	failure, ok := errors.AsType[*transport.Error](err)
-	if !ok {
-		return answerOfError(err, true)
-	}
-	answer := answerOfError(failure.Err, failure.Sent)
-	if answer.Outcome == outcome.Invalid {
-		failure = &transport.Error{Stage: failure.Stage, Address: failure.Address, Sent: failure.Sent, Err: answer.Err}
-	}
-	answer.Err = failure
-	return answer
-}
-
 // connectionChanged reports what the pool's probes find.
 func (f *Follower) connectionChanged(b *pooledBackend, cause error) {
 	wasDown := b.wasDown.Swap(b.Down())
@@ -98,7 +45,7 @@ func (f *Follower) connectionChanged(b *pooledBackend, cause error) {
 	case cause == nil:
 		log.Info("endpoint is back")
 	case b.Down():
-		f.config.Ejected(owner)
+		f.config.Telemetry.CountEjection(telemetry.ClusterOf(owner))
 		log.Warn("endpoint ejected: it cannot be reached", "error", cause)
 	default:
 		log.Warn("endpoint takes no new connections; the open ones still serve", "error", cause)

@@ -9,10 +9,7 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/allocator/internal/labels"
-	"github.com/allocrouter/allocrouter/internal/outcome"
 	"github.com/allocrouter/allocrouter/policy"
 	"github.com/allocrouter/allocrouter/transport"
 )
@@ -43,7 +40,6 @@ func follow(t *testing.T, opts ...allocatortest.Option) (c *allocatortest.Cluste
 		Secrets:  allocatortest.Secrets(c),
 		Pool:     transport.Config{DialOptions: []grpc.DialOption{network.DialOption()}},
 		Logger:   slog.New(slog.DiscardHandler),
-		Ejected:  func(*policy.Policy) {},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -63,7 +59,7 @@ func TestWhatCarriesOverAChange(t *testing.T) {
 		sibling.Name = "sibling"
 		set(c.Policy(0, 50), sibling)
 		after, other := f.Snapshot().Routes[0], f.Snapshot().Routes[1]
-		if after.Policy.Weight != 50 || after.Memory != before.Memory || after.Endpoints[0] != before.Endpoints[0] {
+		if after.Policy.Weight != 50 || after.Health != before.Health || after.Endpoints[0] != before.Endpoints[0] {
 			t.Error("a new weight did not keep the health and the endpoint")
 		}
 		if other.Endpoints[0].Backend != after.Endpoints[0].Backend || other.Endpoints[0].Health == after.Endpoints[0].Health {
@@ -73,31 +69,27 @@ func TestWhatCarriesOverAChange(t *testing.T) {
 		moved := c.Policy(0, 1)
 		moved.TargetNamespace = "elsewhere"
 		set(moved)
-		if f.Snapshot().Routes[0].Memory == before.Memory {
+		if f.Snapshot().Routes[0].Health == before.Health {
 			t.Error("another target namespace kept the old health")
 		}
 	})
 }
 
-func TestFinderFollowsARenamedPolicy(t *testing.T) {
+func TestASiteFollowsARenamedPolicy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, f, set := follow(t, allocatortest.WithServers(1))
+		c, f, set := follow(t)
 		route := f.Snapshot().Routes[0]
-		attempt := labels.NewAttempt(labels.Key{}, false)
-		req := labels.NewRequest(&allocationpb.AllocationRequest{}, "default")
-		answer := route.Endpoints[0].Backend.Allocate(t.Context(), Call{Request: req.Forward("default", attempt, false)})
-		finder := f.Finder(route, "default", nil, nil)
+		site := f.Site(route, route.Endpoints[0], "default", nil)
 
-		set()
-		if _, result := finder.Find(t.Context(), attempt.Selectors(), nil); result != outcome.NotSent {
-			t.Errorf("with no policy: %s", result)
-		}
 		renamed := c.Policy(0, 1)
 		renamed.Name = "renamed"
 		set(renamed)
-		found, result := finder.Find(t.Context(), attempt.Selectors(), nil)
-		if result != outcome.Allocated || found.GetGameServerName() != answer.Reply.GetGameServerName() {
-			t.Errorf("after the rename: %v, %s", found, result)
+		if got := site.Endpoints(); len(got) != 1 || got[0] != f.Snapshot().Routes[0].Endpoints[0] {
+			t.Errorf("after the rename: %v", got)
+		}
+		set()
+		if got := f.SiteAt(site.Place, nil).Endpoints(); len(got) != 0 {
+			t.Errorf("with no policy: %v", got)
 		}
 	})
 }

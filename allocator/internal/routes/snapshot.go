@@ -1,6 +1,5 @@
 // Package routes compiles policies and Secrets into a [Snapshot], and follows
-// their changes. A [Route] is a policy with the means to reach its cluster, and
-// a [Backend] is one such means.
+// their changes. A [Route] is a policy with the means to reach its cluster.
 package routes
 
 import (
@@ -8,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/backfill"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
 	"github.com/allocrouter/allocrouter/internal/order"
 	"github.com/allocrouter/allocrouter/internal/target"
@@ -41,31 +40,29 @@ type Route struct {
 	Endpoints []*Endpoint
 	// Err is why it has no endpoints.
 	Err error
-	*Memory
+	// Health lasts as long as the policy names the same cluster and target namespace.
+	Health *health.Cluster
 
+	cluster uint64 // as in backend.Demand
 	targets []target.Target
-}
-
-// Memory is what a Route has learnt. It lasts as long as the policy names the same cluster and target namespace.
-type Memory struct {
-	Health  health.Cluster
-	Batches backfill.Batches
-	Stats   Stats
-	// WarnedOfAge is set once the log has said that the cluster's Agones is too old.
-	WarnedOfAge atomic.Bool
 }
 
 // Endpoint is one allocator of a Route.
 type Endpoint struct {
 	// Source is a reply's source: host:port, or "local".
 	Source  string
-	Backend Backend
+	Backend backend.Backend
 	Health  *health.Endpoint
 	// Recent is set while its replies carry metadata. An Agones that new needs no deprecated forms.
 	Recent atomic.Bool
 }
 
 func (r *Route) id() policyID { return policyID{r.Policy.Namespace, r.Policy.Name} }
+
+// IsEjected reports whether none of its endpoints is expected to answer.
+func (r *Route) IsEjected() bool {
+	return !slices.ContainsFunc(r.Endpoints, func(endpoint *Endpoint) bool { return !endpoint.Health.State().Ejected })
+}
 
 // ClientCertificateExpiry is when the certificate that we present runs out, if there is one.
 func (r *Route) ClientCertificateExpiry() time.Time {

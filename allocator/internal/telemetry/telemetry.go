@@ -10,6 +10,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/allocrouter/allocrouter/policy"
 )
 
 const scope = "github.com/allocrouter/allocrouter/allocator"
@@ -33,6 +35,9 @@ type Cluster struct {
 	// Namespace is that of its policy, and so of the requests that it serves.
 	Namespace string
 }
+
+// ClusterOf returns the cluster that a policy leads to.
+func ClusterOf(p *policy.Policy) Cluster { return Cluster{Name: p.Cluster(), Namespace: p.Namespace} }
 
 func (c Cluster) attributes(more ...attribute.KeyValue) []attribute.KeyValue {
 	return append(more, clusterKey.String(c.Name), namespaceKey.String(c.Namespace))

@@ -1,0 +1,162 @@
+package agones
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/internal/outcome"
+)
+
+// ErrHidden is the error of a "no server" that is not to be believed.
+var ErrHidden = errors.New("another call in the same batch got the shared server that it wanted")
+
+// Sender sends the attempts of one call.
+type Sender struct {
+	Request *backend.Request
+
+	// keyMissedIn has the clusters in which a lookup of the key's own has missed.
+	keyMissedIn []string
+	// lastNote is the version of the note that last excused a miss.
+	lastNote string
+}
+
+// Order is one attempt to send.
+type Order struct {
+	Site     Site
+	Endpoint *routes.Endpoint
+	Options  backend.Options
+	Tag      Tag
+	// FindKey is set if the key may have a server that only its label can tell of.
+	FindKey bool
+}
+
+// Answer is how an attempt ended.
+type Answer struct {
+	backend.Answer
+	// Hung is set if the endpoint left a request unanswered, which the outcome may not show.
+	Hung bool
+	// Inherited is set if the server was found by the key, with the count that an earlier attempt made.
+	Inherited bool
+	// Ended has the ids of the attempts that had the server before it went back to Ready.
+	Ended []string
+	// Took is how long the endpoint took.
+	Took time.Duration
+}
+
+// Send sends an attempt, and tells a false "no server" from a true one.
+func (s *Sender) Send(ctx context.Context, order Order) Answer {
+	sent := time.Now()
+	batches := &order.Site.cluster.batches
+	shared := s.Request.MayShareServer()
+	if shared {
+		batches.begin()
+	}
+	answer := s.exchange(ctx, order)
+	answer.Took = time.Since(sent)
+	if shared {
+		batches.end(answer.Reply)
+	}
+	if s.Request.MayBackfill() && s.wasHidden(ctx, order.Site, answer, sent) {
+		answer.Answer = backend.Answer{Outcome: outcome.Contention, Err: ErrHidden}
+	}
+	return answer
+}
+
+func (s *Sender) exchange(ctx context.Context, order Order) Answer {
+	if order.FindKey && s.Request.HasCounterActions() { // a hit in the allocation itself would count again
+		if answer := s.findKey(ctx, order); answer.Outcome != outcome.NoCapacity {
+			return answer
+		}
+		order.FindKey = false
+	}
+	req := forward(s.Request, order.Site.Namespace, order.Tag, order.FindKey)
+	if !order.Endpoint.Recent.Load() {
+		addDeprecatedForms(req)
+	}
+	answer := Answer{Answer: order.send(ctx, req)}
+	if answer.Outcome == outcome.Unknown {
+		answer.Hung = timedOut(ctx)
+		s.keyMissedIn = nil // this attempt may yet land
+	}
+	if history := HistoryOf(answer.Reply); s.tookReadyServer(order, history) {
+		answer.Ended = history.endedBy(order.Tag)
+	}
+	return answer
+}
+
+func (s *Sender) tookReadyServer(order Order, history History) bool {
+	return order.Tag.IsSet() && !s.Request.MayBackfill() && (!order.FindKey || !history.hasRepeatOf(order.Tag.ID))
+}
+
+func timedOut(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && !time.Now().Before(deadline)
+}
+
+func (o Order) send(ctx context.Context, req *allocationpb.AllocationRequest) backend.Answer {
+	answer := o.Endpoint.Backend.Allocate(ctx, req, o.Options)
+	if answer.Reply == nil {
+		return answer
+	}
+	answer.Reply.Source = o.Endpoint.Source
+	recent := answer.Reply.GetMetadata() != nil
+	o.Endpoint.Recent.Store(recent)
+	if !recent && o.Tag.IsSet() && o.Site.cluster.warnedOfAge.CompareAndSwap(false, true) {
+		o.Site.backend.logger.Warn("the cluster's replies have no metadata, so its Agones is older than 1.33: "+
+			"old orphan marks cannot be seen, servers cannot be released, and before 1.26 lost replies cannot be recovered",
+			"cluster", o.Site.Cluster, "policy", o.Site.Policy)
+	}
+	return answer
+}
+
+// findKey looks for the server of an earlier call with the same key. It does so
+// once for each cluster, since it costs a batch. NoCapacity means that it found none.
+func (s *Sender) findKey(ctx context.Context, order Order) Answer {
+	if slices.Contains(s.keyMissedIn, order.Site.Cluster) {
+		return Answer{Answer: backend.Answer{Outcome: outcome.NoCapacity}}
+	}
+	sent := time.Now()
+	wanted := order.Tag.keySelectors()
+	answer := Answer{Answer: order.send(ctx, newLookup(order.Site.Namespace, wanted, unmark()))}
+	switch answer.Outcome {
+	case outcome.NoCapacity:
+		if order.Site.cluster.batches.wasLookupHidden(ctx, sent, wanted) {
+			return Answer{Answer: backend.Answer{Outcome: outcome.Contention, Err: ErrHidden}}
+		}
+		s.keyMissedIn = append(s.keyMissedIn, order.Site.Cluster)
+	case outcome.Allocated:
+		answer.Outcome = outcome.Recovered
+		answer.Inherited = true
+	case outcome.Unknown: // of the lookup; the request itself has not left
+		answer.Outcome = outcome.NotSent
+		answer.Hung = true
+	}
+	return answer
+}
+
+// wasHidden reports whether a miss may be due to another request in its batch,
+// of this router or of another. It tells the other routers of a success.
+func (s *Sender) wasHidden(ctx context.Context, site Site, answer Answer, sent time.Time) bool {
+	wanted := s.Request.Selectors
+	notes := &site.backend.notes
+	if answer.Reply != nil {
+		notes.noteSuccess(site.Place, answer.Reply, wanted)
+	}
+	if answer.Outcome != outcome.NoCapacity {
+		return false
+	}
+	if site.cluster.batches.wasHidden(ctx, sent, wanted, site.Patience(1)) {
+		return true
+	}
+	version := notes.await(ctx, roomNoteID(site.Place, wanted), s.lastNote)
+	if version == "" {
+		return false
+	}
+	s.lastNote = version
+	return true
+}

@@ -1,0 +1,25 @@
+package backend
+
+// Place is where a game server is, in words that outlast a change of policies
+// and that another router understands.
+type Place struct {
+	PolicyNamespace string
+	Policy          string
+	Cluster         string
+	// Endpoint is the source in the reply: host:port, or "local".
+	Endpoint string
+	// Namespace is that of the game server.
+	Namespace string
+}
+
+// Demand is what calls have in common when the same servers would do for them.
+// It is equal in every process that has the same policies.
+type Demand struct {
+	// Cluster is a hash of the cluster's name and endpoints, since policies in
+	// different namespaces may give one name to different clusters.
+	Cluster uint64
+	// Namespace is that of the game servers.
+	Namespace string
+	// Selectors is the Request's SelectorsHash.
+	Selectors uint64
+}

@@ -1,0 +1,34 @@
+package backend
+
+import "github.com/allocrouter/allocrouter/allocator/allocationpb"
+
+// Sighting is what a cluster says of one allocation.
+type Sighting struct {
+	State State
+	// Server is the game server as it is now, if the cluster showed it.
+	Server *allocationpb.AllocationResponse
+	// Err is why the cluster could not be asked.
+	Err error
+}
+
+// State is what has become of an allocation.
+type State int
+
+// The states. The first two prove nothing.
+const (
+	// Unreachable means that the cluster could not be asked.
+	Unreachable State = iota
+	// Missed means that the cluster did not show the server. Agones hides one
+	// that another request got in the same batch, so it may still be running.
+	Missed
+	// Running means that the server holds this allocation and no other.
+	Running
+	// Shared means that the server may host other matches too.
+	Shared
+	// Kept means that a caller may have been given the server, through another router or a repeat of its key.
+	Kept
+	// Ended means that the server has gone on to another match.
+	Ended
+	// Released means that the server was given back.
+	Released
+)

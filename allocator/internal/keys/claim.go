@@ -1,0 +1,124 @@
+package keys
+
+import (
+	"context"
+	"time"
+
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+const (
+	// While another router allocates for a key, its record is read at pauses that double.
+	firstPoll      = 10 * time.Millisecond
+	maxPoll        = 100 * time.Millisecond
+	maxWaitingPoll = 500 * time.Millisecond
+	// doubtfulClaimWait is how long a claim from before a failover is waited for. A
+	// store that has lost writes can show one that ended long ago, until its lease runs out.
+	doubtfulClaimWait = time.Second
+)
+
+// Claim returns once no other router is allocating for the call's key. If the
+// key has a server it returns that, and otherwise the call has the key until End.
+func (c *Call) Claim(ctx context.Context) (*Allocation, *Failure) {
+	if !c.intent.Key.IsSet() {
+		return nil, nil
+	}
+	c.superseded.Store(false)
+	began := time.Now()
+	for pause := firstPoll; ; pause *= 2 {
+		seen, mine := c.tryClaim(ctx, time.Since(began))
+		switch {
+		case mine:
+			return nil, nil
+		case seen.state.hasServer():
+			given, failure := c.replay(ctx, seen)
+			if failure == nil || failure.Reason != wire.NotFound { // if it was released, the key is free again
+				return given, failure
+			}
+			pause = firstPoll
+		case seen.state == free:
+			return nil, storeFailure("the store did not answer in the call's time", ctx.Err())
+		default:
+			pause = min(pause, maxPollIn(seen.state))
+			if failure := c.awaitOther(ctx, seen, pause); failure != nil {
+				return nil, failure
+			}
+		}
+	}
+}
+
+func maxPollIn(state keyState) time.Duration {
+	if state == waiting {
+		return maxWaitingPoll
+	}
+	return maxPoll
+}
+
+// tryClaim returns the record as it is, unless the key is now the call's.
+func (c *Call) tryClaim(ctx context.Context, waited time.Duration) (seen record, mine bool) {
+	e := c.lockEntry()
+	defer e.unlock()
+	var err error
+	if e.copyOf.version != "" || e.record.state != free { // a new key is the usual case, and its claim needs no read
+		err = e.refresh(ctx)
+	}
+	if err == nil {
+		err = e.update(ctx, func(r *record) bool {
+			if r.lapsed || !r.intact && waited >= doubtfulClaimWait {
+				r.state.apply(drop)
+			}
+			mine = c.hold(r)
+			return mine
+		})
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return record{}, false
+	case err != nil: // the call goes on as it does without a store
+		e.record.state.apply(drop)
+		mine = c.hold(&e.record)
+	}
+	if mine {
+		e.call = c
+	}
+	return e.record.clone(), mine
+}
+
+// replay returns the server that the key already has.
+func (c *Call) replay(ctx context.Context, seen record) (*Allocation, *Failure) {
+	failure := c.keys.check(ctx, c.entry, seen, c.intent.Options)
+	if (failure == nil || failure.Reason == wire.Ended) && seen.request != c.intent.Key.Label {
+		return nil, differentRequest()
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	c.given = seen.server
+	return c.given, nil
+}
+
+// awaitOther pauses while another router's call has the key. It fails once this call's own terms are up.
+func (c *Call) awaitOther(ctx context.Context, seen record, pause time.Duration) *Failure {
+	if seen.request != c.intent.Key.Label {
+		return differentRequest()
+	}
+	failure := &Failure{Reason: wire.OutcomeUnknown, Detail: "another router is still allocating for the key"}
+	left := c.Remaining()
+	if seen.state == waiting {
+		c.flight.setInLine(seen.waitingFor)
+		c.Restart()
+		failure = stillWaiting(seen.waitingFor)
+		left = time.Until(c.Terms().WaitUntil)
+	}
+	if left <= 0 {
+		return failure
+	}
+	select {
+	case <-time.After(min(pause, left)):
+		return nil
+	case <-ctx.Done():
+		return failure
+	case <-c.keys.config.Stopping:
+		return &Failure{Reason: wire.Closed, Detail: "it stopped while another router's call had the key; try again"}
+	}
+}

@@ -1,0 +1,82 @@
+package keys
+
+import (
+	"slices"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/store"
+)
+
+// merge replaces this router's copy with the store's, plus what only this router
+// knows: what it did while the store was away, and what the store has lost.
+func (e *entry) merge(now store.Record, asked time.Time) error {
+	if now.Version == e.copyOf.version { // decoding it again would start another generation
+		e.record.lapsed = now.Lapsed
+		e.copyOf.wholeFor = now.WholeFor
+		return nil
+	}
+	r, err := decode(e.id, now)
+	if err != nil {
+		e.dirty = false // a newer release has it, and it is not ours to mend
+		return err
+	}
+	stored := r.clone()
+	mayHaveLostWrites := now.WholeFor <= time.Since(e.copyOf.seenAt)
+	changes := []bool{e.mergeAttempts(&r), e.mergeServer(&r, mayHaveLostWrites), e.mergeClaim(&r), r.addOver(e.record.over)}
+	e.set(r)
+	e.saw(now, &stored, asked)
+	e.dirty = slices.Contains(changes, true)
+	return nil
+}
+
+// mergeAttempts takes off the attempts that this router has settled, and lists those that it searches for.
+func (e *entry) mergeAttempts(r *record) (changed bool) {
+	for _, id := range e.settled {
+		changed = changed || r.find(id) != nil
+		r.remove(id)
+	}
+	for id, search := range e.searches {
+		listed := r.find(id)
+		isLost := listed == nil && search.listedIn != r.generation
+		if isLost || listed != nil && listed.state == sent {
+			r.put(search.Attempt)
+			changed = true
+		}
+	}
+	if r.owner == "" && len(e.searches) > 0 {
+		r.owner = e.keys.config.Owner
+	}
+	return changed
+}
+
+// mergeServer writes back a server or a release that the store lacks. The store's own server always wins.
+func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
+	mine := &e.record
+	if mayHaveLostWrites && r.generation != mine.generation && mine.released.attempt != "" && r.holds(mine.released) {
+		r.release(mine.released)
+		changed = true
+	}
+	if mine.server == nil || e.hasExpired() {
+		return changed
+	}
+	wasStored := e.copyOf.server == mine.server.id
+	releasedSince := r.released != mine.released && r.released.name != "" && (wasStored || r.released.name == mine.server.id.name)
+	switch {
+	case r.server == nil && !releasedSince && (!wasStored || mayHaveLostWrites):
+		r.give(mine.server, mine.request)
+		r.state.apply(doubt) // its caller has had it for a while, and may have released it through another router
+		changed = true
+	case r.server != nil && r.server.id.name != mine.server.id.name && !wasStored:
+		e.keys.config.Logger.Warn("a key got two game servers while the store was away; it keeps the one in the store",
+			"cluster", r.server.Cluster, "server", r.server.id.name, "otherCluster", mine.server.Cluster, "otherServer", mine.server.id.name)
+	}
+	if mine.state == ended && r.holds(mine.server.id) {
+		changed = r.state.apply(end) || changed
+	}
+	return changed
+}
+
+// mergeClaim drops a claim of this router's whose call has ended.
+func (e *entry) mergeClaim(r *record) (changed bool) {
+	return e.call == nil && e.isOurs(r) && r.state.apply(drop)
+}

@@ -1,0 +1,88 @@
+package queue
+
+import (
+	"math/bits"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// These two allow a cluster at most 50 probes in any second.
+	probesPerSecond = 40
+	probeBurst      = 10
+	// classes is enough for lines of any length.
+	classes = 16
+)
+
+// pacer bounds the probes that all lines together send to one cluster. A probe is
+// a turn in a line that is not handing out servers. The queue's lock guards it.
+//
+// Lines of about one length form a class. The classes take turns, and so do the
+// lines within each. So thousands of short lines cannot starve a long one, nor it them.
+type pacer struct {
+	lines   int
+	limiter *rate.Limiter
+	// credit is the probes that successes have earned. Many short lines would
+	// otherwise take long to learn that the cluster has room again.
+	credit int
+
+	due       [classes][]*line
+	backlog   int
+	nextClass int
+	alarm     alarm
+}
+
+func newPacer(q *Queue) *pacer {
+	p := &pacer{limiter: rate.NewLimiter(probesPerSecond, probeBurst)}
+	p.alarm = alarm{queue: q, task: p.run}
+	return p
+}
+
+func (p *pacer) allows(now time.Time) bool { return p.credit > 0 || p.limiter.TokensAt(now) >= 1 }
+
+func (p *pacer) charge(now time.Time) {
+	if p.credit > 0 {
+		p.credit--
+		return
+	}
+	p.limiter.AllowN(now, 1)
+}
+
+// request has the line probe now, or when its turn comes.
+func (p *pacer) request(l *line, now time.Time) {
+	if l.queued {
+		return
+	}
+	l.queued = true
+	class := min(bits.Len(uint(len(l.waiters))), classes-1)
+	p.due[class] = append(p.due[class], l)
+	p.backlog++
+	p.run(now)
+}
+
+func (p *pacer) run(now time.Time) {
+	for p.backlog > 0 && p.allows(now) {
+		l := p.pop()
+		l.queued = false
+		if l.isReady(now) && l.giveTurn(now) {
+			p.charge(now)
+		}
+	}
+	if p.backlog > 0 {
+		p.alarm.set(now.Add(time.Second / probesPerSecond))
+	}
+}
+
+func (p *pacer) pop() *line {
+	for len(p.due[p.nextClass]) == 0 {
+		p.nextClass = (p.nextClass + 1) % classes
+	}
+	due := &p.due[p.nextClass]
+	l := (*due)[0]
+	(*due)[0] = nil
+	*due = (*due)[1:]
+	p.backlog--
+	p.nextClass = (p.nextClass + 1) % classes
+	return l
+}

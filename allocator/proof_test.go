@@ -1,0 +1,143 @@
+package allocator_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
+	"github.com/allocrouter/allocrouter/internal/wire"
+)
+
+// These tests are of what a router may conclude. A lookup that misses proves
+// nothing, since Agones hides a server from the rest of the batch that got it.
+
+func TestFindsAtOnceAfterAStoreRestartLoseNoKey(t *testing.T) {
+	const keys = 20
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		memory := seasonedStore()
+		routers := []*replica{w.replica(memory), w.replica(memory), w.replica(memory)}
+		given := w.askAtOnce(keys, func(i int) answer { return w.ask(routers[0].Router, key(fmt.Sprint(i))) })
+		memory.Failover()
+
+		found := w.askAtOnce(3*keys, func(i int) answer { return w.find(routers[i%3].Router, "", fmt.Sprint(i/3)) })
+		for i, got := range found {
+			want(w, "found", got.name(), given[i/3].name())
+		}
+		w.pass(5 * time.Second)
+
+		calls := a.Calls()
+		for i := range 3 * keys {
+			want(w, "found again", w.find(routers[i%3].Router, "", fmt.Sprint(i/3)).name(), given[i/3].name())
+		}
+		want(w, "requests for Finds after one good check", a.Calls()-calls, 0)
+		for i := range keys {
+			want(w, "repeated", w.ask(routers[1].Router, key(fmt.Sprint(i))).name(), given[i].name())
+		}
+		want(w, "servers taken", taken(a), keys)
+	})
+}
+
+func TestAReleaseThatBackfillsHideLosesNoKey(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var requests tap
+		a := w.cluster("a", batches, requests.option())
+		memory := seasonedStore()
+		router, backfiller := w.replica(memory), w.replica(memory)
+		match := w.wantServed(w.ask(router.Router, key("m")), "a", time.Second)
+
+		// Every batch has a backfill at its head.
+		requests.run(func(req *request, serve func() (any, error)) (any, error) {
+			if len(req.GetLists()) == 0 {
+				time.Sleep(10 * time.Millisecond)
+			}
+			return serve()
+		})
+		ctx, stop := context.WithCancel(w.Context())
+		var backfills sync.WaitGroup
+		backfills.Go(func() {
+			for ctx.Err() == nil {
+				ask(w.Context(), backfiller.Router, backfillRequest("ann"))
+			}
+		})
+		w.pass(time.Second)
+		err := w.release(router.Router, allocator.ByKey("", "m")).err
+		stop()
+		backfills.Wait()
+
+		if !errors.Is(err, allocator.ErrShared) && !errors.Is(err, allocator.ErrUnavailable) {
+			w.Errorf("Release: %v; want ErrShared or ErrUnavailable", err)
+		}
+		want(w, "the key's server", w.ask(backfiller.Router, key("m")).name(), match.name())
+		want(w, "servers taken", taken(a), 1)
+		want(w, "marked", len(markedIn(a)), 0)
+	})
+}
+
+func TestReleaseReportsSuccessOnlyForWhatItDid(t *testing.T) {
+	marks := func(req *request) bool { return req.GetMetadata().GetLabels()["allocrouter/orphan"] == "true" }
+	for name, beforeTheMark := range map[string]func(a *allocatortest.Cluster, server string){
+		"the cluster goes down": func(a *allocatortest.Cluster, _ string) { a.SetDown(true) },
+		"the match ends":        (*allocatortest.Cluster).ReturnToReady,
+		"the server crashes":    (*allocatortest.Cluster).Crash,
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				var requests tap
+				a := w.cluster("a", batches, requests.option())
+				router := w.replica(seasonedStore())
+				server := w.wantServed(w.ask(router.Router, key("m")), "a", time.Second).name()
+				requests.run(func(req *request, serve func() (any, error)) (any, error) {
+					if !marks(req) {
+						return serve()
+					}
+					beforeTheMark(a, server)
+					return nil, status.Error(codes.ResourceExhausted, wire.NoServerMessage)
+				})
+				if err := w.release(router.Router, allocator.ByKey("", "m")).err; err == nil {
+					w.Errorf("Release succeeded, with %v marked", markedIn(a))
+				}
+			})
+		})
+	}
+}
+
+// Agones' own retry leaves one attempt's labels on two servers.
+func TestAReleaseThatSucceedsHasMarkedItsOwnServerAndNotATwin(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		router := w.router()
+		a.FailUpdates(1, time.Second)
+		given := w.wantServed(w.ask(router, key("m")), "a", 2*time.Second)
+		want(w, "servers taken", taken(a), 2)
+		w.pass(5 * time.Second)
+
+		err := w.release(router, allocator.ByKey("", "m")).err
+		gs, _ := a.Server(given.name())
+		want(w, fmt.Sprintf("marked after the result %v", err), gs.Labels["allocrouter/orphan"] == "true", err == nil)
+		if err != nil {
+			want(w, "the server of the key that was not released", w.find(router, "", "m").name(), given.name())
+		}
+	})
+}
+
+func TestAnEmptyKeyIsInvalid(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a")
+		for _, router := range []*allocator.Router{w.router(), w.replica(storetest.NewMemory()).Router} {
+			w.wantError(w.ask(router, key("")), allocator.ErrInvalidRequest, codes.InvalidArgument, "key")
+			overTheWire := allocator.OutgoingContext(w.Context(), key(""))
+			w.wantError(ask(overTheWire, router, &request{}), allocator.ErrInvalidRequest, codes.InvalidArgument, "key")
+		}
+		want(w, "requests", a.Calls(), 0)
+	})
+}

@@ -1,0 +1,46 @@
+package allocator_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+)
+
+// A batch hides each server after its first room, so most of a burst hears "no server" from a cluster that has room.
+func TestABurstOfRoomsThroughThreeRoutersStaysInTheClusterThatHasThem(t *testing.T) {
+	for _, dearer := range []bool{false, true} {
+		for _, keyed := range []bool{false, true} {
+			t.Run(fmt.Sprintf("a dearer cluster=%t/keyed=%t", dearer, keyed), func(t *testing.T) {
+				inWorld(t, func(w *world) {
+					a := w.cluster("a", batches, allocatortest.WithServers(3))
+					if dearer {
+						w.cluster("b", batches)
+					}
+					memory := seasonedStore()
+					routers := []*replica{w.replica(memory), w.replica(memory), w.replica(memory)}
+					answers := w.askAtOnce(24, func(i int) answer {
+						if keyed {
+							return ask(w.Context(), routers[i%3].Router, roomRequest(), key(fmt.Sprint(i)))
+						}
+						return ask(w.Context(), routers[i%3].Router, roomRequest())
+					})
+					want(w, "served by a", count(answers, servedBy("a")), 24)
+					want(w, "rooms taken in a", taken(a), 24)
+				})
+			})
+		}
+	}
+}
+
+func TestRoomsThatAreReallyGoneFailOver(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.cluster("a", batches, allocatortest.WithServers(1)), w.cluster("b", batches)
+		memory := seasonedStore()
+		routers := []*replica{w.replica(memory), w.replica(memory), w.replica(memory)}
+		answers := w.askAtOnce(24, func(i int) answer { return ask(w.Context(), routers[i%3].Router, roomRequest(), key(fmt.Sprint(i))) })
+		want(w, "served by a", count(answers, servedBy("a")), 10)
+		want(w, "served by b", count(answers, servedBy("b")), 14)
+		want(w, "rooms taken", taken(a, b), 24)
+	})
+}
