@@ -3,6 +3,7 @@
 // A [Cluster] answers as Agones' allocator does, keeps a ledger of its game
 // servers for a test to check, and has faults to switch on. Give its
 // [Cluster.Policy] and [Secrets] to a router, or dial [Cluster.Endpoints].
+// [WithDirect] makes it the in-process allocator instead.
 // On a [Network] it runs in memory, and so inside a testing/synctest bubble.
 //
 // Unlike Agones, it answers at once (but see [WithBatches]), has no REST port,
@@ -88,12 +89,16 @@ func (c *Cluster) start() error {
 	if c.config.replicas > 1 {
 		c.ledger.contention = &contention{lastLostIn: map[*replica]int64{}}
 	}
+	c.ledger.watch = c.config.watch
 	c.AddServers(c.config.servers, GameServer{})
 
 	for range c.config.endpoints {
 		if err := c.addEndpoint(); err != nil {
 			return err
 		}
+	}
+	if c.config.direct {
+		c.SetDirect(true, c.config.directReplicas...)
 	}
 	c.certificates = newCertificates(c.name, c.Endpoints())
 	for _, e := range c.endpoints {
@@ -192,9 +197,13 @@ func Secrets(clusters ...*Cluster) mtls.Source {
 // AddServers adds n copies of like. An empty namespace and nil labels, counters
 // or lists take the values of [WithServers]. The copies are named "<name>-1",
 // "<name>-2" and so on, after like if it has a name and else after the cluster.
+// With an n of 0, it makes their fleet exist.
 func (c *Cluster) AddServers(n int, like GameServer) {
 	if like.ReadyAt.IsZero() {
 		like.ReadyAt = time.Now()
+	}
+	if like.Allocated {
+		like.Matches = max(like.Matches, 1)
 	}
 	c.ledger.add(n, like.withDefaults(c.name))
 }

@@ -79,7 +79,7 @@ func TestLedgerSharesNothingWithItsCallers(t *testing.T) {
 	f := inMemory(t, allocatortest.WithServers(1))
 	like := func(name string) allocatortest.GameServer {
 		return allocatortest.GameServer{
-			Name: name, Namespace: "games", Allocated: true, ReadyAt: time.Unix(1, 0),
+			Name: name, Namespace: "games", Allocated: true, ReadyAt: time.Unix(1, 0), Matches: 1,
 			Labels:      map[string]string{"mode": "duel"},
 			Annotations: map[string]string{"map": "dust"},
 			Counters:    map[string]allocatortest.Counter{"rooms": {Count: 1, Capacity: 2}},

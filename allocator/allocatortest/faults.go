@@ -85,7 +85,12 @@ func (c *Cluster) FailedUpdates() []FailedUpdate { return c.ledger.failedUpdates
 func (c *Cluster) SetDelay(delay time.Duration) { c.delay.Store(int64(delay)) }
 
 // SetFull makes Ready servers match nothing. Allocated ones are still found.
-func (c *Cluster) SetFull(full bool) { c.full.Store(full) }
+func (c *Cluster) SetFull(full bool) {
+	c.full.Store(full)
+	if !full {
+		c.ledger.openAll()
+	}
+}
 
 // SetRejectClients cuts the open connections, and answers every client
 // certificate with a TLS alert.
@@ -97,7 +102,7 @@ func (c *Cluster) SetRejectClients(reject bool) {
 }
 
 // LoseReplies lets the next n calls that take a Ready server or carry a counter
-// or list action take effect, and then cuts their connection in place of a
+// or list action, or give something back, take effect, and then cuts their connection in place of a
 // reply. Lookups are answered. A later call replaces n.
 func (c *Cluster) LoseReplies(n int) { c.repliesToLose.Store(int64(n)) }
 

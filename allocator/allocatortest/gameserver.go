@@ -16,8 +16,8 @@ import (
 // GameServer is one server in a cluster's ledger.
 type GameServer struct {
 	Name, Namespace string
-	// A server that is neither Allocated nor Unhealthy is Ready.
-	Allocated, Unhealthy bool
+	// A server that is none of these is Ready. It is Shutdown when it was given back whole.
+	Allocated, Unhealthy, Shutdown bool
 	// ReadyAt is when the server was added, or last returned to Ready.
 	ReadyAt time.Time
 	// Matches is how many times it has gone from Ready to Allocated.
@@ -43,10 +43,12 @@ const (
 )
 
 var defaultServer = GameServer{
-	Labels:   map[string]string{"agones.dev/fleet": "arena"},
+	Labels:   map[string]string{fleetLabel: "arena"},
 	Counters: map[string]Counter{"rooms": {Capacity: 10}},
 	Lists:    map[string]List{"players": {Capacity: 10}},
 }
+
+func (gs *GameServer) isGone() bool { return gs.Unhealthy || gs.Shutdown }
 
 func serverName(prefix string, number int) string { return prefix + "-" + strconv.Itoa(number) }
 

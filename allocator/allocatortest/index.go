@@ -58,7 +58,7 @@ func (x index) shortest(namespace string, selector *allocationpb.GameServerSelec
 // update moves e to the lists that describe it now. It keeps its position in
 // those that still do, so that a repeated lookup finds the same server.
 func (x index) update(e *entry) {
-	if e.Unhealthy {
+	if e.isGone() {
 		x.remove(e)
 		return
 	}

@@ -24,6 +24,10 @@ type ledger struct {
 	added  int
 	byName map[string]*entry
 	index  index
+	// byAttempt and byKeyID lead to the servers whose records have them.
+	byAttempt, byKeyID map[string]*entry
+	capacity           capacity
+	watch              func(GameServer) // may be nil
 
 	contention *contention // nil unless replicas contend
 	// The next updatesToFail updates are stored and fail. Their replica then
@@ -38,10 +42,14 @@ type entry struct {
 	number    int
 	batch     int64 // the last that it was allocated in
 	positions []position
+	record    record
 	// hiddenUntil has the replicas that lost sight of the server. With the zero
 	// time, that lasts until the server changes or the replica resyncs.
 	hiddenUntil map[*replica]time.Time
 }
+
+// noBatch is the batch of a try from which nothing is hidden.
+const noBatch = -1
 
 // try is one turn of a request in a replica's batch.
 type try struct {
@@ -59,18 +67,27 @@ type allocation struct {
 }
 
 func newLedger() *ledger {
-	return &ledger{byName: map[string]*entry{}, index: index{}}
+	return &ledger{
+		byName:    map[string]*entry{},
+		index:     index{},
+		byAttempt: map[string]*entry{},
+		byKeyID:   map[string]*entry{},
+		capacity:  capacity{fleets: map[fleetID]*allocationpb.FleetCapacity{}, watchers: map[*watcher]bool{}},
+	}
 }
 
 func (l *ledger) add(n int, like GameServer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.capacity.count(&like, 0)
+	l.capacity.notify(fleetOf(&like), false)
 	for range n {
 		l.added++
 		e := &entry{GameServer: like.clone(), number: l.added}
 		e.Name = serverName(like.Name, e.number)
 		l.byName[e.Name] = e
 		l.index.update(e)
+		l.capacity.replace(nil, &e.GameServer)
 	}
 }
 
@@ -93,6 +110,8 @@ func (l *ledger) removeIf(name string, condition func(*GameServer) bool) (GameSe
 	}
 	delete(l.byName, name)
 	l.index.remove(e)
+	l.forgetRecord(e)
+	l.capacity.replace(&e.GameServer, nil)
 	return e.GameServer, true
 }
 
@@ -101,26 +120,38 @@ func (l *ledger) change(name string, edit func(*GameServer)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if e, ok := l.byName[name]; ok {
-		edit(&e.GameServer)
-		l.announce(e)
+		after := e.clone()
+		edit(&after)
+		l.store(e, after)
 	}
 }
 
-// announce lets every replica hear that e has changed.
-func (l *ledger) announce(e *entry) {
+// store replaces a server, and lets every replica hear of it.
+func (l *ledger) store(e *entry, after GameServer) {
+	l.capacity.replace(&e.GameServer, &after)
+	e.GameServer = after
 	e.hiddenUntil = nil
 	l.index.update(e)
+}
+
+// write is a store by an allocator, which the game hears of.
+func (l *ledger) write(e *entry, after GameServer) {
+	l.store(e, after)
+	if l.watch != nil {
+		l.watch(e.clone())
+	}
 }
 
 // allocateAside is an allocation by none of the replicas.
 func (l *ledger) allocateAside(req *allocationpb.AllocationRequest) (GameServer, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	const noBatch = -1
 	for _, selector := range selectorsOf(req) {
 		if e := l.best(try{req: req, batch: noBatch}, selector); e != nil {
-			e.allocate(req)
-			l.announce(e)
+			after := e.clone()
+			after.allocate(req)
+			e.record.overwritten = true
+			l.write(e, after)
 			return e.clone(), true
 		}
 	}
@@ -208,9 +239,9 @@ func (l *ledger) update(t try, e *entry) (allocation, error) {
 		return allocation{}, errUpdate
 	}
 
-	e.GameServer = after
 	e.batch = t.batch
-	l.announce(e)
+	e.record.overwritten = true
+	l.write(e, after)
 	l.contention.recordUpdate(t, before)
 
 	if l.updatesToFail > 0 {

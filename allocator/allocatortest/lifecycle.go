@@ -42,7 +42,7 @@ func (c *Cluster) ReturnToReady(name string) {
 // not call the Cluster.
 func (c *Cluster) Update(name string, edit func(*GameServer)) {
 	c.ledger.change(name, func(gs *GameServer) {
-		edited := gs.clone()
+		edited := *gs
 		edit(&edited)
 		edited = edited.withDefaults(name).clone()
 		gs.Labels = edited.Labels

@@ -69,31 +69,33 @@ func TestAGameUpdatesItsOwnServer(t *testing.T) {
 	})
 }
 
-func TestTheReaperSparesAServerThatWasReadySinceItsMarkedAllocation(t *testing.T) {
+func TestTheReaperDeletesOnlyOnProof(t *testing.T) {
+	const undated = -time.Hour
 	for name, test := range map[string]struct {
-		reusedAfter time.Duration
-		undated     bool
-		reaped      int
+		reused bool
+		// dated is how long after the latest return to Ready the mark says that the allocation was made.
+		dated  time.Duration
+		reaped int
 	}{
-		"not reused":                  {reaped: 1},
-		"reused in the next second":   {reusedAfter: 500 * time.Millisecond},
-		"reused in that very second":  {reusedAfter: 499 * time.Millisecond, reaped: 1},
-		"the mark does not say since": {undated: true},
+		"a first match":              {dated: undated, reaped: 1},
+		"a later match, and no date": {reused: true, dated: undated},
+		"a mark of an earlier match": {reused: true, dated: -time.Second},
+		"a date too close to tell":   {reused: true, dated: 1499 * time.Millisecond},
+		"a mark of this very match":  {reused: true, dated: 1500 * time.Millisecond, reaped: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withOneMatch(t, func(t *testing.T, f fixture, c client) {
-				mark := lookup("first")
-				mark.Metadata = &allocationpb.MetaPatch{Labels: map[string]string{"allocrouter/orphan": "true"}}
-				if !test.undated {
-					mark.Metadata.Annotations = map[string]string{"allocrouter/allocated-at": time.Now().Format(time.RFC3339Nano)}
-				}
-				_, err := c.send(t.Context(), mark)
-				wantCode(t, err, codes.OK)
-				if test.reusedAfter > 0 {
-					time.Sleep(test.reusedAfter)
+				if test.reused {
 					f.ReturnToReady(only)
 					f.AllocateAsOtherClient(nil)
 				}
+				mark := lookup("first")
+				mark.Metadata = &allocationpb.MetaPatch{Labels: map[string]string{"allocrouter/orphan": "true"}}
+				if test.dated != undated {
+					mark.Metadata.Annotations = map[string]string{"allocrouter/allocated-at": time.Now().Add(test.dated).Format(time.RFC3339Nano)}
+				}
+				_, err := c.send(t.Context(), mark)
+				wantCode(t, err, codes.OK)
 				if reaped := len(f.Reap()); reaped != test.reaped {
 					t.Errorf("%d servers were reaped, want %d", reaped, test.reaped)
 				}

@@ -15,17 +15,21 @@ type option func(*config)
 func (o option) apply(c *config) { o(c) }
 
 type config struct {
-	servers       int
-	endless       bool
-	batchInterval time.Duration
-	endpoints     int
-	replicas      int // behind each endpoint
-	version       string
-	sharedPort    bool
-	noHealth      bool
-	noServerCode  codes.Code
-	network       *Network
-	interceptor   grpc.UnaryServerInterceptor
+	servers            int
+	endless            bool
+	direct             bool
+	directReplicas     []int
+	batchInterval      time.Duration
+	endpoints          int
+	replicas           int // behind each endpoint
+	version            string
+	sharedPort         bool
+	noHealth           bool
+	noServerCode       codes.Code
+	network            *Network
+	interceptor        grpc.UnaryServerInterceptor
+	serviceInterceptor grpc.UnaryServerInterceptor
+	watch              func(GameServer)
 }
 
 func newConfig(opts []Option) config {
@@ -74,6 +78,19 @@ func WithReplicas(n int) Option {
 	return option(func(c *config) { c.replicas = n })
 }
 
+// WithDirect has allocrouter's in-process allocator play the replicas with those
+// indexes in [Cluster.Replicas], or all if none is given. The others stay Agones'.
+//
+// It has no batches and hides no server. It keeps a record of each allocation, by
+// which it says whether a match has ended, gives back servers, rooms and seats, and
+// reports capacity. Faults apply to it too, except for [Cluster.FailUpdates].
+func WithDirect(replicas ...int) Option {
+	return option(func(c *config) {
+		c.direct = true
+		c.directReplicas = replicas
+	})
+}
+
 // WithVersion makes the cluster behave as an older release of Agones, such as "1.41":
 //   - Before 1.59, matchExpressions is dropped.
 //   - Before 1.42, there is no health service.
@@ -112,4 +129,16 @@ func WithNetwork(network *Network) Option {
 // fault. Health checks do not pass through it.
 func WithInterceptor(interceptor grpc.UnaryServerInterceptor) Option {
 	return option(func(c *config) { c.interceptor = interceptor })
+}
+
+// WithServiceInterceptor is [WithInterceptor] for the Inspect and GiveBack calls of [WithDirect].
+func WithServiceInterceptor(interceptor grpc.UnaryServerInterceptor) Option {
+	return option(func(c *config) { c.serviceInterceptor = interceptor })
+}
+
+// WithWatch calls watch with a copy of each server that a request has just
+// changed, as a game hears through WatchGameServer. It hears of lookups too, and
+// of updates that no reply tells of. watch must not call the Cluster.
+func WithWatch(watch func(GameServer)) Option {
+	return option(func(c *config) { c.watch = watch })
 }

@@ -1,34 +1,36 @@
 package allocatortest
 
-import "time"
+import (
+	"time"
 
-// What a router writes on a server that it marks for the reaper.
-const (
-	orphanLabel = "allocrouter/orphan"
-	allocatedAt = "allocrouter/allocated-at"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
+// dateMargin allows for a mark's date, which may be a second late, and for the
+// API server, which keeps the time of a return to Ready in whole seconds.
+const dateMargin = 2 * time.Second
+
 // Reapable returns the servers that "allocctl orphans reap" would delete now.
-// Those are the Allocated servers that a router has marked, and that have not
-// been made Ready since the marked allocation.
-func (c *Cluster) Reapable() []GameServer { return c.ledger.snapshot((*GameServer).isReapable) }
+func (c *Cluster) Reapable() []GameServer { return c.ledger.snapshot((*GameServer).IsReapable) }
 
 // Reap deletes the [Cluster.Reapable] servers, and returns them as they were.
 func (c *Cluster) Reap() []GameServer {
 	var reaped []GameServer
 	for _, seen := range c.Reapable() {
-		if gs, removed := c.ledger.removeIf(seen.Name, (*GameServer).isReapable); removed {
+		if gs, removed := c.ledger.removeIf(seen.Name, (*GameServer).IsReapable); removed {
 			reaped = append(reaped, gs)
 		}
 	}
 	return reaped
 }
 
-func (gs *GameServer) isReapable() bool {
+// IsReapable reports whether the server is marked by a router, and certainly still
+// holds the allocation that was marked. That is so in its first match, and in a
+// later one if the mark's date is 2 s or more after the server returned to Ready.
+func (gs *GameServer) IsReapable() bool {
 	if !gs.Allocated || gs.Labels[orphanLabel] != "true" {
 		return false
 	}
-	marked, err := time.Parse(time.RFC3339Nano, gs.Annotations[allocatedAt])
-	// The API server keeps the time of the return to Ready in whole seconds.
-	return err == nil && !gs.ReadyAt.Truncate(time.Second).After(marked)
+	marked, _ := time.Parse(time.RFC3339Nano, gs.Annotations[wire.AllocatedAtAnnotation])
+	return gs.Matches == 1 || !gs.ReadyAt.Truncate(time.Second).Add(dateMargin).After(marked)
 }

@@ -38,6 +38,7 @@ func (c *Cluster) Replicas() []ReplicaStats {
 // replica is one allocator process. What it can see of the servers is in the ledger.
 type replica struct {
 	index     int
+	direct    atomic.Bool
 	calls     atomic.Int64
 	conflicts atomic.Int64
 	hang      gate

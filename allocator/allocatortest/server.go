@@ -23,15 +23,26 @@ type server struct {
 }
 
 func newServer(c *Cluster) *server {
+	stopping := make(chan struct{})
+	s := newTransport(c, clusterService{service{c}, stopping})
+	drain := s.drain
+	s.drain = func() {
+		close(stopping) // a Watch would hold it up for ever
+		drain()
+	}
+	return s
+}
+
+func newTransport(c *Cluster, services clusterService) *server {
 	if !c.config.sharedPort {
-		s := newGRPCServer(c,
+		s := newGRPCServer(services,
 			grpc.Creds(credentials.NewTLS(c.certificates.serverConfig())),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Minute, PermitWithoutStream: true}),
 			grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: 5 * time.Minute}))
 		return &server{serve: s.Serve, drain: s.GracefulStop, stop: s.Stop}
 	}
 	s := &http.Server{
-		Handler:   newGRPCServer(c),
+		Handler:   newGRPCServer(services),
 		TLSConfig: c.certificates.serverConfig(),
 		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
@@ -42,11 +53,11 @@ func newServer(c *Cluster) *server {
 	}
 }
 
-func newGRPCServer(c *Cluster, opts ...grpc.ServerOption) *grpc.Server {
-	service := service{c}
-	s := grpc.NewServer(append(opts, grpc.UnaryInterceptor(service.intercept))...)
-	allocationpb.RegisterAllocationServiceServer(s, service)
-	if !c.config.noHealth && c.version >= healthSince {
+func newGRPCServer(services clusterService, opts ...grpc.ServerOption) *grpc.Server {
+	s := grpc.NewServer(append(opts, grpc.UnaryInterceptor(services.intercept))...)
+	allocationpb.RegisterAllocationServiceServer(s, services)
+	allocationpb.RegisterClusterServiceServer(s, services)
+	if !services.config.noHealth && services.version >= healthSince {
 		grpc_health_v1.RegisterHealthServer(s, health.NewServer())
 	}
 	return s

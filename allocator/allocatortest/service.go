@@ -26,29 +26,25 @@ const (
 type service struct{ *Cluster }
 
 func (s service) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-	if info.FullMethod != allocationpb.AllocateMethod {
+	var interceptor grpc.UnaryServerInterceptor
+	switch info.FullMethod {
+	case allocationpb.AllocateMethod:
+		s.replicaOf(ctx).calls.Add(1)
+		interceptor = s.config.interceptor
+	case allocationpb.InspectMethod, allocationpb.GiveBackMethod:
+		interceptor = s.config.serviceInterceptor
+	}
+	if interceptor == nil {
 		return next(ctx, req)
 	}
-	s.replicaOf(ctx).calls.Add(1)
-	if s.config.interceptor == nil {
-		return next(ctx, req)
-	}
-	return s.config.interceptor(ctx, req, info, next)
+	return interceptor(ctx, req, info, next)
 }
 
 func (s service) Allocate(ctx context.Context, req *allocationpb.AllocationRequest) (*allocationpb.AllocationResponse, error) {
 	result, err := s.answer(ctx, s.version.understood(req))
-	hasActions := len(req.GetCounters()) > 0 || len(req.GetLists()) > 0
-	hadEffect := result.reply != nil && (result.wasReady || hasActions)
-	lost := false
-	if hadEffect {
-		lost = s.takeReplyToLose()
-	}
-	if err := sleep(ctx, time.Duration(s.delay.Load())); err != nil {
+	hadEffect := result.reply != nil && (result.wasReady || hasActions(req))
+	if err := s.holdReply(ctx, hadEffect); err != nil {
 		return nil, err
-	}
-	if c := connOf(ctx); lost && c != nil {
-		c.Close()
 	}
 	if err != nil {
 		return nil, err
@@ -63,6 +59,18 @@ func (s service) Allocate(ctx context.Context, req *allocationpb.AllocationReque
 		result.reply.Metadata = nil
 	}
 	return result.reply, nil
+}
+
+// holdReply applies the faults that come between a call's effect and its reply.
+func (s service) holdReply(ctx context.Context, hadEffect bool) error {
+	lost := hadEffect && s.takeReplyToLose()
+	if err := sleep(ctx, time.Duration(s.delay.Load())); err != nil {
+		return err
+	}
+	if c := connOf(ctx); lost && c != nil {
+		c.Close()
+	}
+	return nil
 }
 
 // answer returns no reply and no error when no server matches.
@@ -103,13 +111,16 @@ func (s service) allocate(t try) (allocation, error) {
 	if s.full.Load() {
 		t.selectors = slices.DeleteFunc(slices.Clone(t.selectors), wantsReady)
 	}
-	if !s.config.endless {
+	switch {
+	case s.config.endless && slices.ContainsFunc(t.selectors, wantsReady):
+		return allocation{reply: s.invent(t.req), wasReady: true}, nil
+	case s.config.endless:
+		return allocation{}, errNoServer
+	case t.replica.direct.Load():
+		return s.ledger.allocateDirectly(t)
+	default:
 		return s.ledger.allocate(t)
 	}
-	if !slices.ContainsFunc(t.selectors, wantsReady) {
-		return allocation{}, errNoServer
-	}
-	return allocation{reply: s.invent(t.req), wasReady: true}, nil
 }
 
 func (s service) invent(req *allocationpb.AllocationRequest) *allocationpb.AllocationResponse {

@@ -21,7 +21,7 @@ func (t *turn) end() { close(t.ended) }
 func (s service) awaitTurn(ctx context.Context, r *replica) (*turn, error) {
 	mine := &turn{ended: make(chan struct{})}
 	interval := s.config.batchInterval
-	if interval <= 0 {
+	if interval <= 0 || r.direct.Load() {
 		mine.batch = s.unbatched.Add(1)
 		return mine, r.waitOutHang(ctx, s.closed)
 	}
