@@ -30,8 +30,8 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	wantKinds("Deployment Service PodDisruptionBudget ServiceAccount")
 
 	must(t, r.install(read(t, "testdata/everything.yaml")))
-	wantKinds(`Deployment Service PodDisruptionBudget ServiceAccount ServiceAccount ConfigMap
-		NetworkPolicy CronJob Certificate PodMonitor PrometheusRule`)
+	wantKinds(`Deployment Deployment Service PodDisruptionBudget ServiceAccount ServiceAccount ConfigMap
+		NetworkPolicy Certificate PodMonitor PrometheusRule`)
 	wantText(t, r.field("deployment/allocrouter", ".spec"), `"replicas":5`, `"GOMEMLIMIT","value":"819MiB"`, `"pool":"services"`)
 	wantText(t, r.field("certificate/allocrouter", ".spec"),
 		`"secretName":"allocrouter-tls"`, `"allocrouter.`+r.namespace+`.svc"`, `"router.example.com"`)
@@ -84,7 +84,7 @@ func (r *release) checkPods() {
 	r.plane.Apply(r.t, []byte("apiVersion: scheduling.k8s.io/v1\nkind: PriorityClass\nmetadata: {name: high}\nvalue: 1"))
 	for name, pod := range map[string]template{
 		"server": decodeField[template](r, "deployment/allocrouter", ".spec.template"),
-		"reaper": decodeField[template](r, "cronjob/allocrouter-reaper", ".spec.jobTemplate.spec.template"),
+		"reaper": decodeField[template](r, "deployment/allocrouter-reaper", ".spec.template"),
 	} {
 		podLabels, err := json.Marshal(pod.Metadata.Labels)
 		must(r.t, err)
@@ -201,16 +201,15 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"{networkPolicy: {enabled: true}, podMonitor: {enabled: true}}":                  "would shut Prometheus out",
 		"{tls: {mode: serverOnly}, service: {loadBalancer: azure}}":                      "anyone on the internet",
 
-		"server: {routers: [studio.crt/hub]}":        "routers needs server.grants",
-		"server: {enabled: false}":                   "nothing to run",
-		"policies: {source: none}":                   "no cluster to allocate in",
-		"local: {serverName: agones}":                "needs local.tls=verifyName",
-		"store: {tlsSecret: store}":                  "needs store.secret",
-		"server: {attemptTimeoutSeconds: 31}":        "above server.callTimeoutSeconds",
-		"reaper: {enabled: true, minAgeSeconds: 30}": "minAgeSeconds must be above",
-		"server: {ports: {admin: 8443}}":             "must all differ",
-		"service: {internal: true}":                  "need service.loadBalancer",
-		"alerts: {enabled: true}":                    "needs podMonitor.enabled",
+		"server: {routers: [studio.crt/hub]}": "routers needs server.grants",
+		"server: {enabled: false}":            "nothing to run",
+		"policies: {source: none}":            "no cluster to allocate in",
+		"local: {serverName: agones}":         "needs local.tls=verifyName",
+		"store: {tlsSecret: store}":           "needs store.secret",
+		"server: {attemptTimeoutSeconds: 31}": "above server.callTimeoutSeconds",
+		"server: {ports: {admin: 8443}}":      "must all differ",
+		"service: {internal: true}":           "need service.loadBalancer",
+		"alerts: {enabled: true}":             "needs podMonitor.enabled",
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := renderChart(t, values)

@@ -226,7 +226,7 @@ status: {state: Allocated, nodeName: node-1}
 metadata:
   namespace: %s
   name: %s
-  labels: {allocrouter/orphan: "%t"}
+  labels: {allocrouter/attempt: a, allocrouter/orphan: "%t"}
   annotations: {agones.dev/last-allocated: %q, allocrouter/allocated-at: "2999-01-01T00:00:00Z"} # after it was made Ready`
 	ago := func(d time.Duration) string { return time.Now().Add(-d).Format(time.RFC3339) }
 	r.plane.Apply(t,
@@ -240,7 +240,7 @@ metadata:
 		{"reaper: {namespaces: [$GAMES]}", "playing recent elsewhere"},
 		{"reaper: {namespaces: ['*']}", "playing recent"},
 	} {
-		must(t, r.install("server: {enabled: false}\nreaper: {enabled: true, minAgeSeconds: 3600}", step.values))
+		must(t, r.install("server: {enabled: false}\nreaper: {enabled: true, schedule: '@hourly', minAgeSeconds: 3600}", step.values))
 		_, err := output(r.pod("cronjob/allocrouter-reaper", ".spec.jobTemplate.spec.template.spec").command())
 		must(t, err)
 		left := r.kubectl("get", "gameservers", "--all-namespaces", "--output=jsonpath={.items[*].metadata.name}")
@@ -250,5 +250,16 @@ metadata:
 	}
 	if others := r.kubectl("get", "deployments,services", "--output=name"); others != "" {
 		t.Errorf("the reaper came with %s", others)
+	}
+
+	// By default it watches, and no mark is too recent.
+	must(t, r.install("server: {enabled: false}\nreaper: {enabled: true, namespaces: [$GAMES]}"))
+	watcher := start(t, r.pod("deployment/allocrouter-reaper", ".spec.template.spec").command())
+	r.plane.Kubectl(t, "patch", "gameserver", "playing", "--namespace="+r.games, "--type=merge", `--patch={"status": {"state": "Ready"}}`)
+	for _, line := range []string{"recent: deleted", "playing: cleared"} {
+		watcher.until(t, line, func() bool { return strings.Contains(watcher.log(), line) })
+	}
+	if jobs := r.kubectl("get", "cronjobs", "--output=name"); jobs != "" {
+		t.Errorf("the upgrade left %s", jobs)
 	}
 }

@@ -146,14 +146,15 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# A CronJob that deletes the game servers that routers have marked as orphans, in this cluster.
+# A Deployment that deletes the game servers that routers have marked as orphans, in this cluster.
 reaper:
   enabled: false
-  schedule: "*/2 * * * *"
+  # With a schedule, such as "*/2 * * * *", it is a CronJob, which is slower to free a server and clears no labels.
+  schedule: ""
   # ["*"] stands for all.
   namespaces: [default]
-  # It must be above the longest call of any router that allocates here.
-  minAgeSeconds: 120
+  # How long a marked server is kept.
+  minAgeSeconds: 0
   dryRun: false
   resources:
     requests: {cpu: 10m, memory: 32Mi}

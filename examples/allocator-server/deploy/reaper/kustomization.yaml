@@ -1,10 +1,10 @@
-# Deletes marked orphans every two minutes. Apply it in each cluster that hosts game servers, with or without the server.
+# Deletes orphans as they are marked. Apply it in each cluster that hosts game servers, with or without the server.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
-  - cronjob.yaml
+  - deployment.yaml
 images:
   - name: allocator-server # set newName to where you pushed the image, which has allocctl too
     newTag: latest

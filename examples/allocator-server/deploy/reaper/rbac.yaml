@@ -4,7 +4,7 @@ metadata:
   name: allocrouter-reaper
   namespace: allocrouter
 ---
-# Repeat the Role and its binding for each --namespace in cronjob.yaml.
+# Repeat the Role and its binding for each --namespace in deployment.yaml.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -13,7 +13,7 @@ metadata:
 rules:
   - apiGroups: [agones.dev]
     resources: [gameservers]
-    verbs: [list, delete]
+    verbs: [list, watch, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

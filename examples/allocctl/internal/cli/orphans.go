@@ -75,13 +75,18 @@ func listOrphans(ctx context.Context, cluster *orphans.Cluster) listedContext {
 
 func reapOrphansCommand(out *output, scope *orphans.Scope) *cobra.Command {
 	var options orphans.ReapOptions
+	var watch bool
 	cmd := &cobra.Command{
 		Use:   "reap",
 		Short: "Delete the marked servers",
 		Long: `Delete the marked game servers. Each is deleted only on proof that it still holds
-the allocation that was marked. The others are kept, and shown with the reason.`,
+the allocation that was marked. The others are kept, and shown with the reason.
+
+With --watch it runs until it is stopped, and deletes each server as it is marked.
+It also clears the routers' labels from servers that return to Ready.`,
 		Example: `  allocctl orphans reap --dry-run
-  allocctl orphans reap --all-contexts --min-age 10m`,
+  allocctl orphans reap --all-contexts --min-age 10m
+  allocctl orphans reap --watch -n games`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if options.MinAge < 0 {
@@ -90,6 +95,12 @@ the allocation that was marked. The others are kept, and shown with the reason.`
 			clusters, err := openClusters(cmd, scope)
 			if err != nil {
 				return err
+			}
+			if watch {
+				if !cmd.Flags().Changed("min-age") {
+					options.MinAge = 0
+				}
+				return watchOrphans(cmd.Context(), out, clusters, options)
 			}
 			reap := func(ctx context.Context, cluster *orphans.Cluster) reapedContext {
 				results, err := cluster.Reap(ctx, options)
@@ -100,6 +111,7 @@ the allocation that was marked. The others are kept, and shown with the reason.`
 			return orphansExit(cmd.Context(), report.failed())
 		},
 	}
+	cmd.Flags().BoolVar(&watch, "watch", false, "keep running, and reap at once; --min-age is then 0 unless given")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show what would be deleted, and check the permission to")
 	cmd.Flags().DurationVar(&options.MinAge, "min-age", 2*time.Minute, "keep a server that was marked or allocated more recently than this")
 	return cmd

@@ -36,6 +36,7 @@ type Cluster struct {
 	Context string
 
 	namespaces []string
+	timeout    time.Duration
 	client     dynamic.NamespaceableResourceInterface
 	// unusable is why there is no client. It is kept for later, so that it stops no other context.
 	unusable error
@@ -104,7 +105,7 @@ func (s Scope) newCluster(name string, config *rest.Config) *Cluster {
 	if len(namespaces) == 0 {
 		namespaces = []string{""}
 	}
-	return &Cluster{Context: name, namespaces: namespaces, client: client.Resource(gameServers)}
+	return &Cluster{Context: name, namespaces: namespaces, timeout: s.Timeout, client: client.Resource(gameServers)}
 }
 
 func distinct(names []string) []string {

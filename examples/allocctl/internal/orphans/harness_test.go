@@ -3,6 +3,8 @@ package orphans_test
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"log"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -124,6 +126,7 @@ func (s *scene) addProxiedContext(name string, intercept func(w http.ResponseWri
 	target, err := url.Parse(s.admin().Host)
 	s.must(err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.ErrorLog = log.New(io.Discard, "", 0)
 	proxy.Transport, err = rest.TransportFor(s.admin())
 	s.must(err)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, proxy) }))

@@ -12,9 +12,12 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// dateMargin covers two errors of a second each: managedFields cut their times
-// to whole seconds, and the date of a lost reply's allocation may be late.
-const dateMargin = 2 * time.Second
+const (
+	// estimateError is how late the date of a lost reply's allocation may be.
+	estimateError = time.Second
+	// dateMargin adds that managedFields cut their times to whole seconds.
+	dateMargin = estimateError + time.Second
+)
 
 // history is what a game server's object shows of its past. A server keeps its
 // labels when it returns to Ready, so a mark alone may be left from an earlier match.

@@ -60,7 +60,7 @@ func (c *Cluster) visit(ctx context.Context, selector string, visit func(*unstru
 	}
 	var failures []error
 	for _, namespace := range c.namespaces {
-		err := c.visitNamespace(ctx, namespace, selector, visit)
+		_, err := c.visitNamespace(ctx, namespace, selector, visit)
 		if err == nil {
 			continue
 		}
@@ -72,12 +72,13 @@ func (c *Cluster) visit(ctx context.Context, selector string, visit func(*unstru
 	return errors.Join(failures...)
 }
 
-func (c *Cluster) visitNamespace(ctx context.Context, namespace, selector string, visit func(*unstructured.Unstructured)) error {
+// visitNamespace returns the resourceVersion of its list.
+func (c *Cluster) visitNamespace(ctx context.Context, namespace, selector string, visit func(*unstructured.Unstructured)) (string, error) {
 	options := metav1.ListOptions{LabelSelector: selector, Limit: pageSize}
 	for {
 		page, err := c.client.Namespace(namespace).List(ctx, options)
 		if err != nil {
-			return err
+			return "", err
 		}
 		for i := range page.Items {
 			if page.Items[i].GetDeletionTimestamp() == nil {
@@ -86,7 +87,7 @@ func (c *Cluster) visitNamespace(ctx context.Context, namespace, selector string
 		}
 		options.Continue = page.GetContinue()
 		if options.Continue == "" {
-			return nil
+			return page.GetResourceVersion(), nil
 		}
 	}
 }

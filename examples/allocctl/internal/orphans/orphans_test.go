@@ -134,14 +134,16 @@ func TestUnderOurRBAC(t *testing.T) {
 	s.run("list", 1, "grant list on gameservers.agones.dev with a ClusterRole, or give --namespace")
 	s.run("list -n default,"+forbidden.namespace, 1, "default lost", `grant list on gameservers.agones.dev in namespace "games-`)
 
-	const jobArgs = "--output=jsonpath={.spec.jobTemplate.spec.template.spec.containers[0].args[*]}"
-	args := s.plane.Kubectl(t, "get", "cronjob", "--namespace=allocrouter", "allocrouter-reaper", jobArgs)
-	s.run(strings.TrimPrefix(args, "orphans "), 0, "eu: deleted 1 of 1")
-	s.wantAlive()
+	const podArgs = "--output=jsonpath={.spec.template.spec.containers[0].args[*]}"
+	args := s.plane.Kubectl(t, "get", "deployment", "--namespace=allocrouter", "allocrouter-reaper", podArgs)
+	s.boot("returned").allocateByRouter("a").ready()
+	s.watch(strings.TrimPrefix(args, "orphans ")).await("lost: deleted", "returned: cleared")
+	s.wantAlive("returned")
 
 	forbidden.kubectl("", "create", "role", "reader", "--verb=list", "--resource=gameservers.agones.dev")
 	forbidden.kubectl("", "create", "rolebinding", "reader", "--role=reader", "--serviceaccount=allocrouter:allocrouter-reaper")
 	forbidden.wantAlive("lost")
+	s.run("reap --watch -n "+forbidden.namespace, 1, "grant watch on gameservers.agones.dev")
 	s.run("reap --dry-run -n "+forbidden.namespace, 1, "lost 60m failed", "grant delete on gameservers.agones.dev")
 }
 

@@ -1,6 +1,7 @@
 package orphans
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,20 +19,23 @@ type ReapOptions struct {
 	DryRun bool
 }
 
-// Action is what Reap did with a marked server.
+// Action is what was done with a server.
 type Action string
 
 // The actions.
 const (
 	Deleted     Action = "deleted"
 	WouldDelete Action = "would delete"
-	Kept        Action = "kept"
+	// Cleared means that our labels were removed from a server whose match is over.
+	Cleared    Action = "cleared"
+	WouldClear Action = "would clear"
+	Kept       Action = "kept"
 	// Gone means that someone else deleted the server first.
 	Gone   Action = "gone"
 	Failed Action = "failed"
 )
 
-// Result is a marked server and what became of it.
+// Result is a server and what became of it.
 type Result struct {
 	Server
 	Action Action `json:"action"`
@@ -48,16 +52,12 @@ func (c *Cluster) Reap(ctx context.Context, options ReapOptions) ([]Result, erro
 	var results []Result
 	var deleteErr error
 	for _, server := range marked {
-		if reason := reasonToKeep(server, listedAt, options.MinAge); reason != "" {
-			results = append(results, Result{Server: server, Action: Kept, Reason: reason})
-			continue
-		}
-		result, err := c.deleteUnchanged(ctx, server, options.DryRun)
+		result, err := c.reapOne(ctx, server, server.doubt(), listedAt, options)
 		results = append(results, result)
 		if err == nil {
 			continue
 		}
-		deleteErr = explain(err, "delete", server.Namespace)
+		deleteErr = err
 		if !isAnswer(err) { // each further server would wait for the timeout too
 			break
 		}
@@ -65,13 +65,15 @@ func (c *Cluster) Reap(ctx context.Context, options ReapOptions) ([]Result, erro
 	return results, errors.Join(listErr, deleteErr)
 }
 
-func reasonToKeep(server Server, now time.Time, minAge time.Duration) string {
-	if server.State != stateAllocated {
-		return fmt.Sprintf("it is %s, so the marked allocation is over", server.State)
+// reapOne deletes a marked server, unless there is a doubt or it is too young.
+func (c *Cluster) reapOne(ctx context.Context, server Server, doubt string, now time.Time, options ReapOptions) (Result, error) {
+	if reason := cmp.Or(doubt, tooYoung(server, now, options.MinAge)); reason != "" {
+		return Result{Server: server, Action: Kept, Reason: reason}, nil
 	}
-	if doubt := server.history.doubt(); doubt != "" {
-		return doubt
-	}
+	return c.deleteUnchanged(ctx, server, options.DryRun)
+}
+
+func tooYoung(server Server, now time.Time, minAge time.Duration) string {
 	switch {
 	case minAge == 0:
 		return ""
@@ -95,14 +97,20 @@ func (c *Cluster) deleteUnchanged(ctx context.Context, server Server, dryRun boo
 		done = WouldDelete
 	}
 	err := c.client.Namespace(server.Namespace).Delete(ctx, server.Name, options)
+	return resultOf(server, done, "delete", err)
+}
+
+// resultOf reads the answer to a write that had the server's resourceVersion as its condition.
+func resultOf(server Server, done Action, verb string, err error) (Result, error) {
 	switch {
 	case err == nil:
 		return Result{Server: server, Action: done}, nil
 	case apierrors.IsConflict(err):
-		return Result{Server: server, Action: Kept, Reason: "it changed after it was seen marked"}, nil
+		return Result{Server: server, Action: Kept, Reason: "it changed after it was seen"}, nil
 	case apierrors.IsNotFound(err):
 		return Result{Server: server, Action: Gone}, nil
 	default:
+		err = explain(err, verb, server.Namespace)
 		return Result{Server: server, Action: Failed, Reason: err.Error()}, err
 	}
 }

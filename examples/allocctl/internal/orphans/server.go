@@ -1,6 +1,7 @@
 package orphans
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 const (
 	// The labels that routers write. Their names never change.
+	ourPrefix    = "allocrouter/"
 	orphanLabel  = "allocrouter/orphan"
 	attemptLabel = "allocrouter/attempt"
 	trailPrefix  = "allocrouter/trail."
@@ -21,8 +23,11 @@ const (
 	lastAllocatedAnnotation = "agones.dev/last-allocated"
 )
 
-// stateAllocated is the only state in which a server holds a match.
-const stateAllocated = "Allocated"
+const (
+	stateReady = "Ready"
+	// stateAllocated is the only state in which a server holds a match.
+	stateAllocated = "Allocated"
+)
 
 var gameServers = schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}
 
@@ -37,22 +42,42 @@ type Server struct {
 
 	uid             types.UID
 	resourceVersion string
-	history         history
+	ourLabels       []string
+	marked          bool
+	history         history // only if it is marked
 }
 
 func newServer(object *unstructured.Unstructured) Server {
 	state, _, _ := unstructured.NestedString(object.Object, "status", "state")
 	lastAllocated, _ := time.Parse(time.RFC3339, object.GetAnnotations()[lastAllocatedAnnotation])
-	return Server{
+	labels := object.GetLabels()
+	server := Server{
 		Namespace:       object.GetNamespace(),
 		Name:            object.GetName(),
 		State:           state,
-		Attempt:         object.GetLabels()[attemptLabel],
+		Attempt:         labels[attemptLabel],
 		LastAllocated:   lastAllocated,
 		uid:             object.GetUID(),
 		resourceVersion: object.GetResourceVersion(),
-		history:         newHistory(object),
+		marked:          labels[orphanLabel] == "true",
 	}
+	for name := range labels {
+		if strings.HasPrefix(name, ourPrefix) {
+			server.ourLabels = append(server.ourLabels, name)
+		}
+	}
+	if server.marked {
+		server.history = newHistory(object)
+	}
+	return server
+}
+
+// doubt returns why a marked server may not hold the allocation that was marked, or "" if its object proves that it does.
+func (s Server) doubt() string {
+	if s.State != stateAllocated {
+		return fmt.Sprintf("it is %s, so the marked allocation is over", s.State)
+	}
+	return s.history.doubt()
 }
 
 // attemptIDs returns the latest attempt on a server, and the earlier ones that left a trail.

@@ -58,9 +58,6 @@ This makes no resource. It refuses the combinations that a schema cannot express
 {{- if gt (int $server.attemptTimeoutSeconds) (int $server.callTimeoutSeconds) }}
 {{- fail "server.attemptTimeoutSeconds is above server.callTimeoutSeconds, so no call could fail over after a timeout" }}
 {{- end }}
-{{- if and .Values.reaper.enabled (le (int .Values.reaper.minAgeSeconds) (int $server.callTimeoutSeconds)) }}
-{{- fail "reaper.minAgeSeconds must be above server.callTimeoutSeconds, or the reaper could delete a server that a call is taking" }}
-{{- end }}
 {{- if lt (values $server.ports | uniq | len) 3 }}
 {{- fail "server.ports must all differ" }}
 {{- end }}
