@@ -13,8 +13,8 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 )
 
-// Register adds Agones' allocation service and our KeyService to a gRPC server
-// of yours. Its limits on messages and connections are the ones that apply.
+// Register adds Agones' allocation service, our KeyService and any [WithClusterService]
+// to a gRPC server of yours. Its limits on messages and connections are the ones that apply.
 func (s *Server) Register(registrar grpc.ServiceRegistrar) {
 	service := grpcService{s}
 	allocationpb.RegisterAllocationServiceServer(registrar, service)
@@ -26,6 +26,9 @@ func (s *Server) Register(registrar grpc.ServiceRegistrar) {
 			{MethodName: "Release", Handler: keyMethod(service.release).unaryHandler(allocationpb.ReleaseMethod)},
 		},
 	}, service)
+	if s.config.cluster != nil {
+		allocationpb.RegisterClusterServiceServer(registrar, clusterService{service})
+	}
 }
 
 // grpcService answers gRPC calls, on Serve's ports and on a server of the user's.
@@ -108,15 +111,17 @@ func (m keyMethod) unaryHandler(fullName string) grpc.MethodHandler {
 	}
 }
 
-// serveStream is for Serve's ports; see newGRPCServer.
-func (m keyMethod) serveStream(_ any, stream grpc.ServerStream) error {
-	req := new(allocationpb.KeyRequest)
-	if err := stream.RecvMsg(req); err != nil {
-		return err
+// asStream is for Serve's ports; see newGRPCServer.
+func asStream[Request, Reply any](method func(context.Context, *Request) (Reply, error)) grpc.StreamHandler {
+	return func(_ any, stream grpc.ServerStream) error {
+		req := new(Request)
+		if err := stream.RecvMsg(req); err != nil {
+			return err
+		}
+		reply, err := method(stream.Context(), req)
+		if err != nil {
+			return err
+		}
+		return stream.SendMsg(reply)
 	}
-	reply, err := m(stream.Context(), req)
-	if err != nil {
-		return err
-	}
-	return stream.SendMsg(reply)
 }

@@ -32,10 +32,13 @@ func (s *Server) newGRPCServer(health grpc_health_v1.HealthServer, opts ...grpc.
 	server.RegisterService(&grpc.ServiceDesc{
 		ServiceName: allocationpb.KeyServiceName,
 		Streams: []grpc.StreamDesc{
-			{StreamName: "Find", Handler: keyMethod(grpcService{s}.find).serveStream, ServerStreams: true},
-			{StreamName: "Release", Handler: keyMethod(grpcService{s}.release).serveStream, ServerStreams: true},
+			{StreamName: "Find", Handler: asStream(grpcService{s}.find), ServerStreams: true},
+			{StreamName: "Release", Handler: asStream(grpcService{s}.release), ServerStreams: true},
 		},
 	}, nil)
+	if s.config.cluster != nil {
+		server.RegisterService(clusterService{grpcService{s}}.streamDesc(), nil)
+	}
 	grpc_health_v1.RegisterHealthServer(server, health)
 	return server, registerReflection(server)
 }

@@ -18,6 +18,10 @@ const (
 	maxClientStreams = 32   // in all; only reflection has them
 	streamWindow     = 64 << 10
 
+	// A router has one watch for each namespace that it uses, and routers often share a certificate.
+	maxClientWatches = 512
+	maxWatches       = 2048
+
 	// maxWaitingConnections leaves the other half to calls that do not wait.
 	maxWaitingConnections = maxConnections / 2
 

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/auth"
 	"github.com/allocrouter/allocrouter/mtls"
 )
@@ -37,6 +38,7 @@ type config struct {
 	shutdownDelay              time.Duration
 	localCheck                 func(context.Context) error
 	readinessGate              func() error
+	cluster                    allocationpb.ClusterServiceServer
 	version                    string
 	accessLog                  io.Writer
 	logger                     *slog.Logger
@@ -70,8 +72,6 @@ func newConfig(opts []Option) (config, error) {
 		return c, errors.New("a limit or the shutdown delay is negative")
 	case c.plaintext && c.access.Trust != nil:
 		return c, errors.New("WithTLS and WithoutTLS cannot be combined")
-	case c.access.HasRouters() && !c.access.HasGrants():
-		return c, errors.New("WithRouters needs WithGrant: without grants, every client may act as a router")
 	}
 	return c, nil
 }
@@ -106,9 +106,10 @@ func WithGrant(namespace string, clients ...string) Option {
 }
 
 // WithRouters names the clients that are Routers themselves, written as for
-// [WithGrant]. Once there is a grant, only they may relay a request, write
+// [WithGrant]. Once there is a grant or a router, only they may relay a request, write
 // labels or annotations under "allocrouter/", or select servers by those labels.
-// A router needs grants like any other client.
+// Under [WithClusterService] they reach each other's allocations, as routers that
+// share a store must. A router needs grants like any other client.
 func WithRouters(clients ...string) Option {
 	return option(func(c *config) { c.access.AddRouters(clients) })
 }

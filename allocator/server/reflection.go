@@ -31,6 +31,7 @@ func registerReflection(server *grpc.Server) error {
 		agones,
 		allocationpb.File_allocator_allocationpb_allocation_proto,
 		allocationpb.File_allocator_allocationpb_keys_proto,
+		allocationpb.File_allocator_allocationpb_cluster_proto,
 		wrapperspb.File_google_protobuf_wrappers_proto,
 		errdetails.File_google_rpc_error_details_proto,
 		grpc_health_v1.File_grpc_health_v1_health_proto,

@@ -51,8 +51,14 @@ func TestWithoutGrantsAnyClientMayBeARouter(t *testing.T) {
 		for body := range requestsOfRouters {
 			w.expect(c.post(c.h2, strings.NewReader(body), wire.ViaHeader, "hub"), "200 OK")
 		}
-		if _, err := server.New(w.router, server.WithRouters("studio.crt/hub")); err == nil {
-			w.Error("routers were named with no grants, which keeps nobody else from being one")
-		}
 	})
+}
+
+func TestNamingARouterKeepsOthersFromBeingOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		_, err := w.named("hub").allocate("", wire.ViaHeader, "hub")
+		w.must(err)
+		_, err = w.named("matchmaker").allocate("", wire.ViaHeader, "hub")
+		w.expectCode(err, codes.PermissionDenied)
+	}, server.WithRouters("studio.crt/hub"))
 }

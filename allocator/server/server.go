@@ -38,6 +38,7 @@ type Server struct {
 
 	slots                      *slots
 	waiters                    *waiters
+	watches                    *watches
 	uploads                    *uploads.Tracker
 	largeBodies, clientStreams *semaphore.Weighted
 
@@ -59,6 +60,7 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		noCapacity:    wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
 		slots:         &slots{namespaceLimit: config.namespaceLimit, totalLimit: config.totalLimit, byNamespace: map[string]int{}},
 		waiters:       &waiters{limit: config.maxWaiters, byConnection: map[*connection]int{}},
+		watches:       &watches{byClient: map[string]int{}},
 		uploads:       uploads.NewTracker(uploadLimits(config)),
 		largeBodies:   semaphore.NewWeighted(maxLargeBodies),
 		clientStreams: semaphore.NewWeighted(maxClientStreams),
@@ -123,6 +125,9 @@ func (s *Server) route(
 
 	report := &call.Report
 	ctx = s.propagator.Extract(ctx, from.header)
+	if s.config.cluster != nil {
+		ctx = wire.WithScope(ctx, s.config.access.Scope(from.client))
+	}
 	recordTo := wire.RecordTo[allocator.Record]{Record: &call.Record}
 	reply, err := s.router.Allocate(ctx, req.AllocationRequest, wire.Option{Apply: func(o *wire.Options) { *o = options }}, recordTo)
 	var replyHeaders []string

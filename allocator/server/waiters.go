@@ -77,7 +77,7 @@ func (s *Server) admitWaiter(ctx context.Context, size int) (_ context.Context, 
 	}, nil
 }
 
-// StopWaiting ends every wait for capacity, now and from now on, with an error
+// StopWaiting ends every wait for capacity and every watch of it, now and from now on, with an error
 // that says to try again. Other calls go on. [Server.Serve] does this itself.
 // With a server of your own, call it once that takes no new calls, or its
 // graceful stop lasts as long as the longest wait.

@@ -68,7 +68,7 @@ func parseFlags(args []string) (*flags, error) {
 	grants := set.StringSlice("grant", nil,
 		"`namespace=client` that is allowed, where client is ca.crt or ca.crt/name (repeat; default: all)")
 	set.StringSliceVar(&f.routers, "router", nil,
-		"`client` that is a router itself; with --grant, no other may relay requests or use allocrouter/ labels (repeat)")
+		"`client` that is a router itself; with this or --grant, no other may relay requests or use allocrouter/ labels (repeat)")
 	level := set.String("log-level", "info", "`level`: debug, info, warn or error")
 	set.StringVar(&f.accessLog, "access-log", "", "`file` to append a line of JSON to for each request; - is standard output")
 	set.BoolVar(&f.showVersion, "version", false, "print the version and exit")
@@ -194,8 +194,8 @@ func (f *flags) check() error {
 		return errors.New("--client-ca-dir is empty; to let anyone call, give --disable-mtls")
 	case len(f.permissions) > 0 && !checksClients:
 		return errors.New("--grant needs client certificates, which --disable-mtls and --disable-tls turn off")
-	case len(f.routers) > 0 && len(f.permissions) == 0:
-		return errors.New("--router needs --grant: without grants, every client may act as a router")
+	case len(f.routers) > 0 && !checksClients:
+		return errors.New("--router needs client certificates, which --disable-mtls and --disable-tls turn off")
 	case f.routeAll && !f.sources.Given():
 		return errors.New("--route-all needs policies to route by: give --policies or --kubernetes")
 	case f.namespaceLimit < 0 || f.totalLimit < 0:

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/direct"
 	"github.com/allocrouter/allocrouter/allocator/server"
 )
@@ -66,9 +67,10 @@ func openLocalInProcess(f *flags) (localAllocator, error) {
 		}
 		return nil
 	}
+	cluster, _ := allocationpb.AllocationServiceClient(local).(allocationpb.ClusterServiceServer)
 	return localAllocator{
 		routerOptions: []allocator.Option{allocator.WithLocal(local)},
-		serverOptions: []server.Option{server.WithReadinessGate(indexIsReady)},
+		serverOptions: []server.Option{server.WithReadinessGate(indexIsReady), server.WithClusterService(cluster)},
 		close:         func() { local.Close() },
 	}, nil
 }

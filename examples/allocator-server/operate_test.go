@@ -46,7 +46,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--disable-tls false":                   `unexpected argument "false"`,
 		"--log-level loud":                      "--log-level",
 		"--grant games":                         "--grant",
-		"--router studio.crt/hub":               "--router needs --grant",
+		"--router a.crt --disable-tls":          "--router needs client certificates",
 		"--router hub":                          "--router \"hub\": a client starts with its file",
 		"--grant games=matchmaker":              "studio.crt/matchmaker",
 		"--kubeconfig missing":                  "needs --kubernetes",

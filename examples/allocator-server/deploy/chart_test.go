@@ -201,15 +201,15 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"{networkPolicy: {enabled: true}, podMonitor: {enabled: true}}":                  "would shut Prometheus out",
 		"{tls: {mode: serverOnly}, service: {loadBalancer: azure}}":                      "anyone on the internet",
 
-		"server: {routers: [studio.crt/hub]}": "routers needs server.grants",
-		"server: {enabled: false}":            "nothing to run",
-		"policies: {source: none}":            "no cluster to allocate in",
-		"local: {serverName: agones}":         "needs local.tls=verifyName",
-		"store: {tlsSecret: store}":           "needs store.secret",
-		"server: {attemptTimeoutSeconds: 31}": "above server.callTimeoutSeconds",
-		"server: {ports: {admin: 8443}}":      "must all differ",
-		"service: {internal: true}":           "need service.loadBalancer",
-		"alerts: {enabled: true}":             "needs podMonitor.enabled",
+		"{tls: {mode: none}, server: {routers: [a.crt]}}": "routers needs client",
+		"server: {enabled: false}":                        "nothing to run",
+		"policies: {source: none}":                        "no cluster to allocate in",
+		"local: {serverName: agones}":                     "needs local.tls=verifyName",
+		"store: {tlsSecret: store}":                       "needs store.secret",
+		"server: {attemptTimeoutSeconds: 31}":             "above server.callTimeoutSeconds",
+		"server: {ports: {admin: 8443}}":                  "must all differ",
+		"service: {internal: true}":                       "need service.loadBalancer",
+		"alerts: {enabled: true}":                         "needs podMonitor.enabled",
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := renderChart(t, values)

@@ -51,8 +51,18 @@ func (r *Rules) AddRouters(clients []string) { r.routers = r.routers.with(client
 // HasGrants reports whether anything was granted.
 func (r *Rules) HasGrants() bool { return r.grants != nil }
 
-// HasRouters reports whether any client was named as a router.
-func (r *Rules) HasRouters() bool { return len(r.routers) > 0 }
+// Scope says whose allocations a client reaches in the in-process allocator: its own, or
+// for a router those of all routers. It is empty, which reaches all, for a client with no name.
+func (r *Rules) Scope(client string) string {
+	switch {
+	case client == "":
+		return ""
+	case r.isAmong(client, r.routers):
+		return "routers"
+	default:
+		return "client " + client
+	}
+}
 
 // Identify names the client of a connection, whose state may be nil. It fails if the client is not trusted.
 func (r *Rules) Identify(state *tls.ConnectionState) (client string, err error) {

@@ -15,13 +15,14 @@ import (
 const ourPrefix = "allocrouter/"
 
 // CheckRequest returns why the client may not send req, or nil. Once there are
-// grants, only a router may relay a request, or name our labels and annotations:
+// grants or routers, only a router may relay a request, or name our labels and annotations:
 // with those, a client could take or mark the game server of another.
 func (r *Rules) CheckRequest(client string, req *allocationpb.AllocationRequest, relayed bool) error {
 	if err := r.CheckNamespace(client, req.GetNamespace()); err != nil {
 		return err
 	}
-	if !r.HasGrants() || r.isAmong(client, r.routers) {
+	anyoneMayRoute := !r.HasGrants() && len(r.routers) == 0
+	if anyoneMayRoute || r.isAmong(client, r.routers) {
 		return nil
 	}
 	if relayed {

@@ -20,7 +20,7 @@ server:
   routeAll: false
   # Such as {namespace: arena, client: studio.crt/matchmaker}. With none, every trusted client may use every namespace.
   grants: []
-  # The clients that are routers themselves, such as studio.crt/hub. With grants, no other may relay a request.
+  # The clients that are routers themselves, such as studio.crt/hub. With these or grants, no other may relay a request.
   routers: []
   attemptTimeoutSeconds: 10
   callTimeoutSeconds: 30

@@ -45,8 +45,8 @@ This makes no resource. It refuses the combinations that a schema cannot express
 {{- if and $server.grants (ne .Values.tls.mode "mutual") }}
 {{- fail "server.grants needs client certificates, which only tls.mode=mutual asks for" }}
 {{- end }}
-{{- if and $server.routers (not $server.grants) }}
-{{- fail "server.routers needs server.grants: without grants, every client may act as a router" }}
+{{- if and $server.routers (ne .Values.tls.mode "mutual") }}
+{{- fail "server.routers needs client certificates, which only tls.mode=mutual asks for" }}
 {{- end }}
 {{- if and .Values.tls.certManager.enabled (eq .Values.tls.mode "none") }}
 {{- fail "tls.certManager has no use while tls.mode is none" }}

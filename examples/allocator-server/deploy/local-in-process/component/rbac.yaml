@@ -8,6 +8,9 @@ rules:
   - apiGroups: [agones.dev]
     resources: [gameservers]
     verbs: [get, list, watch, patch]
+  - apiGroups: [agones.dev] # to tell a fleet that does not exist from one with no servers
+    resources: [fleets]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
