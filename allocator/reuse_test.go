@@ -50,7 +50,7 @@ func withOneServer(t *testing.T, test func(w *world, a *allocatortest.Cluster, r
 func (w *world) playOut(c *allocatortest.Cluster, server string) {
 	w.pass(matchLength)
 	c.ReturnToReady(server)
-	w.pass(time.Second)
+	w.pass(3 * time.Second) // the reaper tells matches apart by whole seconds
 }
 
 func (w *world) takeAsOtherClient(c *allocatortest.Cluster) {
@@ -180,6 +180,27 @@ func TestAKeyWhoseServerWentToACallWithoutAKeyHasEnded(t *testing.T) {
 		want(w, "the next match's server", w.ask(other).name(), server)
 		w.wantEnded(w.ask(router, key("A")))
 	})
+}
+
+func TestAKeyHasEndedThoughTheNextMatchsReplyWasLost(t *testing.T) {
+	for name, loseReply := range map[string]func(*world, *allocatortest.Cluster, *allocator.Router){
+		"and recovered": func(_ *world, a *allocatortest.Cluster, _ *allocator.Router) { a.LoseReplies(1) },
+		"and reclaimed by a repeat": func(w *world, a *allocatortest.Cluster, router *allocator.Router) {
+			a.SetDelay(5 * time.Second)
+			w.askWithin(time.Second, router, key("B"))
+			a.SetDelay(0)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOneServer(t, func(w *world, a *allocatortest.Cluster, router, other *allocator.Router) {
+				server := w.wantServed(w.ask(router, key("A")), "a", 2*time.Second).name()
+				w.playOut(a, server)
+				loseReply(w, a, other)
+				want(w, "B's server", w.ask(other, key("B")).name(), server)
+				w.wantEnded(w.ask(router, key("A")))
+			})
+		})
+	}
 }
 
 func TestABackfillDoesNotEndAKey(t *testing.T) {

@@ -92,7 +92,7 @@ func TestTheRecordsOfTheLastReleaseAreRead(t *testing.T) {
 
 		w.wantError(w.release(router, allocator.ByKey("", "room")), allocator.ErrShared, codes.FailedPrecondition)
 		want(w, "error", w.release(router, allocator.ByKey("", "whole")).err, nil)
-		w.wantReapable(u.cluster, "a-2") // the orphan's record has no time, so its mark has no date
+		w.wantReapable(u.cluster, "a-2", "a-3", "a-5") // each is in its first match, so its mark needs no date
 	})
 }
 
@@ -108,6 +108,6 @@ func TestTheLabelsOfTheLastReleaseAreRead(t *testing.T) {
 
 		want(w, "error", w.release(router, allocator.ByReply(u.unkeyedReply)).err, nil)
 		want(w, "error", w.release(router, allocator.ByReply(whole.server)).err, nil)
-		w.wantReapable(u.cluster, "a-4") // a server that was found by its label may be in another client's match
+		w.wantReapable(u.cluster, "a-2", "a-3", "a-4")
 	})
 }

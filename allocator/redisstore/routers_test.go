@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/devtools/valkeytest"
 )
 
@@ -150,7 +151,14 @@ func routerStoppedWithSearchesOpen(w *world) {
 }
 
 func whatAKeyCostsTheCluster(w *world) {
-	w.router().allocate(anyRoom(), "match")
+	// A store vouches for a new key once it has been whole for a key's lifetime.
+	const lifetime = time.Second
+	r := w.router(allocator.WithKeyLifetime(lifetime))
+	eventually(w, "the store to have been whole for long enough", func() bool {
+		record, err := r.store.Load(w.Context(), store.ID{})
+		return err == nil && record.WholeFor > 2*lifetime
+	})
+	r.allocate(anyRoom(), "match")
 	want(w, "requests", w.preferred.Calls(), 1)
 	want(w, "selectors", w.preferred.Scans(), len(anyRoom().GetGameServerSelectors()))
 }

@@ -147,6 +147,17 @@ func (h History) endedBy(t Tag) []string {
 	return slices.DeleteFunc(h.trail(), func(id string) bool { return id == t.ID || !isKeyed(id) })
 }
 
+// EarlierMatches returns the keyed attempts whose matches are over, as any reply
+// shows whose latest attempt was for a whole server. It leaves out shared
+// attempts, which may have joined that very match.
+func (h History) EarlierMatches() []string {
+	latest := h.Attempt()
+	if latest == "" || h.wasShared(latest) {
+		return nil
+	}
+	return slices.DeleteFunc(h.trail(), func(id string) bool { return matchOf(id) == matchOf(latest) || h.wasShared(id) })
+}
+
 // selectors find the server again, even if it has been allocated again since.
 func (h History) selectors() selectors {
 	var trail []string

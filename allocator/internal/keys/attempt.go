@@ -101,7 +101,7 @@ func (c *Call) Settle(ctx context.Context, site agones.Site, answer agones.Answe
 	case answer.Reply != nil:
 		c.attempt.allocatedAt = allocatedAt(answer)
 		given, err := c.give(ctx, site, answer, choice)
-		c.keys.noteReuse(context.WithoutCancel(ctx), site.Place, answer)
+		c.keys.noteReuse(context.WithoutCancel(ctx), site.Place, answer.Reply, answer.Ended)
 		if err != nil {
 			c.abandon(ctx, site, answer.Reply, errors.Is(err, errNotKept))
 			return backend.Answer{Outcome: outcome.Unknown, Err: err}

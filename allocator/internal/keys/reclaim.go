@@ -41,6 +41,7 @@ func (c *Call) Reclaim(ctx context.Context, earlier Attempt) *allocationpb.Alloc
 	if reply == nil {
 		return nil
 	}
+	c.keys.noteReuse(context.WithoutCancel(ctx), earlier.Place, reply, nil)
 	c.attempt = earlier
 	if c.record(ctx, newAllocation(earlier.Place, 0, reply), false) != nil {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/store"
@@ -37,16 +38,20 @@ func (r *record) addOver(attempts []string) (changed bool) {
 	return changed
 }
 
-// noteReuse records the matches that an answer shows to be over.
-func (k *Keys) noteReuse(ctx context.Context, place backend.Place, answer agones.Answer) {
-	if len(answer.Ended) == 0 {
+// noteReuse records the matches that a reply shows to be over. ended is as in
+// agones.Answer, which knows of none for a server that a lookup found.
+func (k *Keys) noteReuse(ctx context.Context, place backend.Place, reply *allocationpb.AllocationResponse, ended []string) {
+	if len(ended) == 0 {
+		ended = agones.HistoryOf(reply).EarlierMatches()
+	}
+	if len(ended) == 0 {
 		return
 	}
-	e := k.table.pin(serverRecordID(place, answer.Reply.GetGameServerName()))
+	e := k.table.pin(serverRecordID(place, reply.GetGameServerName()))
 	defer k.table.unpin(e)
 	e.lock()
 	defer e.unlock()
-	e.apply(ctx, func(r *record) bool { return r.addOver(answer.Ended) })
+	e.apply(ctx, func(r *record) bool { return r.addOver(ended) })
 }
 
 // wasReused reports whether a router has given the server to a later match.
