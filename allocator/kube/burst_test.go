@@ -12,7 +12,7 @@ import (
 )
 
 func TestABurstLeavesTheAPIServerSeatsForAgones(t *testing.T) {
-	const bound = 56
+	const bound = 48
 	var open atomic.Int32
 	full, proceed := make(chan struct{}), make(chan struct{})
 	markFull := sync.OnceFunc(func() { close(full) })

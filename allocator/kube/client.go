@@ -42,7 +42,7 @@ type Client struct {
 // at the first call.
 //
 // It takes the address and the credentials from config, but not the rate limit
-// or the timeout. Up to 56 calls are sent at once, the others wait for their turn,
+// or the timeout. Up to 48 calls are sent at once, the others wait for their turn,
 // and each ends with its context.
 func NewClient(config *rest.Config) (*Client, error) {
 	if config == nil {

@@ -217,7 +217,7 @@ func TestSlowAnswersAreNeitherThrottledNorCut(t *testing.T) {
 		client := newClient(t, &rest.Config{Host: "127.0.0.1", Transport: slow, QPS: 1, Burst: 1, Timeout: time.Second})
 		began := time.Now()
 		var calls sync.WaitGroup
-		for range 56 { // as many as are sent at once
+		for range 48 { // as many as are sent at once
 			calls.Go(func() {
 				_, err := client.Allocate(t.Context(), anyServer())
 				wantStatus(t, err, codes.OK)

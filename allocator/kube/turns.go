@@ -12,8 +12,8 @@ import (
 
 // maxOpenCreates keeps a burst from deadlocking the API server's flow control. A create holds
 // a seat until Agones has answered, and Agones needs a seat of the same level for its write.
-// By default that level has about 245, so four clients leave some free.
-const maxOpenCreates = 56
+// While it is quiet that level lends most of its seats to others, and by default keeps 56.
+const maxOpenCreates = 48
 
 // awaitTurn waits, in order of arrival, until another create may be open.
 // It gives up while a create sent then would still have time for its answer.

@@ -72,8 +72,9 @@ local:
   mode: none
   # ["*"] stands for all.
   namespaces: [default]
-  # With "kubernetes", give the creates seats of their own in the API server. More than three replicas always get them.
-  flowSchema: false
+  # With "kubernetes", give the creates seats of their own in the API server. Without them, a burst through several
+  # replicas can deadlock. It takes two resources that belong to no namespace.
+  flowSchema: true
   address: agones-allocator.agones-system.svc:443
   # chainOnly:  accept any name that the CA signed, since the certificate from Agones' chart lacks the Service's name.
   # verifyName: expect the address's host in the certificate, or "serverName".

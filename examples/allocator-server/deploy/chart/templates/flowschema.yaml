@@ -1,6 +1,4 @@
-{{- /* Three replicas, and a fourth during a rollout, leave Agones enough seats without it. */}}
-{{- $isWanted := or .Values.local.flowSchema (gt (int .Values.server.replicas) 3) }}
-{{- if and .Values.server.enabled (eq .Values.local.mode "kubernetes") $isWanted }}
+{{- if and .Values.server.enabled (eq .Values.local.mode "kubernetes") .Values.local.flowSchema }}
 {{- $name := printf "%s.%s" (include "allocrouter.name" .) .Release.Namespace }}
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
