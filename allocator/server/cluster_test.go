@@ -25,7 +25,8 @@ type echoCluster struct {
 }
 
 func echo(ctx context.Context, ref *allocationpb.AllocationRef) (*allocationpb.AllocationStatus, error) {
-	return &allocationpb.AllocationStatus{Server: &allocationpb.AllocationResponse{NodeName: ref.GetNamespace(), Source: wire.ScopeOf(ctx)}}, nil
+	reply := &allocationpb.AllocationResponse{NodeName: ref.GetNamespace(), Source: wire.ScopeOf(ctx)}
+	return &allocationpb.AllocationStatus{Server: reply}, nil
 }
 
 func (*echoCluster) Inspect(ctx context.Context, req *allocationpb.InspectRequest) (*allocationpb.AllocationStatus, error) {

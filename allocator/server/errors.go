@@ -34,6 +34,8 @@ func httpStatusOf(code codes.Code, reason wire.Reason) int {
 	switch {
 	case code == codes.Aborted, reason == wire.Shared:
 		return http.StatusConflict
+	case reason == wire.Ended:
+		return http.StatusGone
 	case reason == wire.NoRegion:
 		return http.StatusUnprocessableEntity
 	}

@@ -29,6 +29,7 @@ const (
 	endReleased    ending = "released"
 	endNotFound    ending = "not_found"
 	endShared      ending = "shared"
+	endEnded       ending = "ended"
 )
 
 var endings = map[ending]struct {
@@ -44,8 +45,9 @@ var endings = map[ending]struct {
 	endUnknown:     {allocator.ErrOutcomeUnknown, exitUnknown, "outcome unknown: a server may have been allocated"},
 	endNoRegion:    {allocator.ErrNoRegion, exitNoRegion, "no region is close enough"},
 	endFound:       {nil, exitOK, "found"},
-	endReleased:    {nil, exitOK, "released: the key is forgotten, and its server is left to the reaper"},
+	endReleased:    {nil, exitOK, "released: the key is forgotten, and what it took is given back"},
 	endNotFound:    {allocator.ErrNotFound, exitNotFound, "the key has no game server"},
+	endEnded:       {allocator.ErrEnded, exitEnded, "the key's match has ended: release the key, or use a new one"},
 	endShared:      {allocator.ErrShared, exitShared, "the game server may host other matches"},
 }
 
@@ -65,7 +67,9 @@ type allocation struct {
 	Result   ending        `json:"result"`
 	Cluster  string        `json:"cluster,omitempty"`
 	Server   *gameServer   `json:"server,omitempty"`
+	Replayed bool          `json:"replayed,omitempty"`
 	Error    string        `json:"error,omitempty"`
+	Fix      string        `json:"fix,omitempty"`
 	Duration time.Duration `json:"durationNanos"`
 	Waited   time.Duration `json:"waitedNanos,omitempty"`
 	Attempts []attempt     `json:"attempts,omitempty"`
@@ -110,6 +114,9 @@ func (a *allocation) text(out *output) {
 	switch {
 	case a.Server != nil:
 		out.table(a.Server.rows(a.Cluster))
+		if a.Replayed {
+			out.line("this is from an earlier call with this key")
+		}
 	case len(a.Attempts) == 0:
 		out.line("%s", a.Error)
 	default:

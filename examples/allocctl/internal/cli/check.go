@@ -11,9 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/order"
-	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/policy"
 	"github.com/allocrouter/allocrouter/transport"
@@ -102,11 +100,7 @@ func (c *checker) run(ctx context.Context) (*checkReport, error) {
 	if len(policies)+len(problems) == 0 {
 		report.Problems = append(report.Problems, "no GameServerAllocationPolicy was found")
 	}
-	var keyring target.Keyring
-	if c.endpoint != "" {
-		keyring.GivenIn = advice.CommandLine
-	}
-	target.SetSecrets(&keyring, secrets.Secrets, secrets.Problems)
+	keyring := c.newKeyring(secrets)
 	table := order.NewTable(policies)
 
 	var group errgroup.Group

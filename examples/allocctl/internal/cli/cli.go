@@ -28,6 +28,7 @@ const (
 	exitNoRegion
 	exitNotFound
 	exitShared
+	exitEnded
 
 	exitInterrupted exitCode = 130
 )
@@ -52,6 +53,7 @@ Exit codes:
   8    no region is close enough
   9    the key has no game server
   10   the game server may host other matches, and was not released
+  11   the key's match has ended
   130  interrupted`
 
 // Run runs allocctl and returns its exit code.
@@ -70,7 +72,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
 	complete(root, "output", string(formatText), string(formatJSON))
 	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), findCommand(out), releaseCommand(out),
-		orphansCommand(out), certsCommand(out), fakeCommand(out))
+		fleetsCommand(out), orphansCommand(out), certsCommand(out), fakeCommand(out))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})

@@ -8,8 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allocrouter/allocrouter/examples/internal/sources"
+	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/internal/manifest"
+	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
 	"github.com/allocrouter/allocrouter/policy"
 )
@@ -48,6 +50,16 @@ func (d *destination) open() (policy.Source, mtls.Source, error) {
 		return nil, nil, err
 	}
 	return d.openEndpoint()
+}
+
+// newKeyring returns one whose errors name the settings as the user gave them.
+func (d *destination) newKeyring(secrets mtls.Update) *target.Keyring {
+	keyring := new(target.Keyring)
+	if d.endpoint != "" {
+		keyring.GivenIn = advice.CommandLine
+	}
+	target.SetSecrets(keyring, secrets.Secrets, secrets.Problems)
+	return keyring
 }
 
 func (d *destination) openPolicies() (policy.Source, mtls.Source, error) {

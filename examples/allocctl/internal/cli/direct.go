@@ -79,7 +79,7 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	switch {
 	case failed:
 		answer := status.Convert(failure.Err)
-		try.Outcome = allocator.Outcome(outcome.OfError(answer, failure.Sent))
+		try.Outcome = outcome.OfError(answer, failure.Sent)
 		try.Fault = faultOf(err)
 		a.Result = endingOf(try.Outcome, answer)
 		a.Error = err.Error()
@@ -91,12 +91,17 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 		try.Outcome = allocator.OutcomeAllocated
 		a.Result = endAllocated
 		a.Server = (*gameServer)(server)
+		a.Replayed = len(header.Get(wire.ReplayedHeader)) > 0
 		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
 	}
 	ignoredOptions := a.Result == endAllocated && a.Cluster == "" && len(options.Headers()) > 0
 	ignoredWait := a.Result == endNoCapacity && options.Wait > 0 && len(waited) == 0
 	if ignoredOptions || ignoredWait {
 		d.warn()
+	}
+	if a.Result == endEnded { // the server tried no cluster
+		a.Error = status.Convert(failure.Err).Message()
+		return a
 	}
 	a.Attempts = []attempt{try}
 	return a
@@ -105,6 +110,8 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 // endingOf is how a call ends whose only attempt failed.
 func endingOf(result allocator.Outcome, answer *status.Status) ending {
 	switch {
+	case wire.ReasonOf(answer) == wire.Ended:
+		return endEnded
 	case result == allocator.OutcomeNoCapacity:
 		return endNoCapacity
 	case result == allocator.OutcomeInvalid:

@@ -36,6 +36,7 @@ func (d *direct) release(ctx context.Context, namespace, key string) *keyResult 
 
 var endingOfReason = map[wire.Reason]ending{
 	wire.NotFound:       endNotFound,
+	wire.Ended:          endEnded,
 	wire.Shared:         endShared,
 	wire.NoPolicy:       endNoPolicy,
 	wire.InvalidRequest: endInvalid,

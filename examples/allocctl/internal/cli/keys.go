@@ -45,9 +45,10 @@ func releaseCommand(out *output) *cobra.Command {
 	return keyCommand(out, caller.release, &cobra.Command{
 		Use:   "release KEY",
 		Short: "Give back the game server of an idempotency key",
-		Long: `Mark the game server of an idempotency key for the reaper, and forget the key.
-"allocctl orphans reap" then deletes the server, even if players are on it.
-A server that may host other matches is left alone.`,
+		Long: `Give back what an idempotency key took, even if players are on it, and forget the
+key. The in-process allocator shuts the server down, or frees the key's room. With
+Agones' allocator the server is marked for "allocctl orphans reap", and one that
+may host other matches is left alone.`,
 		Example: `  allocctl release match-42 --endpoint localhost:8443 --secrets-dir certs/clients/matchmaker
   allocctl release match-42 --policies policies/ --store redis://valkey:6379`,
 	})

@@ -161,3 +161,26 @@ func TestAnInterruptEndsAWait(t *testing.T) {
 		})
 	}
 }
+
+func TestAKeyWhoseMatchHasEnded(t *testing.T) {
+	for _, through := range []string{"a server", "a store"} {
+		t.Run(through, func(t *testing.T) {
+			eu := allocatortest.New(t, "eu", allocatortest.WithServers(1))
+			enter(t, eu)
+			at := serve(t)
+			if through == "a store" {
+				at = " --policies p.yaml --store " + valkeytest.Start(t, valkeytest.Options{}).URL()
+			}
+			if out := ctl(t, "allocate --idempotency-key m1"+at, 0); strings.Contains(out, "earlier call") {
+				t.Errorf("the first call says:\n%s", out)
+			}
+			ctl(t, "allocate --idempotency-key m1"+at, 0, "from an earlier call with this key")
+			ctl(t, "allocate --idempotency-key m1 -o json"+at, 0, `"replayed": true`)
+
+			eu.ReturnToReady("eu-1")
+			ctl(t, "allocate --idempotency-key m2"+at, 0, "eu-1")
+			ctl(t, "allocate --idempotency-key m1"+at, 11, "the key's match has ended", "release the key")
+			ctl(t, "find m1 -o json"+at, 11, `"result": "ended"`)
+		})
+	}
+}

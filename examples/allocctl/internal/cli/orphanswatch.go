@@ -20,10 +20,10 @@ func watchOrphans(ctx context.Context, out *output, clusters []*orphans.Cluster,
 	for event := range events {
 		out.show(reaperEvent(event))
 	}
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return exitError{exitCheckFailed}
 	}
-	return exitError{exitCheckFailed}
+	return nil
 }
 
 type reaperEvent orphans.Event

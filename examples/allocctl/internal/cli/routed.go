@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -64,9 +65,10 @@ func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	options.StopWaiting = interrupted.Done()
 	server, err := r.router.Allocate(ctx, req, asCallOption(options), allocator.ReportTo(&report))
 	a := &allocation{Result: endAllocated, Cluster: report.Cluster, Server: (*gameServer)(server), Waited: report.Waited}
-	if err != nil {
+	a.Replayed = report.Replayed
+	if failure, ok := errors.AsType[*allocator.Error](err); ok {
 		a.Result = endingOfError(err)
-		a.Error = err.Error()
+		a.Error, a.Fix = failure.Error(), failure.Fix()
 	}
 	for _, made := range report.Attempts {
 		try := attempt{Cluster: made.Cluster, Policy: made.Policy, Endpoint: made.Endpoint, Outcome: made.Outcome, Duration: made.Duration}
