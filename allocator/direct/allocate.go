@@ -12,6 +12,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/feed"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
+	"github.com/allocrouter/allocrouter/allocator/direct/internal/match"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/plan"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/request"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -22,10 +23,6 @@ const (
 	maxCallTime = 10 * time.Second
 	// maxRefusals is how many servers are tried with a change that the API server turns down.
 	maxRefusals = 5
-	// missAge is how old a sign of life from the API server may be for "no server".
-	missAge = 100 * time.Millisecond
-	// confirmTime is how long a miss waits for that sign, and for the watch.
-	confirmTime = 3 * time.Second
 )
 
 // Allocate takes a game server as Agones' allocator would. It ignores gRPC's call options and metadata.
@@ -38,7 +35,7 @@ const (
 func (a *Allocator) Allocate(
 	ctx context.Context, req *allocationpb.AllocationRequest, _ ...grpc.CallOption,
 ) (*allocationpb.AllocationResponse, error) {
-	r, err := request.Parse(req)
+	r, err := request.Parse(req, match.HashScope(wire.ScopeOf(ctx)))
 	switch {
 	case err != nil:
 		return nil, status.Error(wire.InvalidCode, err.Error())
@@ -51,33 +48,50 @@ func (a *Allocator) Allocate(
 	if err != nil {
 		return nil, err
 	}
+	server, err := serve(ctx, a,
+		func() (*gameserver.Server, error) { return a.allocate(ctx, f, r) },
+		func(server *gameserver.Server) { a.undo(f, r, server) })
+	if err != nil {
+		return nil, err
+	}
+	return r.Reply(server), nil
+}
+
+// serve runs work as one of the calls in progress. It returns when ctx ends, but
+// work goes on to settle a write that has begun. What it then gets goes to unclaimed, if there is one.
+func serve[T any](ctx context.Context, a *Allocator, work func() (*T, error), unclaimed func(*T)) (*T, error) {
 	if !a.calls.TryAcquire(1) {
 		return nil, errContention
 	}
-
-	// A write that has begun is settled even if its caller leaves.
-	type answer struct {
-		server *gameserver.Server
-		err    error
-	}
-	answers := make(chan answer)
+	var result *T
+	done := make(chan error)
 	go func() {
 		defer a.calls.Release(1)
-		server, err := a.allocate(ctx, f, r)
+		var err error
+		result, err = work()
 		select {
-		case answers <- answer{server, err}:
+		case done <- err:
 		case <-ctx.Done():
+			if err == nil && unclaimed != nil {
+				unclaimed(result)
+			}
 		}
 	}()
 	select {
-	case got := <-answers:
-		if got.err != nil {
-			return nil, got.err
-		}
-		return got.server.Reply(), nil
+	case err := <-done:
+		return result, err
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
+}
+
+// undo gives back what a call took after its caller had left. A router looks for its own attempts, and may still want the server.
+func (a *Allocator) undo(f *feed.Feed, r *request.Request, server *gameserver.Server) {
+	if r.Attempt() != "" || !r.Allocated(server) {
+		return
+	}
+	_, err := a.query(a.running, f, server.Key, match.Query{Action: match.GiveBackOrphan, EntryID: r.ID()})
+	a.report.undo(server, err)
 }
 
 // allocate chooses and writes, until a write is stored or no server is left.
@@ -96,8 +110,8 @@ func (a *Allocator) allocate(ctx context.Context, f *feed.Feed, r *request.Reque
 			return nil, writeError(r.Namespace, refusal)
 		case errors.Is(err, plan.ErrNoServer) && confirmed:
 			return nil, errNoServer
-		case errors.Is(err, plan.ErrNoServer):
-			if err := confirmMiss(ctx, f, r); err != nil {
+		case errors.Is(err, plan.ErrNoServer): // a stale index must not say "no server"
+			if err := f.Confirm(ctx); err != nil {
 				return nil, nothingTakenError(r.Namespace, err)
 			}
 			confirmed = true
@@ -131,14 +145,4 @@ func (a *Allocator) callContext(ctx context.Context) (context.Context, context.C
 		release()
 		cancel()
 	}
-}
-
-// confirmMiss makes sure that the index is current, since a stale one must not say "no server".
-func confirmMiss(ctx context.Context, f *feed.Feed, r *request.Request) error {
-	ctx, cancel := context.WithTimeout(ctx, confirmTime)
-	defer cancel()
-	if r.IsLookup() { // it may be after what another replica wrote just now
-		return f.Confirm(ctx, time.Now())
-	}
-	return f.Confirm(ctx, time.Now().Add(-missAge))
 }

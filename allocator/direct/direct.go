@@ -4,7 +4,11 @@
 //
 // Give an [Allocator] to allocator.WithLocal, or use it alone. Any number can
 // run beside each other and beside Agones' own. It needs permission to get,
-// list, watch and patch gameservers.agones.dev, and to create events.
+// list, watch and patch gameservers.agones.dev, to list and watch
+// fleets.agones.dev, and to create events.
+//
+// It also tells a Router what has become of an allocation, gives one back, and
+// reports capacity: it is an allocationpb.ClusterServiceServer.
 package direct
 
 import (
@@ -21,6 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/apiserver"
+	"github.com/allocrouter/allocrouter/allocator/direct/internal/capacity"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/feed"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/plan"
 )
@@ -41,6 +46,7 @@ const (
 // safe for concurrent use.
 type Allocator struct {
 	plan   *plan.Plan
+	tally  *capacity.Tally
 	feeds  []*feed.Feed
 	api    *apiserver.Client
 	writer *writer
@@ -76,7 +82,8 @@ func New(config *rest.Config, namespaces []string, opts ...Option) (*Allocator, 
 	if err != nil {
 		return nil, fmt.Errorf("direct: %w", err)
 	}
-	a := &Allocator{plan: plan.New(), api: api, calls: semaphore.NewWeighted(maxCalls)}
+	tally := capacity.New()
+	a := &Allocator{plan: plan.New(tally), tally: tally, api: api, calls: semaphore.NewWeighted(maxCalls)}
 	a.report, err = newReporter(settings, api, a.plan)
 	if err != nil {
 		return nil, fmt.Errorf("direct: %w", err)
@@ -91,6 +98,7 @@ func New(config *rest.Config, namespaces []string, opts ...Option) (*Allocator, 
 		f := feed.New(namespace, api, a.plan, settings.logger)
 		a.feeds = append(a.feeds, f)
 		a.tasks.Go(func() { f.Run(a.running) })
+		a.tasks.Go(func() { feed.FollowFleets(a.running, namespace, api, tally, settings.logger) })
 	}
 	a.tasks.Go(func() { a.report.sendEvents(a.running) })
 	return a, nil

@@ -26,7 +26,8 @@ type link struct {
 	onAny   fault
 	watches []io.Closer
 	// held is open while watches deliver nothing.
-	held chan struct{}
+	held     chan struct{}
+	spareNew bool
 }
 
 func newLink() *link {
@@ -53,7 +54,9 @@ func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.watches = append(l.watches, response.Body)
-		response.Body = watchBody{response.Body, r.Context(), l}
+		if !l.spareNew {
+			response.Body = watchBody{response.Body, r.Context(), l}
+		}
 	}
 	return response, err
 }
@@ -103,6 +106,15 @@ func (l *link) holdWatches() (release func()) {
 	held := make(chan struct{})
 	l.held = held
 	return sync.OnceFunc(func() { close(held) })
+}
+
+// lagWatches is holdWatches for the watch in progress alone.
+func (l *link) lagWatches() (release func()) {
+	release = l.holdWatches()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spareNew = true
+	return release
 }
 
 type watchBody struct {

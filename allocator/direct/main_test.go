@@ -30,12 +30,17 @@ const (
 
 	// leastRules are the permissions that the documentation asks for.
 	leastRules = `[{apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch, patch]},
+		{apiGroups: [agones.dev], resources: [fleets], verbs: [list, watch]},
 		{apiGroups: [""], resources: [events], verbs: [create]}]`
 )
+
+var quiet = direct.WithLogger(slog.New(slog.DiscardHandler))
 
 type (
 	gameServer = controlplane.GameServer
 	reply      = allocationpb.AllocationResponse
+	counter    = controlplane.Counter
+	list       = controlplane.List
 )
 
 // world is a namespace of its own in the real API server, and a service account for it.
@@ -105,7 +110,7 @@ func (w *world) start(opts ...direct.Option) *replica {
 	config.Wrap(r.wrap)
 	var err error
 	r.Allocator, err = direct.New(config, []string{w.Namespace},
-		append([]direct.Option{direct.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...)
+		append([]direct.Option{quiet}, opts...)...)
 	w.must(err)
 	w.Cleanup(func() { r.Close() })
 	return r
@@ -128,7 +133,7 @@ func (w *world) replicas(n int, opts ...direct.Option) (replicas []*replica) {
 
 func (r *replica) awaitReady() {
 	r.world.Helper()
-	ctx, cancel := context.WithTimeout(r.world.Context(), controlplane.Timeout)
+	ctx, cancel := context.WithTimeout(r.world.Context(), time.Minute)
 	defer cancel()
 	r.world.must(r.WaitReady(ctx))
 }

@@ -87,6 +87,12 @@ func (r *reporter) allocation(s *gameserver.Server, shortfalls []request.Shortfa
 	r.event(s, "Normal", "Allocated", "Allocated")
 }
 
+func (r *reporter) undo(s *gameserver.Server, err error) {
+	if err != nil {
+		r.logger.Warn("cannot give back what was allocated for a caller who left", "namespace", s.Namespace, "server", s.Name, "error", err)
+	}
+}
+
 func (r *reporter) event(s *gameserver.Server, kind, reason, message string) {
 	if r.noEvents {
 		return

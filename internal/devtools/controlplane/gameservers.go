@@ -53,16 +53,28 @@ spec:
                     properties:
                       capacity: {type: integer, minimum: 0, maximum: 1000}
                       values: {type: array, items: {type: string}, x-kubernetes-list-type: set, default: []}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: fleets.agones.dev}
+spec:
+  scope: Namespaced
+  group: agones.dev
+  names: {plural: fleets, kind: Fleet}
+  versions:
+    - {name: v1, storage: true, served: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 `
 
 var installGameServers sync.Once
 
-// InstallGameServers installs a definition of the GameServer resource, and waits until it is served.
+// InstallGameServers installs definitions of the GameServer and Fleet resources, and waits until they are served.
 func (c *Cluster) InstallGameServers(t testing.TB) {
 	t.Helper()
 	installGameServers.Do(func() { c.Apply(t, []byte(gameServerDefinition)) })
-	if err := c.Await("/apis/agones.dev/v1/gameservers", http.StatusOK); err != nil {
-		t.Fatal(err)
+	for _, resource := range []string{"gameservers", "fleets"} {
+		if err := c.Await("/apis/agones.dev/v1/"+resource, http.StatusOK); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ package apiserver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -118,8 +119,10 @@ func (c *Client) endWait(answered bool) {
 
 type request struct {
 	method string
-	path   []string
+	path   string
 	query  url.Values
+	// accept is plain JSON if it is empty.
+	accept string
 	body   []byte
 }
 
@@ -127,6 +130,9 @@ type request struct {
 func call[T any](ctx context.Context, c *Client, r request) (*T, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
+	if r.query == nil {
+		r.query = url.Values{}
+	}
 	r.query.Set("timeout", RequestTimeout.String())
 	c.beginWait()
 	result, err := fetch[T](ctx, c, r)
@@ -152,13 +158,13 @@ func fetch[T any](ctx context.Context, c *Client, r request) (*T, error) {
 func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
-	target := c.server.JoinPath(r.path...)
+	target := c.server.JoinPath(r.path)
 	target.RawQuery = r.query.Encode()
 	req, err := http.NewRequestWithContext(ctx, r.method, target.String(), bytes.NewReader(r.body))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	req.Header.Set("Accept", "application/json")
+	req.Header.Set("Accept", cmp.Or(r.accept, "application/json"))
 	req.Header.Set("Content-Type", "application/json")
 	if r.method == http.MethodPatch {
 		req.Header.Set("Content-Type", "application/merge-patch+json")

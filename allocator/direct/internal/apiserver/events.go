@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 
@@ -54,6 +53,6 @@ func (c *Client) CreateEvent(ctx context.Context, e Event) error {
 	// Not through call: events may have an etcd of their own, whose silence says nothing of the servers'.
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	_, err = fetch[struct{}](ctx, c, request{http.MethodPost, []string{"api/v1/namespaces", e.Server.Namespace, "events"}, url.Values{}, body})
+	_, err = fetch[struct{}](ctx, c, request{method: http.MethodPost, path: "api/v1/namespaces/" + e.Server.Namespace + "/events", body: body})
 	return err
 }

@@ -57,20 +57,21 @@ type Feed struct {
 	version uint64
 	// written is the newest version of a server that an answer has shown, and so the watch must too.
 	written uint64
-	// heard is the last moment at which the API server was known to answer.
-	heard time.Time
 	// changed is closed and replaced when err or version changes.
 	changed chan struct{}
 
-	// pinging is held by the one caller who asks the API server for all.
-	pinging chan struct{}
+	// syncing is held by the one caller of Confirm who asks the API server for all. It guards the rest.
+	syncing chan struct{}
+	// syncedAt is when the last of them asked, and syncedTo the version that it was told.
+	syncedAt time.Time
+	syncedTo uint64
 }
 
 // New returns a Feed that is not current until Run has listed the servers.
 func New(namespace string, api *apiserver.Client, into *plan.Plan, logger *slog.Logger) *Feed {
 	return &Feed{
 		Namespace: namespace, api: api, plan: into, logger: logger,
-		err: errListing, changed: make(chan struct{}), pinging: make(chan struct{}, 1),
+		err: errListing, changed: make(chan struct{}), syncing: make(chan struct{}, 1),
 	}
 }
 
@@ -125,17 +126,18 @@ func (f *Feed) someNamespace() string { return cmp.Or(f.Namespace, "default") }
 
 // follow returns when something fails.
 func (f *Feed) follow(ctx context.Context) error {
-	latest, err := f.api.Version(ctx, f.someNamespace())
-	if err == nil {
-		err = cmp.Or(f.api.Ping(ctx, f.someNamespace()), f.api.CheckUpdate(ctx, f.someNamespace()))
-	}
+	stored, err := f.checkAccess(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
 		f.api.Disconnect()
 	}
 	if err != nil {
 		return err
 	}
-	if version := f.currentVersion(); version == 0 || version > latest { // versions go back when etcd is restored
+	latest, err := f.api.CachedVersion(ctx, f.someNamespace())
+	if err != nil {
+		return err
+	}
+	if version := f.currentVersion(); version == 0 || version > stored { // versions go back when etcd is restored
 		if err := f.list(ctx); err != nil {
 			return err
 		}
@@ -145,6 +147,17 @@ func (f *Feed) follow(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// checkAccess tries what allocating needs, and returns etcd's version.
+func (f *Feed) checkAccess(ctx context.Context) (uint64, error) {
+	if err := f.api.Ping(ctx, f.someNamespace()); err != nil {
+		return 0, err
+	}
+	if err := f.api.CheckUpdate(ctx, f.someNamespace()); err != nil {
+		return 0, err
+	}
+	return f.api.StoredVersion(ctx, f.someNamespace())
 }
 
 func (f *Feed) list(ctx context.Context) error {
@@ -192,6 +205,7 @@ func (f *Feed) watch(ctx context.Context, latest uint64) error {
 		case errors.Is(err, io.EOF) && time.Since(began) < watchTime/3 && f.currentVersion() == from:
 			return errCutShort
 		case errors.Is(err, io.EOF):
+			f.advance(from, f.currentVersion() == from) // it had nothing to catch up with
 			return nil
 		case err != nil:
 			return cmp.Or(context.Cause(ctx), err)

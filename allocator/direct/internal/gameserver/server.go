@@ -33,7 +33,8 @@ const (
 	KeyIDLabel       = ownPrefix + "key-id"
 	RecordAnnotation = ownPrefix + "record"
 
-	ownPrefix = "allocrouter/"
+	orphanLabel = ownPrefix + "orphan"
+	ownPrefix   = "allocrouter/"
 	// keptSuffix follows the id in the attempt label once a router has protected the server.
 	keptSuffix = "-kept"
 )
@@ -42,8 +43,14 @@ const (
 func IsOwn(name string) bool { return strings.HasPrefix(name, ownPrefix) }
 
 // AttemptIn returns the attempt that the labels name, or "".
-func AttemptIn(labels map[string]string) string {
-	return strings.TrimSuffix(labels[AttemptLabel], keptSuffix)
+func AttemptIn(labels map[string]string) string { return WithoutKept(labels[AttemptLabel]) }
+
+// WithoutKept returns the id in the value of an attempt label.
+func WithoutKept(value string) string { return strings.TrimSuffix(value, keptSuffix) }
+
+// IsSlot reports whether a label is one of those in which routers repeat an id, so that later allocations leave a copy.
+func IsSlot(name string) bool {
+	return strings.HasPrefix(name, KeyLabel+".") || strings.HasPrefix(name, ownPrefix+"trail.")
 }
 
 // Key names a server.
@@ -118,13 +125,19 @@ func (s *Server) Is(state State) bool { return s.State == state && !s.Deleting }
 // Clone returns a copy whose maps may be changed. Its Record and its lists' values may only be replaced.
 func (s *Server) Clone() *Server {
 	clone := *s
-	clone.Labels = make(map[string]string, len(s.Labels))
-	clone.Annotations = make(map[string]string, len(s.Annotations))
-	maps.Copy(clone.Labels, s.Labels)
-	maps.Copy(clone.Annotations, s.Annotations)
+	clone.Labels = copyOf(s.Labels)
+	clone.Annotations = copyOf(s.Annotations)
 	clone.Counters = maps.Clone(s.Counters)
 	clone.Lists = maps.Clone(s.Lists)
 	return &clone
+}
+
+// copyOf never returns nil.
+func copyOf(metadata map[string]string) map[string]string {
+	if metadata == nil {
+		return map[string]string{}
+	}
+	return maps.Clone(metadata)
 }
 
 // Follow takes over what an earlier version proves: a record and labels that
@@ -133,21 +146,26 @@ func (s *Server) Follow(earlier *Server) {
 	if earlier.RecordOutlived && s.Record.equal(earlier.Record) {
 		s.RecordOutlived = true
 	}
-	if earlier.LabelsOutlived && AttemptIn(s.Labels) == AttemptIn(earlier.Labels) {
+	// Any allocation of ours has removed the old labels, even one that wrote the same again.
+	if earlier.LabelsOutlived && AttemptIn(s.Labels) == AttemptIn(earlier.Labels) && s.Record.equal(earlier.Record) {
 		s.LabelsOutlived = true
 	}
 }
 
 // Reply describes the server as Agones' allocator would. It shares nothing with s.
-func (s *Server) Reply() *allocationpb.AllocationResponse {
+// With an entry, the labels of routers name that allocation and not the latest.
+func (s *Server) Reply(entry *Entry) *allocationpb.AllocationResponse {
 	reply := &allocationpb.AllocationResponse{
 		GameServerName: s.Name,
 		Address:        s.Address,
 		NodeName:       s.Node,
 		Source:         wire.LocalSource,
-		Metadata:       &allocationpb.AllocationResponse_GameServerMetadata{Labels: maps.Clone(s.Labels), Annotations: maps.Clone(s.Annotations)},
+		Metadata:       &allocationpb.AllocationResponse_GameServerMetadata{Labels: copyOf(s.Labels), Annotations: copyOf(s.Annotations)},
 		Counters:       make(map[string]*allocationpb.AllocationResponse_CounterStatus, len(s.Counters)),
 		Lists:          make(map[string]*allocationpb.AllocationResponse_ListStatus, len(s.Lists)),
+	}
+	if entry != nil {
+		entry.label(reply.Metadata.Labels)
 	}
 	for _, port := range s.Ports {
 		reply.Ports = append(reply.Ports, &allocationpb.AllocationResponse_GameServerStatusPort{Name: port.Name, Port: int32(port.Port)})

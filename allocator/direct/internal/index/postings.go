@@ -28,7 +28,7 @@ func idTerm(namespace, id string) term { return newTerm(namespace, "", "", id) }
 
 func labelTerm(namespace string, state gameserver.State, name, value string) term {
 	if gameserver.IsOwn(name) {
-		return idTerm(namespace, value)
+		return idTerm(namespace, gameserver.WithoutKept(value))
 	}
 	return newTerm(namespace, state, name, value)
 }
@@ -45,8 +45,8 @@ func termsOf(s *gameserver.Server) []term {
 			for _, attempt := range entry.Attempts {
 				terms = append(terms, idTerm(s.Namespace, attempt))
 			}
-			if entry.KeyID != "" {
-				terms = append(terms, idTerm(s.Namespace, entry.KeyID))
+			if entry.Key != "" || entry.KeyID != "" {
+				terms = append(terms, idTerm(s.Namespace, entry.Key), idTerm(s.Namespace, entry.KeyID))
 			}
 		}
 	}

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"math/rand/v2"
 	"runtime"
 	"slices"
-	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
+	"github.com/allocrouter/allocrouter/allocator/direct/internal/match"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/request"
 )
 
@@ -22,8 +21,6 @@ const (
 	// Beside a rival, a request chooses among this many of the best servers for each that has a claim.
 	spreadPerClaim = 6
 	maxSpread      = 512
-	// rivalMemory is how long another allocator counts as active after its last allocation.
-	rivalMemory = 30 * time.Second
 )
 
 // ErrNoServer means that no selector matches a server.
@@ -125,34 +122,16 @@ func (p *Plan) pick(servers iter.Seq[*gameserver.Server], order request.Order, a
 	}
 }
 
-// rivals keeps out of the way of other allocators, with no leader and no messages.
-//
-// The servers lie on a ring by the hash of their names, and each replica takes
-// the nearest after a position of its own. Replicas thus work through different
-// arcs, and one that runs into another moves.
-type rivals struct {
-	// seen is when another allocator last took a server, by namespace.
-	seen     map[string]time.Time
-	position uint64
+// Locate returns the server that says most of an allocation, and whether that is running. The key is empty if none says anything.
+func (p *Plan) Locate(namespace string, q match.Query) (key gameserver.Key, isRunning bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	best := 0
+	for s := range p.index.WithID(namespace, q.ID()) {
+		if relevance := q.Relevance(s); relevance > best && s.Namespace == namespace {
+			state, _ := q.State(s)
+			key, isRunning, best = s.Key, state == match.Running, relevance
+		}
+	}
+	return key, isRunning
 }
-
-func newRivals() rivals { return rivals{seen: map[string]time.Time{}, position: rand.Uint64()} }
-
-// notice looks for another's allocation between two versions of a server. writing is what we were making of it, if anything.
-func (r *rivals) notice(earlier, later, writing *gameserver.Server) {
-	allocated := later.Annotations[gameserver.LastAllocated]
-	if allocated == earlier.Annotations[gameserver.LastAllocated] {
-		return
-	}
-	if writing != nil && allocated == writing.Annotations[gameserver.LastAllocated] {
-		return
-	}
-	r.seen[later.Namespace] = time.Now()
-	if writing != nil && earlier.State == gameserver.Ready {
-		r.position = rand.Uint64()
-	}
-}
-
-func (r *rivals) activeIn(namespace string) bool { return time.Since(r.seen[namespace]) < rivalMemory }
-
-func (r *rivals) distance(s *gameserver.Server) uint64 { return s.Hash - r.position }

@@ -49,6 +49,16 @@ type Claim struct {
 	stored  bool
 }
 
+// Claim claims the server with that name. It returns nil if the plan has none.
+func (p *Plan) Claim(key gameserver.Key, change Change) *Claim {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if sl := p.slots[key]; sl != nil {
+		return p.claim(sl, change)
+	}
+	return nil
+}
+
 func (p *Plan) claim(sl *slot, change Change) *Claim {
 	c := &Claim{Key: sl.stored.Key, plan: p, slot: sl, change: change, turn: make(chan struct{}), ended: make(chan struct{})}
 	sl.claims = append(sl.claims, c)
@@ -164,6 +174,10 @@ func (c *Claim) End() {
 		close(sl.claims[0].turn)
 	}
 	if !c.stored || sl.claims == nil {
+		planned := sl.planned
 		p.replan(sl)
+		if !c.stored { // others may have been refused what it did not take
+			p.tally.Announce(planned, sl.planned)
+		}
 	}
 }

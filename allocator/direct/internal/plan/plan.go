@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/direct/internal/capacity"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/index"
 )
@@ -18,6 +19,8 @@ type Plan struct {
 	slots map[gameserver.Key]*slot
 	// index has the planned version of each server.
 	index *index.Index
+	// tally counts the stored ones.
+	tally *capacity.Tally
 	// claimed counts the servers that have a claim.
 	claimed int
 	rivals  rivals
@@ -38,8 +41,8 @@ type slot struct {
 }
 
 // New returns an empty Plan.
-func New() *Plan {
-	return &Plan{slots: map[gameserver.Key]*slot{}, index: index.New(), rivals: newRivals()}
+func New(tally *capacity.Tally) *Plan {
+	return &Plan{slots: map[gameserver.Key]*slot{}, index: index.New(), tally: tally, rivals: newRivals()}
 }
 
 // Observe takes a version of a server from a watch. One that a write has already shown is ignored.
@@ -69,6 +72,7 @@ func (p *Plan) put(s *gameserver.Server) {
 	}
 	sl = &slot{stored: s}
 	p.slots[s.Key] = sl
+	p.tally.Replace(nil, s)
 	p.replan(sl)
 }
 
@@ -78,6 +82,7 @@ func (p *Plan) update(sl *slot, s *gameserver.Server) {
 		s.Follow(earlier)
 	}
 	sl.stored = s
+	p.tally.Replace(earlier, s)
 	var writing *gameserver.Server
 	if len(sl.claims) > 0 {
 		writing = sl.claims[0].writing
@@ -112,6 +117,7 @@ func (p *Plan) Retain(namespace string, listed map[gameserver.Key]bool) {
 
 func (p *Plan) remove(sl *slot) {
 	delete(p.slots, sl.stored.Key)
+	p.tally.Replace(sl.stored, nil)
 	sl.stored = nil
 	p.replan(sl)
 }

@@ -26,13 +26,14 @@ type Request struct {
 
 	// id names the call's entry in a server's record.
 	id       string
+	scope    string
 	patch    *allocationpb.MetaPatch
 	counters map[string]*allocationpb.CounterAction
 	lists    map[string]*allocationpb.ListAction
 }
 
-// Parse validates message. Its error names every field that is at fault.
-func Parse(message *allocationpb.AllocationRequest) (*Request, error) {
+// Parse validates message. Its error names every field that is at fault. scope goes into the record.
+func Parse(message *allocationpb.AllocationRequest, scope string) (*Request, error) {
 	if err := validate(message); err != nil {
 		return nil, err
 	}
@@ -41,6 +42,7 @@ func Parse(message *allocationpb.AllocationRequest) (*Request, error) {
 		Namespace: message.GetNamespace(),
 		Order:     newOrder(message),
 		id:        strconv.FormatUint(rand.Uint64(), 36),
+		scope:     scope,
 		patch:     wire.Patch(message),
 		counters:  message.GetCounters(),
 		lists:     message.GetLists(),
@@ -88,14 +90,23 @@ func (r *Request) Attempt() string { return gameserver.AttemptIn(r.patch.GetLabe
 // ID returns the id of the request's entry in a server's record.
 func (r *Request) ID() string { return r.id }
 
-// IsLookup reports whether the request can allocate nothing.
-func (r *Request) IsLookup() bool {
-	return !slices.ContainsFunc(r.Selectors, func(s *Selector) bool { return !s.IsLookup })
-}
-
 // Allocated reports whether the server's record shows this very call.
 func (r *Request) Allocated(s *gameserver.Server) bool {
-	return !s.RecordOutlived && s.Record.Find(gameserver.ByID(r.id)) != nil
+	return s.Find(gameserver.ByID(r.id)) != nil
+}
+
+// Reply describes the server that the request got. For a lookup, its labels name the allocation that was found.
+func (r *Request) Reply(s *gameserver.Server) *allocationpb.AllocationResponse {
+	if own := s.Find(gameserver.ByID(r.id)); own != nil && len(own.Attempts) > 0 {
+		return s.Reply(own)
+	}
+	var found *gameserver.Entry
+	for _, selector := range r.Selectors {
+		if found == nil && selector.IsLookup {
+			found = selector.entryIn(s)
+		}
+	}
+	return s.Reply(found)
 }
 
 // Apply returns what the request makes of a server, or nil if none of the
@@ -108,7 +119,7 @@ func (r *Request) Apply(s *gameserver.Server, lastSelector int) *gameserver.Serv
 		switch {
 		case !selector.Matches(s):
 		case selector.IsLookup:
-			return r.relabel(s)
+			return r.relabel(s, selector.entryIn(s))
 		default:
 			return r.allocate(s)
 		}
@@ -126,6 +137,7 @@ func (r *Request) allocate(s *gameserver.Server) *gameserver.Server {
 	backfills := func(s *Selector) bool { return s.State == gameserver.Allocated && !s.IsLookup }
 	entry := gameserver.Entry{
 		ID:    r.id,
+		Scope: r.scope,
 		Key:   r.label(gameserver.KeyLabel),
 		KeyID: r.label(gameserver.KeyIDLabel),
 		Whole: !slices.ContainsFunc(r.Selectors, backfills),
@@ -138,7 +150,7 @@ func (r *Request) allocate(s *gameserver.Server) *gameserver.Server {
 }
 
 // relabel is what a lookup does: it sets the labels of routers, and the game sees no allocation.
-func (r *Request) relabel(s *gameserver.Server) *gameserver.Server {
+func (r *Request) relabel(s *gameserver.Server, found *gameserver.Entry) *gameserver.Server {
 	next := s.Clone()
 	for name, value := range r.patch.GetLabels() {
 		if gameserver.IsOwn(name) && s.Labels[name] != value {
@@ -153,8 +165,8 @@ func (r *Request) relabel(s *gameserver.Server) *gameserver.Server {
 			next.Annotations[name] = value
 		}
 	}
-	if key := r.label(gameserver.KeyLabel); key != "" && r.Attempt() != "" {
-		next.AddAttempt(key, r.Attempt())
+	if found != nil && r.Attempt() != "" {
+		next.NoteAttemptLabel(found)
 	}
 	return next
 }

@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -85,10 +86,23 @@ func (s *Selector) Matches(server *gameserver.Server) bool {
 	}
 	for _, requirement := range s.Labels {
 		if !requirement.isMetBy(server.Labels) {
-			return false
+			return s.isInRecord(server)
 		}
 	}
 	return true
+}
+
+// isInRecord reports whether the selector looks for an id whose copies later allocations have overwritten, and the record still has it.
+func (s *Selector) isInRecord(server *gameserver.Server) bool {
+	return s.IsLookup && len(s.Labels) == 1 && gameserver.IsSlot(s.Labels[0].Name) && s.entryIn(server) != nil
+}
+
+// entryIn returns the allocation that a lookup names, or nil if the server's record lacks it.
+func (s *Selector) entryIn(server *gameserver.Server) (entry *gameserver.Entry) {
+	for _, label := range s.Labels {
+		entry = cmp.Or(entry, server.Find(gameserver.HeldBy(gameserver.WithoutKept(label.Values[0]))))
+	}
+	return entry
 }
 
 func (r Requirement) isMetBy(labels map[string]string) bool {
