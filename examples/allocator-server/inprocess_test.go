@@ -1,11 +1,14 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
+	"github.com/allocrouter/allocrouter/internal/pki"
 )
 
 func TestLocalInProcess(t *testing.T) {
@@ -51,4 +54,16 @@ func TestLocalInProcess(t *testing.T) {
 		s.expect(gs.Status.State, "Allocated")
 	}
 	s.until("an event", func() bool { return strings.Contains(plane.Kubectl(t, "get", "events"), "gs-00003") })
+
+	// Only the client that has a server can give it back.
+	attempt := reply.GetMetadata().GetLabels()["allocrouter/attempt"]
+	own := &allocationpb.GiveBackRequest{Allocation: &allocationpb.AllocationRef{Attempt: attempt}}
+	owner := allocationpb.NewClusterServiceClient(s.dial())
+	s.client = pki.MustIssue(s.ca, pki.Spec{Usage: pki.Client, Name: "stranger"})
+	_, err = allocationpb.NewClusterServiceClient(s.dial()).GiveBack(t.Context(), own)
+	s.expect(fmt.Sprint(err), "PermissionDenied")
+	s.expect(servers.Get("gs-00001").Status.State, "Allocated")
+	_, err = owner.GiveBack(t.Context(), own)
+	s.must(err)
+	s.expect(servers.Get("gs-00001").Status.State, "Shutdown")
 }

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/direct"
 	"github.com/allocrouter/allocrouter/allocator/server"
 )
@@ -67,10 +66,9 @@ func openLocalInProcess(f *flags) (localAllocator, error) {
 		}
 		return nil
 	}
-	cluster, _ := allocationpb.AllocationServiceClient(local).(allocationpb.ClusterServiceServer)
 	return localAllocator{
 		routerOptions: []allocator.Option{allocator.WithLocal(local)},
-		serverOptions: []server.Option{server.WithReadinessGate(indexIsReady), server.WithClusterService(cluster)},
+		serverOptions: []server.Option{server.WithReadinessGate(indexIsReady), server.WithClusterService(local)},
 		close:         func() { local.Close() },
 	}, nil
 }
