@@ -24,7 +24,11 @@ func (a *auditor) auditCalls(m *match) {
 		case isShared(m.fleet) && c.err == nil:
 			a.complainOf(m, "a shared server was released")
 		}
-		if c.gave() && len(a.server(c.server).attempts[m.name]) == 0 {
+		if m.fleet == reusedFleet {
+			a.auditReusedCall(m, c)
+		} else if errors.Is(c.err, allocator.ErrEnded) {
+			a.complainOf(m, "a key was lost: its match runs, and was said to have ended")
+		} else if c.gave() && len(a.server(c.server).attempts[m.name]) == 0 {
 			a.complainOf(m, "%s was given %s, and has no place there", m.name, c.server)
 		}
 	}
@@ -32,10 +36,11 @@ func (a *auditor) auditCalls(m *match) {
 }
 
 func (a *auditor) auditAllocate(m *match, c *call) {
-	if !a.servesAll() || m.waits() {
+	if !a.servesAll() || m.waits() || m.isBad {
 		return
 	}
-	if c.err != nil {
+	mayFail := m.fleet == reusedFleet && (errors.Is(c.err, allocator.ErrNoCapacity) || errors.Is(c.err, allocator.ErrEnded))
+	if c.err != nil && !mayFail {
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
 	}
 	if took := c.ended.Sub(c.began); !a.hasBatches && took > maxStoreDelay {
@@ -61,9 +66,6 @@ func (a *auditor) auditAgreement(m *match) {
 	allowed := 1 + m.releases()
 	if a.hadHealthyStore(m) && len(m.serversGiven(nil)) > allowed {
 		a.complainOf(m, "the callers of %s disagree: they were given %v", m.name, m.serversGiven(nil))
-	}
-	if a.store {
-		return
 	}
 	for _, c := range m.calls {
 		if given := m.serversGiven(c.process); len(given) > allowed {

@@ -12,16 +12,18 @@ func (a *auditor) auditLedgers(clusters []*cluster) {
 	for _, c := range clusters {
 		for _, gs := range c.Allocated() {
 			allocated[gs.Name] = true
-			if isShared(gs.Labels[fleetLabel]) {
+			switch fleet := gs.Labels[fleetLabel]; {
+			case fleet == reusedFleet: // auditTenures has it
+			case isShared(fleet):
 				a.auditSharedServer(gs)
-			} else {
+			default:
 				a.auditSingleServer(gs)
 			}
 		}
 	}
 	a.events["servers"] += len(allocated)
 	for name := range a.servers {
-		if !allocated[name] {
+		if !allocated[name] && a.tenures[name] == nil {
 			a.complain("%s was handed out, and is not allocated", name)
 		}
 	}
@@ -41,6 +43,9 @@ func (a *auditor) auditSingleServer(gs allocatortest.GameServer) {
 	}
 	switch {
 	case gs.Labels[orphanLabel] == "true":
+		if !gs.IsReapable() {
+			a.events["marked, and not to be reaped"]++
+		}
 		if a.attempts[ids[0]].process.killed.Load() && m.releases() == 0 {
 			a.events["marked for a killed router"]++
 		}

@@ -41,6 +41,7 @@ func (r *round) audit() []string {
 		}
 	}
 	a.auditWaiters(waiters)
+	a.auditTenures()
 	a.auditLedgers(r.clusters)
 	return a.violations
 }

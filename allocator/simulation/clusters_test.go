@@ -21,6 +21,7 @@ type cluster struct {
 	history *history
 	// lateness holds the delays of its next few requests.
 	lateness chan time.Duration
+	games    *games
 
 	shortcuts        *shortcuts
 	connectionFaults atomic.Int32
@@ -36,10 +37,12 @@ func (r *round) startClusters() {
 
 func (r *round) startCluster(name string, priority int32, weight int64, shape ...allocatortest.Option) {
 	c := &cluster{history: r.history, shortcuts: &r.shortcuts, lateness: make(chan time.Duration, 4)}
-	c.Cluster = allocatortest.New(r.t, name, append(shape,
+	c.games = &games{cluster: c, history: r.history, seed: r.random.Uint64(), closed: r.closed}
+	c.Cluster = allocatortest.New(r.t, name, append(shape, allocatortest.WithWatch(c.games.watch),
 		allocatortest.WithNetwork(r.network), allocatortest.WithBatches(r.batch), allocatortest.WithInterceptor(c.intercept))...)
 	c.policy = c.Policy(priority, weight)
 	c.addServers(*roundRequests/3, arenaFleet)
+	c.games.addServers(4 + *roundRequests/100)
 	c.AddServers(20+*roundRequests/40, allocatortest.GameServer{Labels: inFleet(roomsFleet), Lists: map[string]allocatortest.List{}})
 	r.clusters = append(r.clusters, c)
 }
@@ -59,6 +62,9 @@ func (c *cluster) intercept(ctx context.Context, req any, _ *grpc.UnaryServerInf
 }
 
 func (c *cluster) serve(ctx context.Context, req *allocationpb.AllocationRequest, handle grpc.UnaryHandler) (any, error) {
+	if trouble := req.GetMetadata().GetAnnotations()[troubleAnnotation]; trouble != "" {
+		return nil, c.refuse(trouble)
+	}
 	land := func(late bool) (any, error) {
 		answer, err := handle(ctx, req)
 		if server, _ := answer.(*allocationpb.AllocationResponse); server != nil {

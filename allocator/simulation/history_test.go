@@ -26,6 +26,7 @@ type history struct {
 	servers  map[string]*server  // by name, which starts with the cluster's
 	attempts map[string]*attempt // by id
 	orphans  []allocator.Orphan
+	tenures  map[string][]*tenure // by the name of a reused server, oldest first
 
 	// lostHistory is when the store lost writes, and splits is when it had two primaries.
 	lostHistory, splits []period
@@ -47,6 +48,10 @@ type match struct {
 	keyed         bool
 	request       *allocationpb.AllocationRequest
 	waitsToTheEnd bool
+	// isBad is set if no cluster ever serves its request.
+	isBad bool
+	// joins is the match in reusedFleet that it is a backfill of.
+	joins *match
 
 	calls []*call  // in the order they ended
 	asks  []period // of a waiter, its requests to the clusters
@@ -112,6 +117,7 @@ func newHistory() *history {
 		matches:  map[string]*match{},
 		servers:  map[string]*server{},
 		attempts: map[string]*attempt{},
+		tenures:  map[string][]*tenure{},
 	}
 }
 
@@ -226,6 +232,11 @@ func (h *history) describe(m *match) string {
 	for _, orphan := range h.orphans {
 		if orphan.Key == m.name {
 			fmt.Fprintf(&text, "\n  %s %q was %s: %s", orphan.Attempt, orphan.Server.GetGameServerName(), orphan.State, orphan.Reason)
+		}
+	}
+	for _, name := range m.serversGiven(nil) {
+		for _, t := range h.tenures[name] {
+			fmt.Fprintf(&text, "\n  %s hosted %s from %v to %v", name, t.owner, t.began.Sub(h.start), t.ended.Sub(h.start))
 		}
 	}
 	for _, lost := range h.lostHistory {

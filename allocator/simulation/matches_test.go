@@ -44,6 +44,8 @@ func (r *round) planMatches(calls int) {
 		switch {
 		case r.chance(2):
 			calls -= r.planBackfills(at)
+		case r.chance(20):
+			calls -= r.planReusedMatch(at)
 		case r.chance(30):
 			calls -= r.planCalls(at, r.newRoom())
 		default:
@@ -84,7 +86,7 @@ func (r *round) planBackfills(at time.Duration) (calls int) {
 // planCalls plans a match's first call and, if it has a key, repeats of it.
 // Some callers give their server back, and some ask where it is.
 func (r *round) planCalls(at time.Duration, m *match) (calls int) {
-	releases := r.chance(8)
+	releases := r.chance(8) || m.fleet == reusedFleet && r.chance(40)
 	slot := oneOf(r, r.slots...)
 	for {
 		c := r.newCaller(m, slot)
@@ -100,7 +102,7 @@ func (r *round) planCalls(at time.Duration, m *match) (calls int) {
 			slot = oneOf(r, r.slots...)
 		}
 		if m.keyed && r.chance(15) {
-			r.after(at, r.newCaller(m, slot).find)
+			r.planFinds(at, m, slot)
 		}
 		if !m.keyed || r.chance(50) {
 			return calls
@@ -108,8 +110,22 @@ func (r *round) planCalls(at time.Duration, m *match) (calls int) {
 	}
 }
 
+// planFinds asks where a match is: through one router, or through all at once.
+func (r *round) planFinds(at time.Duration, m *match, through *slot) {
+	slots := []*slot{through}
+	if r.chance(40) {
+		slots = r.slots
+	}
+	for _, s := range slots {
+		r.after(at, r.newCaller(m, s).find)
+	}
+}
+
 func (r *round) planCallAndRelease(at time.Duration, c *caller) {
 	holds := r.upTo(3 * time.Second)
+	if c.match.fleet == reusedFleet { // often until its server has another match
+		holds = r.upTo(2 * longestMatch)
+	}
 	byKey := c.match.keyed && r.chance(50)
 	releaser := c
 	if r.store {

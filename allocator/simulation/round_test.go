@@ -31,6 +31,7 @@ type scenario struct {
 	options           []allocator.Option
 	storeClaimsIntact bool
 	waitersPoll       bool
+	marksDatedNow     bool
 }
 
 var scenarios = []scenario{
@@ -59,6 +60,7 @@ type round struct {
 	random  *rand.Rand // for planning only, which one goroutine does
 	history *history
 	running sync.WaitGroup
+	closed  chan struct{} // when the routers have closed
 
 	network   *allocatortest.Network
 	batch     time.Duration
@@ -70,13 +72,14 @@ type round struct {
 
 func runRound(t *testing.T, seed uint64, scenario scenario) (events map[string]int, violations []string) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &round{scenario: scenario, t: t, random: rand.New(rand.NewPCG(seed, 0)), history: newHistory()}
+		r := &round{scenario: scenario, t: t, random: rand.New(rand.NewPCG(seed, 0)), history: newHistory(), closed: make(chan struct{})}
 		r.startClusters()
 		r.startStore()
 		r.startRouters()
 		pass(100 * time.Millisecond)
 
-		r.planMatches(*roundRequests - r.planWaiters(*roundRequests/25))
+		r.planMatches(*roundRequests - r.planWaiters(*roundRequests/25) - r.planBadWaiters())
+		r.planOtherClients()
 		r.planClusterFaults()
 		r.planRouterFaults()
 		r.planStoreFaults()
@@ -87,6 +90,7 @@ func runRound(t *testing.T, seed uint64, scenario scenario) (events map[string]i
 			r.awaitSearches()
 		}
 		r.closeRouters()
+		close(r.closed)
 		pass(latestLanding)
 		violations = r.audit()
 		events = r.history.events

@@ -60,6 +60,9 @@ func (r *round) startProcess(s *slot) *process {
 		allocator.WithDialOptions(r.network.DialOption(), grpc.WithChainUnaryInterceptor(p.intercept)),
 		allocator.WithOrphanHandler(p.report),
 	}
+	if r.marksDatedNow {
+		options = append(options, allocator.WithDialOptions(grpc.WithChainUnaryInterceptor(dateMarksNow)))
+	}
 	if r.takesShortcuts {
 		options = append(options, allocator.WithDialOptions(grpc.WithChainUnaryInterceptor(r.shortcuts.intercept)))
 	}

@@ -37,8 +37,11 @@ var expectedEvents = []string{
 	"empty successes", "conflicts between replicas", "failed updates", "hidden backfills",
 	"router killed", "router paused", "router stopped", "marked for a killed router",
 	"store down", "store hung", "store losing replies", "store read-only", "store cut off from a router",
-	"store emptied", "store failed over", "store rolled back", "store split",
+	"store emptied", "store evicted", "store slow", "store failed over", "store rolled back", "store split",
 	"found", "released", "refused as shared", "served after waiting", "waiters in order",
+	"a waiter's request fails", "a waiter's request hangs",
+	"servers reused", "servers shut down", "servers crashed", "servers reaped", "matches of other clients", "matches backfilled",
+	"told that the match has ended", "reused servers released for the reaper", "marks that spared a later match",
 }
 
 // The seed fixes the requests and the faults. How goroutines interleave is left to chance.
@@ -113,6 +116,10 @@ func TestAuditCatchesLeaksWithoutRecovery(t *testing.T) {
 
 func TestAuditCatchesMarksWithoutProof(t *testing.T) {
 	wantViolation(t, "without a release", scenario{store: true, storeFaults: true, storeClaimsIntact: true})
+}
+
+func TestAuditCatchesMarksThatOutliveTheirMatch(t *testing.T) {
+	wantViolation(t, "would be reaped", scenario{marksDatedNow: true})
 }
 
 func TestAuditCatchesRoutersThatShareNoKeys(t *testing.T) {

@@ -2,6 +2,8 @@ package simulation_test
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,14 +23,20 @@ type sharedStore struct {
 	clients [routerCount]*storetest.Client // by slot
 }
 
-const maxStoreLatency = 5 * time.Millisecond
+const (
+	usualStoreLatency = 5 * time.Millisecond
+	maxStoreLatency   = 300 * time.Millisecond
+)
 
 func (r *round) startStore() {
 	if !r.store {
 		return
 	}
-	r.shared = &sharedStore{history: r.history, latency: oneOf(r, 0, time.Millisecond, maxStoreLatency), claimsIntact: r.storeClaimsIntact}
+	r.shared = &sharedStore{history: r.history, latency: oneOf(r, 0, time.Millisecond, usualStoreLatency), claimsIntact: r.storeClaimsIntact}
 	r.shared.primary = r.shared.newMemory()
+	if r.chance(75) { // else it is new, and routers look keys up by their labels
+		r.shared.primary.SetWholeFor(24 * time.Hour)
+	}
 	for slot := range routerCount {
 		r.shared.connect(slot)
 	}
@@ -69,6 +77,8 @@ func (r *round) planStoreFaults() {
 			s.inState("store read-only", storetest.ReadOnly),
 			fault{"store cut off from a router", func(lasts time.Duration) { holdState(s.client(slot).SetState, cut, lasts) }},
 			momentary("store emptied", func() { s.loseHistory(s.primary.Empty) }),
+			momentary("store evicted", func() { s.loseHistory(s.evictHalf) }),
+			fault{"store slow", s.slowDown},
 			momentary("store failed over", func() { s.loseHistory(s.primary.Failover) }),
 			fault{"store rolled back", s.rollBack},
 			fault{"store split", func(lasts time.Duration) { s.split(slot, lasts) }},
@@ -95,6 +105,18 @@ func (s *sharedStore) loseHistory(lose func()) {
 	began := time.Now()
 	lose()
 	s.history.storeLostHistory(period{began, time.Now()})
+}
+
+func (s *sharedStore) evictHalf() {
+	ids := slices.Collect(maps.Keys(s.primary.Records()))
+	s.primary.Evict(slices.DeleteFunc(ids, func(id store.ID) bool { return id[0]%2 == 0 })...)
+}
+
+// slowDown excuses nothing, since a store that answers is never passed by.
+func (s *sharedStore) slowDown(lasts time.Duration) {
+	s.primary.SetLatency(maxStoreLatency)
+	time.Sleep(lasts)
+	s.primary.SetLatency(s.latency)
 }
 
 func (s *sharedStore) rollBack(lost time.Duration) {
@@ -152,9 +174,11 @@ func (l *storeLink) send(ctx context.Context, operation func(context.Context, *s
 	if l.process.killed.Load() {
 		return errKilled
 	}
+	began := time.Now()
 	err := operation(ctx, l.shared.client(l.slot))
 	l.process.waitOutPause()
-	if err != nil {
+	wasHurried := ctx.Err() != nil && time.Since(began) <= maxStoreLatency
+	if err != nil && !wasHurried {
 		l.away.Store(true)
 	}
 	return err

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
 )
@@ -14,6 +16,9 @@ const (
 	// Waiters for pinnedFleet stand in one cluster's line, and those for scarceFleet in every cluster's.
 	pinnedFleet = "pinned"
 	scarceFleet = "scarce"
+
+	// troubleAnnotation says what the clusters do to a bad waiter's request.
+	troubleAnnotation = "trouble"
 
 	// At plentyAt there are servers for all. The faults have ended by then, and a waiter has time to spare.
 	plentyAt  = roundLength + longestPause
@@ -64,6 +69,28 @@ func (r *round) planWaiter(m *match, where grpc.CallOption) {
 			time.Sleep(time.Second)
 		}
 	})
+}
+
+// planBadWaiters has a few calls wait with a request that fails or hangs, for a fleet that has servers.
+func (r *round) planBadWaiters() (calls int) {
+	calls = r.random.IntN(4)
+	for range calls {
+		m := r.newMatch(arenaFleet, r.chance(50))
+		m.isBad = true
+		m.request.Metadata.Annotations = map[string]string{troubleAnnotation: oneOf(r, "fails", "hangs")}
+		c := r.newCaller(m, oneOf(r, r.slots...), allocator.WaitForCapacity(roundLength/2))
+		r.after(r.upTo(roundLength/2), func() { c.allocate() })
+	}
+	return calls
+}
+
+// refuse answers a bad waiter.
+func (c *cluster) refuse(trouble string) error {
+	c.history.count("a waiter's request " + trouble)
+	if trouble == "hangs" {
+		time.Sleep(latestLanding)
+	}
+	return status.Error(codes.Unknown, "could not update the selected GameServer")
 }
 
 func (m *match) waits() bool { return m.fleet == pinnedFleet || m.fleet == scarceFleet }

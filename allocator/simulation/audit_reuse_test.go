@@ -1,0 +1,137 @@
+package simulation_test
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/allocrouter/allocrouter/allocator"
+)
+
+// auditTenures checks that the reaper would never have deleted a match that was being played.
+func (a *auditor) auditTenures() {
+	for _, tenures := range a.tenures {
+		for _, t := range tenures {
+			a.countTenure(t)
+			if !t.reapableAt.IsZero() {
+				a.auditReapable(t)
+			}
+		}
+	}
+}
+
+func (a *auditor) countTenure(t *tenure) {
+	if t.owner == outsider {
+		a.events["matches of other clients"]++
+	}
+	if !t.backfilledAt.IsZero() {
+		a.events["matches backfilled"]++
+	}
+	if t.marked && t.reapableAt.IsZero() && t.owner == outsider {
+		a.events["marks that spared a later match"]++
+	}
+}
+
+func (a *auditor) auditReapable(t *tenure) {
+	at := t.reapableAt.Sub(a.start)
+	if t.owner == outsider {
+		earlier := a.tenures[t.server][:t.number-1]
+		for _, before := range slices.Backward(earlier) {
+			if before.owner != outsider {
+				a.complainOf(a.matches[before.owner], "another client's match on %s would be reaped at %v", t.server, at)
+				return
+			}
+		}
+		a.complain("another client's match on %s would be reaped at %v", t.server, at)
+		return
+	}
+	m := a.matches[t.owner]
+	given := func(c *call) bool { return c.gave() && c.server == t.server && c.overlaps(t.period) }
+	released := func(c *call) bool { return c.kind == releaseCall && !c.began.After(t.reapableAt) }
+	switch {
+	case t.reapableWithPlayers:
+		a.complainOf(m, "%s would be reaped, though a player had joined it", t.server)
+	case slices.ContainsFunc(m.calls, given) && !slices.ContainsFunc(m.calls, released):
+		a.complainOf(m, "%s was given to %s, and would be reaped at %v without a release", t.server, m.name, at)
+	}
+}
+
+// auditReusedCall checks one answer about a match in reusedFleet.
+func (a *auditor) auditReusedCall(m *match, c *call) {
+	switch {
+	case c.unheard || m.joins != nil:
+	case errors.Is(c.err, allocator.ErrEnded):
+		a.auditEnded(m, c)
+	case c.gave():
+		a.auditDestination(m, c)
+	case c.kind == releaseCall && c.err == nil && c.server != "":
+		a.auditReusedRelease(m, c)
+	}
+}
+
+// auditEnded checks that a match which was said to have ended had done so.
+func (a *auditor) auditEnded(m *match, c *call) {
+	a.events["told that the match has ended"]++
+	for _, tenures := range a.tenures {
+		hasEnded := func(t *tenure) bool { return t.owner == m.name && !t.ended.After(c.ended) }
+		if slices.ContainsFunc(tenures, hasEnded) {
+			return
+		}
+	}
+	a.complainOf(m, "a key was lost: its match runs, and was said at %v to have ended", c.ended.Sub(a.start))
+}
+
+// auditDestination checks that a caller was not sent to a server that its router knew to have had another match since.
+func (a *auditor) auditDestination(m *match, c *call) {
+	tenures := a.tenures[c.server]
+	own := -1
+	for i, t := range tenures {
+		if t.owner == m.name && !t.began.After(c.ended) {
+			own = i
+		}
+	}
+	switch {
+	case own < 0:
+		a.complainOf(m, "%s was given %s, which never hosted it", m.name, c.server)
+	case !tenures[own].ended.Before(c.began):
+	case slices.ContainsFunc(tenures[own+1:], func(later *tenure) bool { return a.wasKnown(later, m, c) }):
+		a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match", m.name, c.ended.Sub(a.start), c.server)
+	default:
+		a.events["excused: only the cluster knew that the match had ended"]++
+	}
+}
+
+// wasKnown reports whether the router of c, a call of m, could know that a later tenure had begun.
+func (a *auditor) wasKnown(later *tenure, m *match, c *call) bool {
+	next := a.matches[later.owner]
+	if next == nil {
+		return false
+	}
+	return slices.ContainsFunc(next.calls, func(given *call) bool {
+		if !given.gave() || given.server != later.server || !given.overlaps(later.period) || !given.ended.Before(c.began) {
+			return false
+		}
+		if a.store {
+			return a.hadHealthyStore(m) && a.hadHealthyStore(next)
+		}
+		remembersKey := func(earlier *call) bool {
+			return earlier.gave() && earlier.process == c.process && earlier.server == c.server && earlier.ended.Before(later.began)
+		}
+		return given.process == c.process && slices.ContainsFunc(m.calls, remembersKey)
+	})
+}
+
+// auditReusedRelease checks that a release within its own match left the server to the reaper.
+func (a *auditor) auditReusedRelease(m *match, c *call) {
+	for _, t := range a.tenures[c.server] {
+		during := t.owner == m.name && t.began.Before(c.began) && t.ended.After(c.ended)
+		switch {
+		case !during:
+		case !t.marked:
+			a.complainOf(m, "%s was released, and not marked", c.server)
+		case t.reapableAt.IsZero():
+			a.events["marked, and not to be reaped"]++
+		default:
+			a.events["reused servers released for the reaper"]++
+		}
+	}
+}
