@@ -67,8 +67,17 @@ func (a *auditor) auditAgreement(m *match) {
 	if a.hadHealthyStore(m) && len(m.serversGiven(nil)) > allowed {
 		a.complainOf(m, "the callers of %s disagree: they were given %v", m.name, m.serversGiven(nil))
 	}
+	// Whatever becomes of the store, a router remembers its own keys. It may yield to the store's server, but takes no other.
+	taken := map[*process][]string{}
 	for _, c := range m.calls {
-		if given := m.serversGiven(c.process); len(given) > allowed {
+		if c.gave() && c.kind == allocateCall && !c.report.Replayed && !slices.Contains(taken[c.process], c.server) {
+			taken[c.process] = append(taken[c.process], c.server)
+		}
+		given := taken[c.process]
+		if !a.store {
+			given = m.serversGiven(c.process)
+		}
+		if len(given) > allowed {
 			a.complainOf(m, "one router gave %s all of %v", m.name, given)
 			return
 		}

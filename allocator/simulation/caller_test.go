@@ -2,6 +2,7 @@ package simulation_test
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/grpc"
@@ -88,6 +89,7 @@ func (c *caller) ask(kind callKind, do func(context.Context, *call)) (heard bool
 	record.ended = time.Now()
 	record.unheard = p.killed.Load()
 	record.withoutStore = p.link != nil && p.link.wasAwaySince(record.began)
+	record.foundEnded = c.match.fleet == reusedFleet && errors.Is(record.err, allocator.ErrNotFound)
 	c.history.called(c.match, record)
 	return !record.unheard
 }

@@ -88,15 +88,17 @@ type call struct {
 	unheard bool
 	// withoutStore is set if the store failed its router at about that time.
 	withoutStore bool
+	// foundEnded is set for a release that found nothing, of a match that can end.
+	foundEnded bool
 }
 
 // gave reports whether its caller was told of a server.
 func (c *call) gave() bool { return c.kind != releaseCall && c.err == nil && !c.unheard }
 
 // mayHaveReleased reports whether it may have forgotten a key or marked a server. One
-// that fails has done neither, unless the server was gone or the store's answer was lost.
+// that fails has done neither, unless it says that it cannot tell, or the match had ended.
 func (c *call) mayHaveReleased() bool {
-	return c.kind == releaseCall && (c.err == nil || c.unheard || c.withoutStore || errors.Is(c.err, allocator.ErrNotFound))
+	return c.kind == releaseCall && (c.err == nil || c.unheard || errors.Is(c.err, allocator.ErrUnavailable) || c.foundEnded)
 }
 
 type server struct {
