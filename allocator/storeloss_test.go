@@ -68,6 +68,38 @@ func TestKeysSurviveAStoreThatLosesThem(t *testing.T) {
 	}
 }
 
+// movingStore is a connection that a test moves to another primary.
+type movingStore struct{ atomic.Pointer[storetest.Memory] }
+
+func (s *movingStore) Load(ctx context.Context, id store.ID) (store.Record, error) {
+	return s.Pointer.Load().Load(ctx, id)
+}
+
+func (s *movingStore) Swap(ctx context.Context, id store.ID, version string, write store.Write) (store.Record, bool, error) {
+	return s.Pointer.Load().Swap(ctx, id, version, write)
+}
+
+func (s *movingStore) Check(ctx context.Context, limit int) (store.Health, error) {
+	return s.Pointer.Load().Check(ctx, limit)
+}
+
+func (*movingStore) String() string { return "moving" }
+
+func TestARouterKeepsAKeyThatItWroteToAReplacedPrimary(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cluster("a")
+		var link movingStore
+		link.Store(seasonedStore())
+		router := w.router(allocator.WithStore(&link))
+		promoted := storetest.NewMemory()
+		w.pass(5 * time.Second)
+		given := w.wantServed(w.ask(router, key("m")), "a", 0)
+		w.pass(5 * time.Second)
+		link.Store(promoted)
+		want(w, "the key's server", w.find(router, "", "m").name(), given.name())
+	})
+}
+
 func TestKeysSurviveTheAdditionOfAStore(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", batches)
