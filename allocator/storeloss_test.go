@@ -69,7 +69,9 @@ func TestKeysSurviveAStoreThatLosesThem(t *testing.T) {
 }
 
 // movingStore is a connection that a test moves to another primary.
-type movingStore struct{ atomic.Pointer[storetest.Memory] }
+type movingStore struct {
+	atomic.Pointer[storetest.Memory]
+}
 
 func (s *movingStore) Load(ctx context.Context, id store.ID) (store.Record, error) {
 	return s.Pointer.Load().Load(ctx, id)

@@ -24,11 +24,12 @@ func (a *auditor) auditCalls(m *match) {
 		case isShared(m.fleet) && c.err == nil:
 			a.complainOf(m, "a shared server was released")
 		}
-		if m.fleet == reusedFleet {
+		switch {
+		case m.fleet == reusedFleet:
 			a.auditReusedCall(m, c)
-		} else if errors.Is(c.err, allocator.ErrEnded) {
+		case errors.Is(c.err, allocator.ErrEnded):
 			a.complainOf(m, "a key was lost: its match runs, and was said to have ended")
-		} else if c.gave() && len(a.server(c.server).attempts[m.name]) == 0 {
+		case c.gave() && len(a.server(c.server).attempts[m.name]) == 0:
 			a.complainOf(m, "%s was given %s, and has no place there", m.name, c.server)
 		}
 	}
@@ -40,10 +41,15 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 		return
 	}
 	mayFail := m.fleet == reusedFleet && (errors.Is(c.err, allocator.ErrNoCapacity) || errors.Is(c.err, allocator.ErrEnded))
-	if c.err != nil && !mayFail {
+	switch {
+	case c.err == nil || mayFail:
+	case m.fleet == reusedFleet && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
+		a.events["excused: the store failed under a call whose reused server had an old mark"]++
+	default:
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
 	}
-	if took := c.ended.Sub(c.began); !a.hasBatches && took > maxStoreDelay {
+	// A slow store costs each attempt its round trip, and a scarce fleet needs several.
+	if took := c.ended.Sub(c.began); !a.hasBatches && took > maxStoreDelay && m.fleet != reusedFleet {
 		a.complainOf(m, "the store held a call up for %v", took)
 	}
 }

@@ -45,7 +45,9 @@ func (a *auditor) auditReapable(t *tenure) {
 		return
 	}
 	m := a.matches[t.owner]
-	given := func(c *call) bool { return c.gave() && c.server == t.server && c.overlaps(t.period) }
+	given := func(c *call) bool {
+		return c.gave() && c.server == t.server && c.overlaps(t.period) && a.tenureOf(m, c) == t
+	}
 	released := func(c *call) bool { return c.kind == releaseCall && !c.began.After(t.reapableAt) }
 	switch {
 	case t.reapableWithPlayers:
@@ -82,22 +84,26 @@ func (a *auditor) auditEnded(m *match, c *call) {
 
 // auditDestination checks that a caller was not sent to a server that its router knew to have had another match since.
 func (a *auditor) auditDestination(m *match, c *call) {
-	tenures := a.tenures[c.server]
-	own := -1
-	for i, t := range tenures {
-		if t.owner == m.name && !t.began.After(c.ended) {
-			own = i
-		}
-	}
+	own := a.tenureOf(m, c)
 	switch {
-	case own < 0:
+	case own == nil:
 		a.complainOf(m, "%s was given %s, which never hosted it", m.name, c.server)
-	case !tenures[own].ended.Before(c.began):
-	case slices.ContainsFunc(tenures[own+1:], func(later *tenure) bool { return a.wasKnown(later, m, c) }):
+	case !own.ended.Before(c.began):
+	case slices.ContainsFunc(a.tenures[c.server][own.number:], func(later *tenure) bool { return a.wasKnown(later, m, c) }):
 		a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match", m.name, c.ended.Sub(a.start), c.server)
 	default:
 		a.events["excused: only the cluster knew that the match had ended"]++
 	}
+}
+
+// tenureOf returns the latest that m had begun on the server of c, or nil.
+func (a *auditor) tenureOf(m *match, c *call) *tenure {
+	for _, t := range slices.Backward(a.tenures[c.server]) {
+		if t.owner == m.name && !t.began.After(c.ended) {
+			return t
+		}
+	}
+	return nil
 }
 
 // wasKnown reports whether the router of c, a call of m, could know that a later tenure had begun.
