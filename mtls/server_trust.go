@@ -87,7 +87,7 @@ func (t *trust) addRoots(file poll.File) error {
 
 func (t *trust) denied() (n int) {
 	for _, list := range t.denials {
-		n += len(list)
+		n += len(list.names) + len(list.subjects)
 	}
 	return n
 }
