@@ -18,6 +18,9 @@ import (
 // probeExpiry outlasts most outages, so that a store which comes back empty is noticed.
 const probeExpiry = time.Hour
 
+// expiredLeases is how far a check looks past its limit, for the leases of records that have expired.
+const expiredLeases = 100
+
 // Check implements [store.Store].
 func (s *Store) Check(ctx context.Context, limit int) (store.Health, error) {
 	limit = max(limit, 0)
@@ -42,8 +45,8 @@ func (s *Store) Check(ctx context.Context, limit int) (store.Health, error) {
 // checkShard notes any loss in a shard, and returns its lapsed records.
 func (s *Store) checkShard(ctx context.Context, shard, limit int) ([]store.ID, error) {
 	prefix := s.shardPrefix(shard)
-	reply, err := run(ctx, s.client, checkScript, []string{prefix + "leases", prefix + "probe", prefix + "whole"},
-		prefix, strconv.Itoa(limit), rand.Text()[:tokenLength], milliseconds(probeExpiry))
+	reply, err := s.client.run(ctx, checkScript, []string{prefix + "leases", prefix + "probe", prefix + "whole"},
+		strconv.Itoa(limit+expiredLeases), rand.Text()[:tokenLength], milliseconds(probeExpiry))
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +56,26 @@ func (s *Store) checkShard(ctx context.Context, shard, limit int) ([]store.ID, e
 	evictions, _ := strconv.ParseUint(reply[2], 10, 64) // 0 if INFO is forbidden
 	s.losses.note(shard, sighting{at: time.Now(), probe: reply[0], epoch: reply[1], evictions: evictions, policy: reply[3]})
 
+	if limit == 0 || len(reply) == 4 {
+		return nil, nil
+	}
+	ids, err := s.stillThere(ctx, prefix, reply[4:])
+	return ids[:min(limit, len(ids))], err
+}
+
+// stillThere returns those of a shard's IDs that have a record. That takes a script of its
+// own, because a script may use only the keys that it is given.
+func (s *Store) stillThere(ctx context.Context, prefix string, lapsed []string) ([]store.ID, error) {
+	keys := []string{prefix + "leases"}
+	for _, id := range lapsed {
+		keys = append(keys, prefix+id)
+	}
+	kept, err := s.client.run(ctx, lapsedScript, keys, lapsed...)
+	if err != nil {
+		return nil, err
+	}
 	var ids []store.ID
-	for _, text := range reply[4:] {
+	for _, text := range kept {
 		id, err := hex.DecodeString(text)
 		if err != nil || len(id) != len(store.ID{}) {
 			return nil, fmt.Errorf("%sleases holds %q, which is not an ID", prefix, text)

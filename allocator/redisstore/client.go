@@ -23,8 +23,14 @@ const (
 	bufferSize       = 32 << 10
 )
 
+// client is a connection to the store, whatever its topology.
+type client struct {
+	valkey.Client
+	redialer *redialer
+}
+
 // newClient connects to the servers that option names.
-func newClient(ctx context.Context, option valkey.ClientOption) (valkey.Client, error) {
+func newClient(ctx context.Context, option valkey.ClientOption) (*client, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -38,6 +44,8 @@ func newClient(ctx context.Context, option valkey.ClientOption) (valkey.Client, 
 	option.ReadBufferEachConn = bufferSize
 	option.WriteBufferEachConn = bufferSize
 	option.Dialer = net.Dialer{Timeout: networkTimeout, KeepAlive: pingInterval}
+	redialer := new(redialer)
+	option.DialCtxFn = redialer.dial
 	option.ConnWriteTimeout = networkTimeout
 	option.Sentinel.Dialer = option.Dialer
 	option.Sentinel.TLSConfig = option.TLSConfig
@@ -63,7 +71,7 @@ func newClient(ctx context.Context, option valkey.ClientOption) (valkey.Client, 
 	}()
 	select {
 	case r := <-done:
-		return r.client, withoutArguments(r.err)
+		return &client{r.client, redialer}, withoutArguments(r.err)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -73,19 +81,31 @@ func newClient(ctx context.Context, option valkey.ClientOption) (valkey.Client, 
 //
 // The client ignores ctx while another call is connecting, and while its queue
 // is full, so it gets a goroutine. That ends when the connection is dropped.
-func run(ctx context.Context, client valkey.Client, script *valkey.Lua, keys []string, args ...string) ([]string, error) {
+func (c *client) run(ctx context.Context, script *valkey.Lua, keys []string, args ...string) ([]string, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	done := make(chan valkey.ValkeyResult, 1)
-	go func() { done <- script.Exec(ctx, client, keys, args) }()
+	go func() { done <- script.Exec(ctx, c.Client, keys, args) }()
 	select {
 	case result := <-done:
 		reply, err := result.AsStrSlice()
-		return reply, withoutArguments(err)
+		if err != nil {
+			return nil, c.failed(withoutArguments(err))
+		}
+		return reply, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+}
+
+// failed acts on a script's error, and returns it with its remedy.
+func (c *client) failed(err error) error {
+	// Sentinels and Clusters say where the primary is, and the client follows them.
+	if wrongNode.MatchString(err.Error()) && c.Mode() == valkey.ClientModeStandalone {
+		c.redialer.hangUp()
+	}
+	return withFix(err)
 }
 
 // withoutArguments cuts the arguments that a server quotes when it does not

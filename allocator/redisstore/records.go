@@ -35,15 +35,18 @@ var (
 	swapLua string
 	//go:embed lua/check.lua
 	checkLua string
+	//go:embed lua/lapsed.lua
+	lapsedLua string
 
-	loadScript  = valkey.NewLuaScript(serverLua + recordLua + loadLua)
-	swapScript  = valkey.NewLuaScript(serverLua + recordLua + swapLua)
-	checkScript = valkey.NewLuaScript(serverLua + checkLua)
+	loadScript   = valkey.NewLuaScript(serverLua + recordLua + loadLua)
+	swapScript   = valkey.NewLuaScript(serverLua + recordLua + swapLua)
+	checkScript  = valkey.NewLuaScript(serverLua + checkLua)
+	lapsedScript = valkey.NewLuaScript(lapsedLua)
 )
 
 // Load implements [store.Store].
 func (s *Store) Load(ctx context.Context, id store.ID) (store.Record, error) {
-	reply, err := run(ctx, s.client, loadScript, s.keys(id))
+	reply, err := s.client.run(ctx, loadScript, s.keys(id))
 	if err != nil {
 		return store.Record{}, err
 	}
@@ -58,7 +61,7 @@ func (s *Store) Swap(ctx context.Context, id store.ID, version string, write sto
 		return store.Record{}, false, errors.New("a record needs an expiry")
 	}
 	token := rand.Text()[:tokenLength]
-	reply, err := run(ctx, s.client, swapScript, s.keys(id),
+	reply, err := s.client.run(ctx, swapScript, s.keys(id),
 		hex.EncodeToString(id[:]), version, token, string(write.Value), milliseconds(write.Lease), milliseconds(write.Expiry))
 	if err != nil {
 		return store.Record{}, false, err

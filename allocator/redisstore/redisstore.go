@@ -13,16 +13,13 @@ package redisstore
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/valkey-io/valkey-go"
-
 	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/internal/advice"
 )
 
 const (
@@ -32,7 +29,7 @@ const (
 
 // Store is a connection to Valkey or Redis. Several Routers may share one.
 type Store struct {
-	client valkey.Client
+	client *client
 	prefix string
 	name   string
 	// noEpoch is set while the server forbids INFO.
@@ -63,6 +60,8 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: invalid URL: %w", err)
 	}
+	ctx, stop := watchTLS(ctx, cfg.client)
+	defer stop()
 	s, err := connectWithRetries(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: cannot use %s: %w", cfg.name, err)
@@ -82,16 +81,22 @@ func connectWithRetries(ctx context.Context, cfg config) (*Store, error) {
 	var cause error
 	for {
 		s, err := connect(ctx, cfg)
-		if err == nil || isRefusal(err) {
-			return s, err
+		if err == nil {
+			return s, nil
 		}
 		// An attempt that was cut short says less than the one before it.
 		if ctx.Err() == nil {
 			cause = err
+			if mistake := diagnose(ctx, cfg.client, err); mistake != nil {
+				return nil, mistake
+			}
 		}
 		select {
 		case <-time.After(openRetryInterval):
 		case <-ctx.Done():
+			if mistake, ok := errors.AsType[*advice.Error](context.Cause(ctx)); ok {
+				return nil, mistake
+			}
 			if cause == nil {
 				return nil, fmt.Errorf("no answer: %w", ctx.Err())
 			}
@@ -111,13 +116,4 @@ func connect(ctx context.Context, cfg config) (*Store, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// isRefusal reports whether err is one that waiting does not cure.
-func isRefusal(err error) bool {
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return true
-	}
-	code, _, _ := strings.Cut(err.Error(), " ")
-	return code == "WRONGPASS" || code == "NOAUTH" || code == "NOPERM"
 }

@@ -16,13 +16,9 @@ import (
 	"github.com/allocrouter/allocrouter/internal/certs"
 )
 
-const (
-	defaultPrefix = "allocrouter"
-	encodingHint  = "percent-encode the punctuation in a password"
-)
+const defaultPrefix = "allocrouter"
 
 var (
-	schemes            = []string{"redis", "rediss", "valkey", "valkeys"}
 	sentinelParameters = []string{"sentinel_username", "sentinel_password"}
 	tlsParameters      = []string{"ca_file", "cert_file", "key_file", "server_name"}
 	parameters         = slices.Concat([]string{"prefix", "addr", "master_set"}, sentinelParameters, tlsParameters)
@@ -42,11 +38,15 @@ type config struct {
 // parseURL quotes nothing from a malformed URL, any part of which may be a
 // piece of the password. That rules out wrapping the errors of net/url.
 func parseURL(raw string) (config, error) {
-	raw = strings.TrimSpace(raw)
+	raw = strings.TrimSpace(strings.TrimPrefix(raw, "\uFEFF"))
+	if err := checkText(raw); err != nil {
+		return config{}, err
+	}
 	u, err := url.Parse(raw)
 	if err != nil {
-		return config{}, errors.New("want redis://[user:password@]host[:port][/database]; " + encodingHint)
+		return config{}, errors.New("want " + urlForm)
 	}
+	u.RawQuery = strings.ReplaceAll(u.RawQuery, "+", "%2B") // as in the password before the @, a + is not a space
 	if err := checkAddress(u); err != nil {
 		return config{}, err
 	}
@@ -58,7 +58,7 @@ func parseURL(raw string) (config, error) {
 		return config{}, err
 	}
 
-	client, err := valkey.ParseURL(raw)
+	client, err := valkey.ParseURL(u.String())
 	if err != nil {
 		return config{}, errors.New("the client does not accept it")
 	}
@@ -77,14 +77,6 @@ func parseURL(raw string) (config, error) {
 
 func checkAddress(u *url.URL) error {
 	switch {
-	case !slices.Contains(schemes, u.Scheme) || u.Opaque != "":
-		return errors.New("it must start with redis://, rediss://, valkey:// or valkeys://")
-	case u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@"):
-		return errors.New("there is a # or a stray @; " + encodingHint)
-	case u.Hostname() == "":
-		return errors.New("it names no host")
-	case strings.Contains(u.Host, ","):
-		return errors.New("it names several hosts; give the others as addr parameters")
 	case !validDatabase.MatchString(u.Path):
 		return errors.New("the path must be a database number")
 	case u.User != nil && !hasPassword(u.User):
@@ -102,13 +94,18 @@ func hasPassword(user *url.Userinfo) bool {
 func checkParameters(query url.Values) error {
 	for name, values := range query {
 		if !slices.Contains(parameters, name) {
-			return fmt.Errorf("a parameter is not one of %s", strings.Join(parameters, ", "))
+			return unknownParameterError(name)
 		}
 		if len(values) > 1 && name != "addr" {
 			return fmt.Errorf("%s is given twice", name)
 		}
 		if slices.Contains(values, "") {
 			return fmt.Errorf("%s is empty", name)
+		}
+	}
+	for _, address := range query["addr"] {
+		if err := checkHost(address); err != nil && !strings.HasPrefix(address, ":") { // a port alone is on the URL's host
+			return fmt.Errorf("addr: %w", err)
 		}
 	}
 	switch {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // for a kubeconfig with an auth-provider, as kubectl has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 )

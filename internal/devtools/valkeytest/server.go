@@ -191,7 +191,7 @@ func (s *Server) url(query url.Values) string {
 		query.Set("cert_file", s.path(clientCertFile))
 		query.Set("key_file", s.path(clientKeyFile))
 	}
-	u.RawQuery = query.Encode()
+	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	return u.String()
 }
 
