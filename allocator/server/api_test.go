@@ -33,7 +33,7 @@ func TestHeaders(t *testing.T) {
 		c := w.named("matchmaker")
 		w.expect(c.post(c.h2, nil, wire.PreferHeader, "mars,us"), `"us-1"`, "Allocrouter-Cluster:[us]", "Allocrouter-Choice:[2]")
 		w.expect(c.post(c.h1, nil, wire.AtMostOnceHeader, "maybe"), "400", wire.AtMostOnceHeader)
-		w.expect(c.post(c.h1, nil, "Idempotency-Key", ""), "400", "Idempotency-Key is empty")
+		w.expect(c.post(c.h1, nil, "Idempotency-Key", ""), "400", "idempotency-key is empty")
 
 		const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 		headers := []string{"traceparent", parent, "authorization", "secret"}

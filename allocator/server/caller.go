@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"net/http"
 
 	"google.golang.org/grpc/metadata"
 
@@ -13,7 +14,6 @@ import (
 type caller struct {
 	client string
 	header headers
-	all    map[string][]string
 }
 
 func headerBytes(all map[string][]string) int {
@@ -26,19 +26,42 @@ func headerBytes(all map[string][]string) int {
 	return size
 }
 
-// headers returns the values of a request header. It is a propagation.TextMapCarrier to extract from.
-type headers func(name string) []string
+// headers are those of a request over either protocol. It is a propagation.TextMapCarrier to extract from.
+type headers struct {
+	all    map[string][]string
+	isHTTP bool
+}
+
+func restHeaders(h http.Header) headers { return headers{all: h, isHTTP: true} }
+
+func grpcHeaders(ctx context.Context) headers {
+	incoming, _ := metadata.FromIncomingContext(ctx)
+	return headers{all: incoming}
+}
+
+func (h headers) options() (wire.Options, error) {
+	if h.isHTTP {
+		return wire.ReadHTTP(h.all)
+	}
+	return wire.ReadMetadata(h.all)
+}
+
+func (h headers) Values(name string) []string {
+	if h.isHTTP {
+		return http.Header(h.all).Values(name)
+	}
+	return metadata.MD(h.all).Get(name)
+}
 
 func (h headers) Get(name string) string {
-	if values := h(name); len(values) > 0 {
+	if values := h.Values(name); len(values) > 0 {
 		return values[0]
 	}
 	return ""
 }
 
-func (h headers) Values(name string) []string { return h(name) }
-func (headers) Set(_, _ string)               {}
-func (headers) Keys() []string                { return nil }
+func (headers) Set(_, _ string) {}
+func (headers) Keys() []string  { return nil }
 
 // authenticate names the client of a request, and returns what to call once it
 // has its answer. state is the TLS of an embedded Server's request, if it has any.

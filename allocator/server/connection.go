@@ -9,6 +9,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/server/internal/acceptor"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // connection is what a request knows of its connection to one of Serve's ports.
@@ -38,7 +39,7 @@ func (c *connection) beginBody(w http.ResponseWriter, header http.Header, body i
 	interrupt := func() {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) // fails only if the connection has closed
 	}
-	if hasWait(header) {
+	if wire.HasWait(header) {
 		upload, err = c.uploads.BeginWaiting(headerBytes(header), interrupt)
 	} else {
 		upload, err = c.uploads.Begin(interrupt)

@@ -73,8 +73,7 @@ func (g grpcService) release(ctx context.Context, req *allocationpb.KeyRequest) 
 }
 
 func (g grpcService) authenticate(ctx context.Context) (from caller, done func(), err error) {
-	incoming, _ := metadata.FromIncomingContext(ctx)
-	from = caller{header: incoming.Get, all: incoming}
+	from.header = grpcHeaders(ctx)
 	from.client, done, err = g.server.authenticate(ctx, tlsStateOf(ctx))
 	return from, done, g.server.recordRefusal(ctx, "", from.header, err)
 }

@@ -47,13 +47,13 @@ func (s *Server) beginNativeCall(ctx, stopping context.Context, info *tap.Info) 
 		ctx, interrupt = cancelAtStop(ctx, stopping)
 	}
 	var upload *uploads.Upload
-	if len(info.Header[wire.WaitHeader]) > 0 {
+	if wire.HasWait(info.Header) {
 		upload, err = conn.uploads.BeginWaiting(0, interrupt) // grpcConn counts the headers
 	} else {
 		upload, err = conn.uploads.Begin(interrupt)
 	}
 	if err != nil {
-		return nil, s.recordRefusal(withConnection(ctx, conn), "", info.Header.Get, s.uploadError(err))
+		return nil, s.recordRefusal(withConnection(ctx, conn), "", headers{all: info.Header}, s.uploadError(err))
 	}
 	upload.EndWith(ctx) // gRPC may run no handler
 	return withUpload(withConnection(ctx, conn), upload), nil

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -100,7 +99,7 @@ func (s *Server) recordRefusal(ctx context.Context, client string, header header
 		return err
 	}
 	call := beginCall("", cmp.Or(client, clientOf(ctx)))
-	options, _ := wire.ReadOptions(header) // the key is read first
+	options, _ := header.options() // the key is read first
 	call.Key = options.Key
 	return s.endCall(ctx, header, call, err)
 }
@@ -110,11 +109,7 @@ func (s *Server) recordRESTRefusal(r *http.Request, client string, err error) er
 	if err == nil {
 		return nil
 	}
-	header, headerErr := restHeaders(r.Header)
-	if headerErr != nil {
-		header = r.Header.Values
-	}
-	return s.recordRefusal(r.Context(), client, header, err)
+	return s.recordRefusal(r.Context(), client, restHeaders(r.Header), err)
 }
 
 // recordGRPCRefusal is recordRefusal for a gRPC call on one of Serve's ports.
@@ -122,7 +117,7 @@ func (s *Server) recordGRPCRefusal(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	return s.recordRefusal(ctx, "", func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }, err)
+	return s.recordRefusal(ctx, "", grpcHeaders(ctx), err)
 }
 
 // clientOf is empty for an embedded Server, and for a client that is no longer trusted.

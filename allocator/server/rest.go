@@ -30,7 +30,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Your server may not support deadlines, and then its own timeouts apply.
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	if hasWait(r.Header) {
+	if wire.HasWait(r.Header) {
 		_ = control.SetWriteDeadline(time.Time{}) // your server's WriteTimeout would cut the wait short
 	}
 	body, err := s.answerREST(w, r)
@@ -76,16 +76,12 @@ func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client s
 	if err != nil {
 		return nil, err
 	}
-	header, err := restHeaders(r.Header)
-	if err != nil {
-		return nil, s.invalidRequestError(err)
-	}
 	ctx, cancel, err := withTimeout(withVia(r.Context(), r.Header), r.Header)
 	if err != nil {
 		return nil, s.invalidRequestError(err)
 	}
 	defer cancel()
-	from := caller{client: client, header: header, all: r.Header}
+	from := caller{client: client, header: restHeaders(r.Header)}
 	reply, replyHeaders, err := s.allocate(ctx, from, measure(req))
 	setHeaders(w, replyHeaders)
 	if err != nil {
@@ -118,7 +114,7 @@ func writeError(w http.ResponseWriter, r *http.Request, answer *status.Status) {
 	if reason == wire.Overloaded || reason == wire.Closed {
 		w.Header().Set("Retry-After", "1")
 	}
-	if reason == wire.Overloaded && r.ProtoMajor == 1 && hasWait(r.Header) {
+	if reason == wire.Overloaded && r.ProtoMajor == 1 && wire.HasWait(r.Header) {
 		w.Header().Set("Connection", "close") // or refused waiters would fill the connections that are left
 	}
 	w.WriteHeader(httpStatusOf(answer.Code(), reason))

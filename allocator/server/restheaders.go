@@ -2,8 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -14,39 +12,6 @@ import (
 
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
-
-// restHeaders reads HTTP headers as gRPC would have delivered them.
-func restHeaders(h http.Header) (headers, error) {
-	keys := h.Values(wire.KeyHeader)
-	if standard := h.Values("Idempotency-Key"); len(keys) == 0 && len(standard) > 0 {
-		// Its specification puts it in quotes, and most clients do not.
-		key := strings.Trim(standard[len(standard)-1], `"`)
-		if key == "" {
-			return nil, errors.New("header Idempotency-Key is empty")
-		}
-		keys = []string{key}
-	}
-	var binaryKeys []string
-	for _, encoded := range h.Values(wire.BinaryKeyHeader) {
-		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-		if err != nil {
-			return nil, fmt.Errorf("header %s is not base64", wire.BinaryKeyHeader)
-		}
-		binaryKeys = append(binaryKeys, string(key))
-	}
-	return func(name string) []string {
-		switch name {
-		case wire.KeyHeader:
-			return keys
-		case wire.BinaryKeyHeader:
-			return binaryKeys
-		default:
-			return h.Values(name)
-		}
-	}, nil
-}
-
-func hasWait(h http.Header) bool { return h.Get(wire.WaitHeader) != "" }
 
 // withVia puts the via header where the Router looks for loops.
 func withVia(ctx context.Context, h http.Header) context.Context {

@@ -36,7 +36,7 @@ func (s *Server) answerKey(w http.ResponseWriter, r *http.Request, client string
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	w.Header().Set("Cache-Control", "no-store") // the answer depends on the client, which a cache does not see
 
-	from := caller{client: client, header: r.Header.Values}
+	from := caller{client: client, header: restHeaders(r.Header)}
 	req := &allocationpb.KeyRequest{Namespace: namespace, BinaryKey: []byte(strings.TrimPrefix(r.URL.Path, keysPath))}
 	if r.Method == http.MethodGet {
 		return s.getKey(ctx, w, from, req)

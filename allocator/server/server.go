@@ -146,7 +146,7 @@ func (s *Server) route(
 
 // readOptions returns the options in a request's headers, and those that the server adds.
 func (s *Server) readOptions(ctx context.Context, from caller, req request, call *calllog.Call) (wire.Options, error) {
-	options, err := wire.ReadOptions(from.header)
+	options, err := from.header.options()
 	noteOptions(call, &options)
 	if err != nil {
 		return options, err
@@ -174,7 +174,7 @@ func (s *Server) admit(
 	ctx context.Context, from caller, namespace string, size int, mayWait bool,
 ) (_ context.Context, done func(), err error) {
 	if mayWait {
-		return s.admitWaiter(ctx, size+headerBytes(from.all))
+		return s.admitWaiter(ctx, size+headerBytes(from.header.all))
 	}
 	done, err = s.slots.acquire(namespace, size)
 	return ctx, done, err

@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -18,6 +19,8 @@ const (
 	AtMostOnceHeader = "allocrouter-at-most-once"
 	// WaitHeader is how long to wait for capacity, such as "30s".
 	WaitHeader = "allocrouter-wait"
+	// AsyncHeader is "true" to have the wait go on as a ticket once the call has returned.
+	AsyncHeader = "allocrouter-async"
 	// InClusterHeader is the percent-encoded name of the only cluster to ask.
 	InClusterHeader = "allocrouter-in-cluster"
 	// LatencyHeader is "label=limit/time,limit", such as "region=50ms/10s,100ms".
@@ -40,12 +43,25 @@ const (
 
 // OptionHeaders are consumed by the first router, and not passed on.
 var OptionHeaders = []string{
-	KeyHeader, BinaryKeyHeader, PreferHeader, PreferOnlyHeader, AtMostOnceHeader, WaitHeader, InClusterHeader, LatencyHeader, PingsHeader,
+	KeyHeader, BinaryKeyHeader, PreferHeader, PreferOnlyHeader, AtMostOnceHeader, WaitHeader, AsyncHeader,
+	InClusterHeader, LatencyHeader, PingsHeader,
 }
+
+// singleHeaders have one value. The others are lists, which several headers continue.
+var singleHeaders = []string{PreferOnlyHeader, AtMostOnceHeader, WaitHeader, AsyncHeader, InClusterHeader}
 
 // ReadOptions reads the options from headers. get returns a header's values.
 func ReadOptions(get func(name string) []string) (o Options, err error) {
 	o.Key, o.Keyed, err = readKey(get)
+	if err != nil {
+		return o, err
+	}
+	for _, name := range singleHeaders {
+		if differ(get(name)) {
+			return o, givenTwiceError(name)
+		}
+	}
+	o.Async, err = readBool(get, AsyncHeader)
 	if err != nil {
 		return o, err
 	}
@@ -61,13 +77,13 @@ func ReadOptions(get func(name string) []string) (o Options, err error) {
 	if err != nil {
 		return o, fmt.Errorf("header %s: %w", PreferHeader, err)
 	}
-	if text, ok := lastValue(get, WaitHeader); ok {
+	if text, ok := firstValue(get, WaitHeader); ok {
 		o.Wait, err = parseDuration(text)
 		if err != nil {
 			return o, fmt.Errorf("header %s: %w", WaitHeader, err)
 		}
 	}
-	if text, ok := lastValue(get, InClusterHeader); ok {
+	if text, ok := firstValue(get, InClusterHeader); ok {
 		o.Pinned = true
 		o.Cluster, err = url.PathUnescape(text)
 		if err != nil {
@@ -78,19 +94,30 @@ func ReadOptions(get func(name string) []string) (o Options, err error) {
 	return o, err
 }
 
-func lastValue(get func(string) []string, name string) (string, bool) {
+func firstValue(get func(string) []string, name string) (string, bool) {
 	values := get(name)
 	if len(values) == 0 {
 		return "", false
 	}
-	return values[len(values)-1], true
+	return values[0], true
+}
+
+func differ(values []string) bool {
+	return slices.ContainsFunc(values, func(value string) bool { return value != values[0] })
+}
+
+func givenTwiceError(name string) error {
+	return fmt.Errorf("header %s is given twice, with values that differ", name)
 }
 
 func readKey(get func(string) []string) (key string, keyed bool, err error) {
-	if key, ok := lastValue(get, BinaryKeyHeader); ok {
+	if differ(slices.Concat(get(KeyHeader), get(BinaryKeyHeader))) {
+		return "", true, givenTwiceError(KeyHeader)
+	}
+	if key, ok := firstValue(get, BinaryKeyHeader); ok {
 		return key, true, nil
 	}
-	key, keyed = lastValue(get, KeyHeader)
+	key, keyed = firstValue(get, KeyHeader)
 	if keyed && key == "" {
 		return "", true, fmt.Errorf("header %s is empty", KeyHeader)
 	}
@@ -98,7 +125,7 @@ func readKey(get func(string) []string) (key string, keyed bool, err error) {
 }
 
 func readBool(get func(string) []string, name string) (bool, error) {
-	text, ok := lastValue(get, name)
+	text, ok := firstValue(get, name)
 	if !ok {
 		return false, nil
 	}
@@ -156,6 +183,9 @@ func (o Options) Headers() (pairs []string) {
 	}
 	if o.Wait != 0 {
 		pairs = append(pairs, WaitHeader, formatDuration(o.Wait))
+	}
+	if o.Async {
+		pairs = append(pairs, AsyncHeader, "true")
 	}
 	if o.Pinned {
 		pairs = append(pairs, InClusterHeader, escape(o.Cluster))

@@ -24,7 +24,9 @@ type Options struct {
 	Only       bool
 	AtMostOnce bool
 	Wait       time.Duration
-	Latency    *Latency
+	// Async has the call return if it must wait, and the wait go on as a ticket.
+	Async   bool
+	Latency *Latency
 	// Cluster is the only cluster to ask, if Pinned.
 	Cluster string
 	Pinned  bool
@@ -61,6 +63,8 @@ func (o *Options) Validate() error {
 		return fmt.Errorf("it has %d preferences, and the limit is %d", len(o.Prefer), MaxPreferences)
 	case o.Wait < 0 || o.Wait > MaxWait:
 		return fmt.Errorf("it would wait %v for capacity, and may wait from 0 to %v", o.Wait, MaxWait)
+	case o.Async && (!o.Keyed || o.Wait == 0):
+		return errors.New("a ticket needs an idempotency key and a time to wait for capacity")
 	case o.Pinned && o.Cluster == "":
 		return errors.New("the name of the cluster to allocate in is empty")
 	case o.Latency == nil:

@@ -70,7 +70,7 @@ func TestAllocateAtOneEndpoint(t *testing.T) {
 	}))
 	enter(t, eu)
 	ctl(t, directly(eu)+" --idempotency-key m1 --prefer region=eu --only", 0, "server   eu-1", "had no effect")
-	options, _ := wire.ReadOptions(headers.Load().Get)
+	options, _ := wire.ReadMetadata(*headers.Load())
 	if options.Key != "m1" || options.Label != "region" || !options.Only || headers.Load().Get(wire.ViaHeader) != nil {
 		t.Errorf("the headers were %v", headers.Load())
 	}
