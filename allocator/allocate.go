@@ -26,6 +26,7 @@ func (r *Router) Allocate(
 	ctx, span := r.telemetry.StartCall(ctx)
 	result := r.allocate(ctx, request, req, opts)
 	result.report.Region = request.regionOf(r.routes.Snapshot(), &result.report)
+	result.err = r.explainMissingFleet(request, result.err)
 	r.finishCall(ctx, span, request, &result)
 	request.deliver(&result)
 	if result.err != nil {
@@ -58,7 +59,7 @@ func (c *call) run(ctx context.Context) result {
 		switch {
 		case failure != nil:
 			return result{err: keyError(ctx, failure), report: c.log.report()}
-		case given != nil:
+		case given.Allocation != nil:
 			return replay(given)
 		}
 		end, done := c.reclaim(ctx)

@@ -11,6 +11,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
 	"github.com/allocrouter/allocrouter/allocator/internal/keys"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
@@ -59,7 +60,8 @@ func (c *call) ask(ctx context.Context, at candidate) (settled backend.Answer, i
 	if err := c.checkTimeLeft(at); err != nil {
 		return backend.Answer{Outcome: OutcomeNotSent, Err: err}, ""
 	}
-	site := c.router.agones.At(c.router.routes.Site(at.route, at.endpoint, c.request.Namespace, c.request.intent.Options))
+	way := c.router.routes.Site(at.route, at.endpoint, c.request.Namespace, c.request.intent.Options)
+	site := native.Site{Site: c.router.agones.At(way)}
 	tag, lookup, err := c.claim.Open(ctx, site.Place)
 	if err != nil {
 		return backend.Answer{Outcome: OutcomeNotSent, Err: err}, ""
@@ -68,7 +70,7 @@ func (c *call) ask(ctx context.Context, at candidate) (settled backend.Answer, i
 	began := time.Now()
 	at.endpoint.Health.Begin(began)
 	answer := c.send(ctx, agones.Order{
-		Site:     site,
+		Site:     site.Site,
 		Endpoint: at.endpoint,
 		Options:  backend.Options{GRPC: c.request.grpcOptions, ConnectTimeout: at.connectTimeout},
 		Tag:      tag,
@@ -97,7 +99,7 @@ func (c *call) send(ctx context.Context, order agones.Order) agones.Answer {
 	}
 	looking, cancel := context.WithTimeout(ctx, allowed)
 	defer cancel()
-	if found := order.Site.Recover(looking, order.Tag); found.Server != nil {
+	if found := (native.Site{Site: order.Site}).Recover(looking, order.Tag); found.State == backend.Running {
 		answer.Outcome = OutcomeRecovered
 		answer.Reply = found.Server
 	}

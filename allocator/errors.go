@@ -22,7 +22,7 @@ import (
 var (
 	// ErrNoCapacity means that no cluster had a matching server for this call: each
 	// was full, capped or kept for older calls that wait, or the call's wait ended.
-	// Requeue the match. The code is ResourceExhausted.
+	// Requeue the match, unless [Error.Reason] is "NO_FLEET": no cluster has that fleet. The code is ResourceExhausted.
 	ErrNoCapacity = errors.New(wire.NoServerMessage)
 	// ErrUnavailable means that not every cluster could be asked, and that
 	// nothing was allocated, or that too many calls are waiting. From Find and
@@ -62,6 +62,7 @@ var kinds = map[wire.Reason]struct {
 	fix      string
 }{
 	wire.NoCapacity:     {ErrNoCapacity, codes.ResourceExhausted, "wait for capacity, or requeue the match"},
+	wire.NoFleet:        {ErrNoCapacity, codes.ResourceExhausted, "correct the fleet's name in the selectors, or create the Fleet"},
 	wire.Unavailable:    {ErrUnavailable, codes.Unavailable, "try again"},
 	wire.OutcomeUnknown: {ErrOutcomeUnknown, codes.Unknown, "repeat the call with the same idempotency key"},
 	wire.NoPolicy:       {ErrNoPolicy, codes.FailedPrecondition, "mend the policies or the request's policy selector"},

@@ -52,7 +52,12 @@ func (r *request) record(end *result) Record {
 	return record
 }
 
-func (e *Error) result() string { return strings.ToLower(string(e.reason)) }
+func (e *Error) result() string {
+	if e.reason == wire.NoFleet {
+		return string(OutcomeNoCapacity)
+	}
+	return strings.ToLower(string(e.reason))
+}
 
 // finishRelease is finishCall for a call to Release.
 func (r *Router) finishRelease(ctx context.Context, span trace.Span, record *Record) {
@@ -138,6 +143,7 @@ func gaugeState(status Status) telemetry.State {
 		fleet := telemetry.Fleet{Namespace: q.Namespace, Name: q.Fleet}
 		state.Queues = append(state.Queues, telemetry.Queue{Fleet: fleet, Waiters: q.Depth, Oldest: q.OldestWait})
 	}
+	state.Capacity = capacityGauges(status.Capacity)
 	for _, cluster := range status.Clusters {
 		id := telemetry.Cluster{Name: cluster.Name, Namespace: cluster.Namespace}
 		state.Clusters[id] = addPolicy(state.Clusters[id], cluster)

@@ -13,10 +13,14 @@ import (
 
 // Allocation is the game server that a key was given.
 type Allocation struct {
-	// Server is the reply as the key's caller got it.
+	// Server has the game server's current counters, lists and metadata. If the
+	// allocation is unconfirmed, it is the reply as the key's caller got it.
 	Server *allocationpb.AllocationResponse
 	// Cluster and TargetNamespace are where the game server is.
 	Cluster, TargetNamespace string
+	// Unconfirmed means that the match may have ended: its cluster could not be
+	// asked, or has Agones' allocator, which cannot tell.
+	Unconfirmed bool
 }
 
 // Find returns the game server that an [IdempotencyKey] was given, and allocates
@@ -24,22 +28,24 @@ type Allocation struct {
 //
 // The error is [ErrEnded] if the match is known to be over. It is [ErrNotFound]
 // if the key has no server yet, has released it, or has outlived [WithKeyLifetime].
-// Without [WithStore], a Router knows only its own keys. While the store is away,
-// a key that it does not know is [ErrUnavailable].
+// Without [WithStore], a Router knows its own keys, and those in clusters that run
+// our allocator. While the store is away, any other key is [ErrUnavailable].
 func (r *Router) Find(ctx context.Context, namespace, key string) (Allocation, error) {
 	if !r.enter() {
 		return Allocation{}, &Error{reason: wire.Closed}
 	}
 	defer r.calls.Done()
-	given, failure := r.keys.Find(r.lookupContext(ctx), r.keyID(namespace, key))
+	namespace = cmp.Or(namespace, r.config.namespace)
+	found, failure := r.keys.Find(r.lookupContext(ctx), namespace, agones.NewKeyID(namespace, key))
 	if failure != nil {
 		return Allocation{}, keyError(ctx, failure)
 	}
-	return Allocation{Server: given.Reply(), Cluster: given.Cluster, TargetNamespace: given.Namespace}, nil
-}
-
-func (r *Router) keyID(namespace, key string) agones.KeyID {
-	return agones.NewKeyID(cmp.Or(namespace, r.config.namespace), key)
+	allocation := Allocation{Server: found.Current, Cluster: found.Cluster, TargetNamespace: found.Namespace}
+	if found.Current == nil {
+		allocation.Server = found.Reply()
+		allocation.Unconfirmed = true
+	}
+	return allocation, nil
 }
 
 // lookupContext gives lookups the via header, which tells a router further on to pass them through.

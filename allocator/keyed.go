@@ -39,7 +39,9 @@ func (r *Router) allocateOncePerKey(ctx context.Context, request *request) resul
 	case claim != nil:
 		return own
 	default:
-		return replay(shared.Given)
+		end := replay(shared.Given)
+		end.report.Unconfirmed = end.report.Unconfirmed && shared.Replayed
+		return end
 	}
 }
 
@@ -50,7 +52,8 @@ func (r *result) error() error {
 	return r.err
 }
 
-func replay(given *keys.Allocation) result {
+func replay(given keys.Found) result {
 	report := Report{Cluster: given.Cluster, Policy: given.Policy, Endpoint: given.Endpoint, Choice: given.Choice, Replayed: true}
+	report.Unconfirmed = given.Current == nil
 	return result{reply: given.Reply(), report: report}
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Orphan is a game server that was, or may have been, allocated for a caller
-// who never got it. The Router never deletes one.
+// who never got it.
 type Orphan struct {
 	State OrphanState
 	// Reason says in words why it is in that state.
@@ -29,6 +29,8 @@ const (
 	// OrphanMarked has the label allocrouter/orphan=true. "allocctl orphans reap"
 	// deletes it, unless a backfill has taken it and cleared that label meanwhile.
 	OrphanMarked = keys.Marked
+	// OrphanReleased was given back by our own allocator: the server is shut down, or the room is free again.
+	OrphanReleased = keys.Released
 	// OrphanUnmarked was found but not labelled. Players may be on it.
 	OrphanUnmarked = keys.Unmarked
 	// OrphanUnresolved was not found, and may never have been allocated.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
@@ -25,28 +26,30 @@ func ByKey(namespace, key string) ServerRef {
 // ByReply names the game server in a reply of [Router.Allocate], from any router with the same policies.
 func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRef{reply: reply} }
 
-// Release gives back the game server of a match that will not be played. It
-// labels the server allocrouter/orphan=true, so that "allocctl orphans reap"
-// deletes it, and forgets its key, so that the key gets a new server. It
-// returns nil only once the server is marked.
+// Release gives back what a match took, and frees its key for another server.
+// It returns nil only once that is done.
 //
-// A server that may host other matches is never marked, and the error is
-// [ErrShared]. That is one which a request with a counter action, a list
-// action or an Allocated selector has reached during this match.
+// Where the cluster runs our allocator, it shuts a whole server down, or gives
+// back exactly the rooms and seats that the match took on a shared one. With
+// Agones' allocator it labels the server allocrouter/orphan=true, so that
+// "allocctl orphans reap" deletes it, and can give back no room.
 //
-// The error is [ErrNotFound] if there is nothing to mark. If the server was seen
-// to have gone on to another match, its key is forgotten. If the cluster merely
-// does not show it, the key stays, since Agones can hide a running server. A
-// call that is still under way has no server yet: cancel its context first.
-// After [ErrUnavailable], try again, and do not use the server: the release may
-// have taken effect.
+// The error is [ErrShared] if the server is left alone because others may be on
+// it: a backfill has reached it during this match, or Agones' allocator gave a room on it.
+//
+// The error is [ErrNotFound] if there is nothing to give back. If the match was
+// seen to have ended, its key is free. If Agones' allocator merely does not show
+// the server, the key stays, since that can hide a running one. A call that is
+// still under way has no server yet: cancel its context first. After
+// [ErrUnavailable], try again, and do not use the server: the release may have taken effect.
 //
 // The error is [ErrInvalidRequest] for a reply without the Router's labels, and
 // [ErrNoPolicy] if no policy leads to the reply's source.
 func (r *Router) Release(ctx context.Context, ref ServerRef) error {
 	record := Record{Release: true, Began: time.Now(), Key: ref.key}
 	if ref.keyed {
-		record.Namespace = cmp.Or(ref.namespace, r.config.namespace)
+		ref.namespace = cmp.Or(ref.namespace, r.config.namespace)
+		record.Namespace = ref.namespace
 	}
 	ctx, span := r.telemetry.StartRelease(ctx)
 	server, err := r.release(ctx, ref)
@@ -69,7 +72,7 @@ func (r *Router) release(ctx context.Context, ref ServerRef) (*allocationpb.Allo
 
 	var failure *keys.Failure
 	if ref.keyed {
-		server, failure = r.keys.ReleaseKey(bounded, r.keyID(ref.namespace, ref.key))
+		server, failure = r.keys.ReleaseKey(bounded, ref.namespace, agones.NewKeyID(ref.namespace, ref.key))
 	} else {
 		failure = r.keys.ReleaseReply(bounded, server)
 	}

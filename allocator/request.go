@@ -185,9 +185,12 @@ func (r *request) deliver(result *result) {
 		return
 	}
 	*r.headerTo = r.headerTo.Copy()
-	delete(*r.headerTo, wire.ChoiceHeader)
-	delete(*r.headerTo, wire.ReplayedHeader)
-	for pair := range slices.Chunk(wire.ReplyHeaders(result.report.Cluster, result.report.Choice, result.report.Replayed), 2) {
+	for _, name := range wire.ServedHeaders { // a router further on has set its own
+		delete(*r.headerTo, name)
+	}
+	report := &result.report
+	served := wire.Served{Cluster: report.Cluster, Choice: report.Choice, Replayed: report.Replayed, Unconfirmed: report.Unconfirmed}
+	for pair := range slices.Chunk(served.Headers(), 2) {
 		r.headerTo.Set(pair[0], pair[1])
 	}
 }

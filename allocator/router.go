@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/allocator/internal/capacity"
 	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/allocator/internal/queue"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
@@ -31,6 +32,7 @@ type Router struct {
 	agones    *agones.Backend
 	keys      *keys.Keys
 	queue     *queue.Queue
+	capacity  *capacity.Tracker
 	telemetry *telemetry.Telemetry
 
 	budget        retryBudget
@@ -81,6 +83,8 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 		return err
 	}
 	r.queue = queue.New(config.maxWaiters)
+	background := r.lookupContext(context.Background())
+	r.capacity = capacity.Track(background, r.routes, r.queue)
 	r.store = storelink.New(config.store, config.logger)
 	r.agones = agones.New(r.store, config.logger)
 	r.keys = keys.New(keys.Config{
@@ -93,7 +97,7 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 		SearchLimit:    config.searchLimit,
 		Routes:         r.routes,
 		Agones:         r.agones,
-		Background:     r.lookupContext(context.Background()),
+		Background:     background,
 		Stopping:       r.closed,
 		Logger:         config.logger,
 		Telemetry:      r.telemetry,
@@ -118,6 +122,7 @@ func (r *Router) Close() (err error) {
 		r.calls.Wait()
 		r.keys.Close()
 		r.agones.Close()
+		r.capacity.Close()
 		r.routes.Close()
 		err = r.telemetry.Close()
 	})

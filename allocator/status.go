@@ -26,6 +26,8 @@ type Status struct {
 	Store *StoreStatus `json:"store,omitempty"`
 	// Queues has the fleets that calls are waiting for, the deepest first.
 	Queues []QueueStatus `json:"queues,omitempty"`
+	// Capacity has each fleet of the clusters that run our allocator, or whose FleetAutoscalers call this router.
+	Capacity []FleetCapacity `json:"capacity,omitempty"`
 	// Fleets has the fleets that were asked for in the last five minutes, the one with the most unserved calls first.
 	Fleets []FleetStatus `json:"fleets,omitempty"`
 }
@@ -62,6 +64,8 @@ type ClusterStatus struct {
 	Priority  int32        `json:"priority"`
 	Weight    int64        `json:"weight"`
 	State     ClusterState `json:"state"`
+	// Direct is set if the cluster runs our own allocator.
+	Direct bool `json:"direct,omitempty"`
 	// TargetNamespace is the namespace of the game servers in that cluster. It is empty for the local allocator's entry.
 	TargetNamespace string `json:"targetNamespace,omitempty"`
 	// FullFor lists, in words, the selectors that it has answered with "no server" three times in a row within a minute.
@@ -130,6 +134,7 @@ func (r *Router) Status() Status {
 		Clusters:       clusterStatuses(snapshot),
 		ConfigHash:     snapshot.Hash,
 		OrphanSearches: r.keys.OpenSearches(),
+		Capacity:       r.fleetCapacities(snapshot),
 		Fleets:         fleetStatuses(r.telemetry.RecentFleets()),
 	}
 	for _, problem := range snapshot.Problems {
@@ -174,6 +179,7 @@ func clusterStatus(route *routes.Route, counts health.Counts, local, full bool) 
 		Namespace:               route.Policy.Namespace,
 		Priority:                route.Policy.Priority,
 		Weight:                  route.Policy.Weight,
+		Direct:                  slices.ContainsFunc(route.Endpoints, (*routes.Endpoint).IsNative),
 		TargetNamespace:         route.Policy.TargetNamespace,
 		FullFor:                 counts.Supply.FullFor,
 		AllocatedHistory:        counts.History,

@@ -42,8 +42,12 @@ type waiter struct {
 func wait(ctx context.Context, c *call, why *Error) result {
 	began := time.Now()
 	request := c.request
-	fleet := queue.Fleet{Namespace: request.Namespace, Name: fmt.Sprintf("%.*s", maxFleetName, request.Fleet)}
-	place, err := c.router.queue.Join(request.began, fleet, 1+request.size/bytesPerWaiter)
+	place, err := c.router.queue.Join(queue.Call{
+		Arrived:   request.began,
+		Fleet:     queue.Fleet{Namespace: request.Namespace, Name: fmt.Sprintf("%.*s", maxFleetName, request.Fleet)},
+		OnlyFleet: request.OnlyFleet(),
+		Cost:      1 + request.size/bytesPerWaiter,
+	})
 	if err != nil {
 		detail := fmt.Sprintf("%v (the limit is %d); try again", err, c.router.config.maxWaiters)
 		return result{err: &Error{reason: wire.Overloaded, detail: detail}, report: c.log.report()}

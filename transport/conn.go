@@ -48,6 +48,8 @@ type conn struct {
 	silent atomic.Bool
 	// hung is set once the peer, though alive, is found to answer no calls.
 	hung atomic.Bool
+	// lacksUntil is set once the peer is found to lack the service of CallOptional.
+	lacksUntil atomic.Pointer[time.Time]
 	// askedAt is when we began to wait for the peer to speak.
 	askedAt moment
 	// unused ends once the connection is retired and its last call is over.

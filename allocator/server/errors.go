@@ -50,6 +50,8 @@ func httpStatusOf(code codes.Code, reason wire.Reason) int {
 // asAgones gives the Router's errors the form that Agones' clients look for.
 func (s *Server) asAgones(err error) error {
 	switch {
+	case wire.ReasonOf(status.Convert(err)) == wire.NoFleet: // its text starts with Agones' words, and goes on to name the fleet
+		return wire.NoFleet.Status(status.Code(s.noCapacity), err.Error()).Err()
 	case errors.Is(err, allocator.ErrNoCapacity):
 		return s.noCapacity
 	case errors.Is(err, allocator.ErrNoPolicy):

@@ -25,7 +25,9 @@ func (s *Server) find(ctx context.Context, from caller, req *allocationpb.KeyReq
 	if err != nil {
 		return nil, s.asAgones(err)
 	}
-	return &allocationpb.FindResponse{Server: found.Server, Cluster: found.Cluster, TargetNamespace: found.TargetNamespace}, nil
+	return &allocationpb.FindResponse{
+		Server: found.Server, Cluster: found.Cluster, TargetNamespace: found.TargetNamespace, Unconfirmed: found.Unconfirmed,
+	}, nil
 }
 
 // release gives back the game server of one of the caller's keys, or returns a gRPC status.

@@ -54,7 +54,7 @@ func (s *Server) getKey(ctx context.Context, w http.ResponseWriter, from caller,
 	if err != nil {
 		return nil, err
 	}
-	setHeaders(w, wire.ReplyHeaders(found.GetCluster(), 0, false))
+	setHeaders(w, wire.Served{Cluster: found.GetCluster(), Unconfirmed: found.GetUnconfirmed()}.Headers())
 	w.Header().Set(serverapi.TargetNamespaceHeader, found.GetTargetNamespace())
 	return marshalReply(found.GetServer())
 }

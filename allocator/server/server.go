@@ -136,7 +136,8 @@ func (s *Server) route(
 	}
 	switch {
 	case err == nil:
-		return reply, append(wire.ReplyHeaders(report.Cluster, report.Choice, report.Replayed), replyHeaders...), nil
+		served := wire.Served{Cluster: report.Cluster, Choice: report.Choice, Replayed: report.Replayed, Unconfirmed: report.Unconfirmed}
+		return reply, append(served.Headers(), replyHeaders...), nil
 	case errors.Is(context.Cause(ctx), errShutOut): // if that cut an attempt short, the Router looks for its server
 		return nil, nil, s.untrustedError()
 	default:

@@ -31,16 +31,6 @@ const (
 	ViaHeader = "allocrouter-via"
 )
 
-// Reply headers.
-const (
-	// ClusterHeader is the percent-encoded name of the cluster that served.
-	ClusterHeader = "allocrouter-cluster"
-	// ChoiceHeader is its place among the caller's preferences, from 1. It is absent if it has none.
-	ChoiceHeader = "allocrouter-choice"
-	// ReplayedHeader is "true" if the reply is that of another call with the same key.
-	ReplayedHeader = "allocrouter-replayed"
-)
-
 // OptionHeaders are consumed by the first router, and not passed on.
 var OptionHeaders = []string{
 	KeyHeader, BinaryKeyHeader, PreferHeader, PreferOnlyHeader, AtMostOnceHeader, WaitHeader, AsyncHeader,
@@ -192,18 +182,6 @@ func (o Options) Headers() (pairs []string) {
 	}
 	if o.Latency != nil {
 		pairs = append(pairs, o.Latency.headers()...)
-	}
-	return pairs
-}
-
-// ReplyHeaders returns, as name, value pairs, the headers that say who served.
-func ReplyHeaders(cluster string, choice int, replayed bool) []string {
-	pairs := []string{ClusterHeader, escape(cluster)}
-	if choice != 0 {
-		pairs = append(pairs, ChoiceHeader, strconv.Itoa(choice))
-	}
-	if replayed {
-		pairs = append(pairs, ReplayedHeader, "true")
 	}
 	return pairs
 }

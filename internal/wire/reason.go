@@ -21,6 +21,8 @@ const (
 	InvalidRequest Reason = "INVALID_REQUEST"
 	Closed         Reason = "CLOSED"
 	NoRegion       Reason = "NO_REGION"
+	// NoFleet is NoCapacity for a fleet that no cluster has.
+	NoFleet Reason = "NO_FLEET"
 	// Ended means that the match of a key is over.
 	Ended Reason = "ENDED"
 	// NotFound and Shared come only from finding and releasing.
@@ -59,6 +61,8 @@ func Meaning(s *status.Status) Reason {
 	switch reason := ReasonOf(s); reason {
 	case NoCapacity, Unavailable, OutcomeUnknown, NoPolicy, InvalidRequest, Closed, Overloaded:
 		return reason
+	case NoFleet:
+		return NoCapacity
 	case NoRegion:
 		return NoPolicy
 	}

@@ -40,7 +40,7 @@ type Answer struct {
 	backend.Answer
 	// Hung is set if the endpoint left a request unanswered, which the outcome may not show.
 	Hung bool
-	// Inherited is set if the server was found by the key, with the count that an earlier attempt made.
+	// Inherited is set if the server may have been found by the key, with the count that an earlier attempt made.
 	Inherited bool
 	// Ended has the ids of the attempts that had the server before it went back to Ready.
 	Ended []string
@@ -52,7 +52,7 @@ type Answer struct {
 func (s *Sender) Send(ctx context.Context, order Order) Answer {
 	sent := time.Now()
 	batches := &order.Site.cluster.batches
-	shared := s.Request.MayShareServer()
+	shared := s.Request.MayShareServer() && order.mayReachAgones()
 	if shared {
 		batches.begin()
 	}
@@ -61,14 +61,14 @@ func (s *Sender) Send(ctx context.Context, order Order) Answer {
 	if shared {
 		batches.end(answer.Reply)
 	}
-	if s.Request.MayBackfill() && s.wasHidden(ctx, order.Site, answer, sent) {
+	if shared && s.Request.MayBackfill() && s.wasHidden(ctx, order.Site, answer, sent) {
 		answer.Answer = backend.Answer{Outcome: outcome.Contention, Err: ErrHidden}
 	}
 	return answer
 }
 
 func (s *Sender) exchange(ctx context.Context, order Order) Answer {
-	if order.FindKey && s.Request.HasCounterActions() { // a hit in the allocation itself would count again
+	if order.FindKey && s.Request.HasCounterActions() && order.mayReachAgones() { // a hit in the allocation itself would count again
 		if answer := s.findKey(ctx, order); answer.Outcome != outcome.NoCapacity {
 			return answer
 		}
@@ -78,7 +78,7 @@ func (s *Sender) exchange(ctx context.Context, order Order) Answer {
 	if !order.Endpoint.Recent.Load() {
 		addDeprecatedForms(req)
 	}
-	answer := Answer{Answer: order.send(ctx, req)}
+	answer := Answer{Answer: order.send(ctx, req), Inherited: order.FindKey}
 	if answer.Outcome == outcome.Unknown {
 		answer.Hung = timedOut(ctx)
 		s.keyMissedIn = nil // this attempt may yet land
@@ -97,6 +97,9 @@ func timedOut(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ok && !time.Now().Before(deadline)
 }
+
+// mayReachAgones is false for our own allocator, which hides no server and counts a repeated key once.
+func (o Order) mayReachAgones() bool { return !o.Endpoint.Backend.Service().IsOfferedByAll() }
 
 func (o Order) send(ctx context.Context, req *allocationpb.AllocationRequest) backend.Answer {
 	answer := o.Endpoint.Backend.Allocate(ctx, req, o.Options)

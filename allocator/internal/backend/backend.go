@@ -24,6 +24,8 @@ type Backend interface {
 	Allocate(ctx context.Context, req *allocationpb.AllocationRequest, options Options) Answer
 	// State describes its connections, if it has any.
 	State() transport.State
+	// Service is what only our own allocator offers. It is never nil.
+	Service() *Service
 }
 
 // Options say how a request is sent.

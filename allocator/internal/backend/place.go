@@ -12,14 +12,18 @@ type Place struct {
 	Namespace string
 }
 
-// Demand is what calls have in common when the same servers would do for them.
-// It is equal in every process that has the same policies.
-type Demand struct {
+// Area is one namespace of one cluster. It is equal in every process that has the same policies.
+type Area struct {
 	// Cluster is a hash of the cluster's name and endpoints, since policies in
 	// different namespaces may give one name to different clusters.
 	Cluster uint64
 	// Namespace is that of the game servers.
 	Namespace string
+}
+
+// Demand is what calls have in common when the same servers would do for them.
+type Demand struct {
+	Area
 	// Selectors is the Request's SelectorsHash.
 	Selectors uint64
 }

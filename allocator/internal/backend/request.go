@@ -50,6 +50,17 @@ func firstFleet(selectors []*allocationpb.GameServerSelector) string {
 	return ""
 }
 
+// OnlyFleet returns the fleet that every selector names, or "" if a server of another would do.
+func (r *Request) OnlyFleet() string {
+	namesAnother := func(selector *allocationpb.GameServerSelector) bool {
+		return selector.GetMatchLabels()[fleetLabel] != r.Fleet
+	}
+	if slices.ContainsFunc(r.Selectors, namesAnother) {
+		return ""
+	}
+	return r.Fleet
+}
+
 // Clone returns a Request that shares nothing with the caller's message.
 func (r *Request) Clone() Request { return NewRequest(proto.CloneOf(r.Message), r.Namespace) }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 	"github.com/allocrouter/allocrouter/internal/outcome"
 )
 
@@ -17,7 +18,7 @@ var (
 	errStoreSlow   = errors.New("the store did not answer in the call's time")
 	errStillMarked = errors.New("its server has an orphan mark, which could not be cleared")
 	errCallerLeft  = errors.New("the reply came after the caller had left")
-	errNotKept     = errors.New("the store did not confirm its server, and the cluster could not protect it from being marked")
+	errNotKept     = errors.New("the store did not confirm its server, and the cluster could not keep it from a search")
 )
 
 // KeyLookup says whether an attempt should first look for its key's label.
@@ -87,7 +88,7 @@ func (c *Call) keyLookup(e *entry) KeyLookup {
 		return NoLookup
 	case c.listedIn == 0:
 		return LookupNeeded
-	case e.copyOf.wholeFor < c.keys.config.Lifetime || c.keys.link.IsCatchingUp():
+	case !e.storeIsWhole():
 		return LookupIfAffordable
 	default:
 		return NoLookup
@@ -96,7 +97,7 @@ func (c *Call) keyLookup(e *entry) KeyLookup {
 
 // Settle sees to it that the attempt's server goes to the caller or to a search,
 // and never to both. It returns the answer for the caller.
-func (c *Call) Settle(ctx context.Context, site agones.Site, answer agones.Answer, choice int) backend.Answer {
+func (c *Call) Settle(ctx context.Context, site native.Site, answer agones.Answer, choice int) backend.Answer {
 	switch {
 	case answer.Reply != nil:
 		c.attempt.allocatedAt = allocatedAt(answer)
@@ -126,7 +127,7 @@ func allocatedAt(answer agones.Answer) time.Time {
 }
 
 // give returns the server for the caller, once no search can take it away.
-func (c *Call) give(ctx context.Context, site agones.Site, answer agones.Answer, choice int) (*allocationpb.AllocationResponse, error) {
+func (c *Call) give(ctx context.Context, site native.Site, answer agones.Answer, choice int) (*allocationpb.AllocationResponse, error) {
 	reply := answer.Reply
 	hadMark := agones.HistoryOf(reply).IsMarked()
 	if c.attempt.Tag.IsSet() && !site.ClearStaleLabels(ctx, c.attempt.Tag, reply, c.TimeForLookups()) {
@@ -134,6 +135,10 @@ func (c *Call) give(ctx context.Context, site agones.Site, answer agones.Answer,
 	}
 	if ctx.Err() != nil {
 		return nil, errCallerLeft
+	}
+	// A lookup of the key leaves no trace, so the search for the attempt that took the room would give it back.
+	if answer.Inherited && answer.Outcome == outcome.Recovered && !keepRoom(ctx, site, agones.Tag{ID: idOf(reply).attempt}) {
+		return nil, errNotKept
 	}
 	if c.listedIn == 0 { // no other router knows of the attempt
 		return reply, c.record(ctx, c.newAllocation(site.Place, choice, reply), answer.Inherited)
@@ -150,7 +155,10 @@ func (c *Call) give(ctx context.Context, site agones.Site, answer agones.Answer,
 	switch {
 	case c.Superseded():
 		return nil, errSuperseded
-	case c.attempt.Tag.Shared: // it is never marked
+	case c.attempt.Tag.Shared:
+		if !keepRoom(ctx, site, c.attempt.Tag) {
+			return nil, errNotKept
+		}
 	case hadMark: // the mark that was cleared may have been that router's
 		return nil, errNotKept
 	default:
@@ -194,13 +202,19 @@ func (c *Call) commit(ctx context.Context, server *Allocation, inherited bool) (
 }
 
 // keep returns the attempt's server once no search can take it away, or nil.
-func (c *Call) keep(ctx context.Context, site agones.Site, tag agones.Tag, allowed time.Duration) *allocationpb.AllocationResponse {
+func (c *Call) keep(ctx context.Context, site native.Site, tag agones.Tag, allowed time.Duration) *allocationpb.AllocationResponse {
 	ctx, cancel := context.WithTimeout(ctx, allowed)
 	defer cancel()
 	if seen := site.Keep(ctx, tag); seen.State == backend.Kept {
 		return seen.Server
 	}
 	return nil
+}
+
+// keepRoom reports whether no search can give back what the attempt took on a shared server.
+func keepRoom(ctx context.Context, site native.Site, tag agones.Tag) bool {
+	kept := site.KeepRoom(ctx, tag)
+	return !kept.Native || kept.State == backend.Kept
 }
 
 // record settles an attempt whose server no search can take away, and gives that
@@ -232,14 +246,14 @@ func (c *Call) record(ctx context.Context, server *Allocation, inherited bool) e
 }
 
 func (c *Call) gave(e *entry, server *Allocation, inherited bool) {
-	c.given = server
+	c.given = Found{Allocation: server}
 	e.call = nil
 	e.inherited = inherited
 }
 
 // abandon hands the attempt to a search. reply is its reply, if that came.
 // inDoubt means that the store may yet give that server to the key.
-func (c *Call) abandon(ctx context.Context, site agones.Site, reply *allocationpb.AllocationResponse, inDoubt bool) {
+func (c *Call) abandon(ctx context.Context, site native.Site, reply *allocationpb.AllocationResponse, inDoubt bool) {
 	switch {
 	case c.intent.Relayed: // the first router searches
 		return

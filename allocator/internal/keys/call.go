@@ -43,7 +43,8 @@ type Call struct {
 	// attempt is the one in flight. listedIn is the generation in which it was recorded, or 0.
 	attempt  Attempt
 	listedIn uint32
-	given    *Allocation
+	given    Found
+	replayed bool
 }
 
 // Begin returns the Call of an intent that has no key.

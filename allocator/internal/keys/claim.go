@@ -19,9 +19,9 @@ const (
 
 // Claim returns once no other router is allocating for the call's key. If the
 // key has a server it returns that, and otherwise the call has the key until End.
-func (c *Call) Claim(ctx context.Context) (*Allocation, *Failure) {
+func (c *Call) Claim(ctx context.Context) (Found, *Failure) {
 	if !c.intent.Key.IsSet() {
-		return nil, nil
+		return Found{}, nil
 	}
 	c.superseded.Store(false)
 	began := time.Now()
@@ -29,7 +29,7 @@ func (c *Call) Claim(ctx context.Context) (*Allocation, *Failure) {
 		seen, mine := c.tryClaim(ctx, time.Since(began))
 		switch {
 		case mine:
-			return nil, nil
+			return Found{}, nil
 		case seen.state.hasServer():
 			given, failure := c.replay(ctx, seen)
 			if failure == nil || failure.Reason != wire.NotFound { // if it was released, the key is free again
@@ -37,11 +37,11 @@ func (c *Call) Claim(ctx context.Context) (*Allocation, *Failure) {
 			}
 			pause = firstPoll
 		case seen.state == free:
-			return nil, storeFailure("the store did not answer in the call's time", ctx.Err())
+			return Found{}, storeFailure("the store did not answer in the call's time", ctx.Err())
 		default:
 			pause = min(pause, maxPollIn(seen.state))
 			if failure := c.awaitOther(ctx, seen, pause); failure != nil {
-				return nil, failure
+				return Found{}, failure
 			}
 		}
 	}
@@ -85,16 +85,17 @@ func (c *Call) tryClaim(ctx context.Context, waited time.Duration) (seen record,
 }
 
 // replay returns the server that the key already has.
-func (c *Call) replay(ctx context.Context, seen record) (*Allocation, *Failure) {
-	failure := c.keys.check(ctx, c.entry, seen, c.intent.Options)
+func (c *Call) replay(ctx context.Context, seen record) (Found, *Failure) {
+	found, failure := c.keys.check(ctx, c.entry, seen, c.intent.Options)
 	if (failure == nil || failure.Reason == wire.Ended) && seen.request != c.intent.Key.Label {
-		return nil, differentRequest()
+		return Found{}, differentRequest()
 	}
 	if failure != nil {
-		return nil, failure
+		return Found{}, failure
 	}
-	c.given = seen.server
-	return c.given, nil
+	c.given = found
+	c.replayed = true
+	return found, nil
 }
 
 // awaitOther pauses while another router's call has the key. It fails once this call's own terms are up.

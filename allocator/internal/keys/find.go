@@ -4,29 +4,84 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// checkMisses is how often a check may miss before the key is answered from its record.
-const checkMisses = 2
+const (
+	// checkMisses is how often a check may miss before the key is answered from its record.
+	checkMisses    = 2
+	maxAskedAtOnce = 32
+)
 
-// Find returns a key's server.
-func (k *Keys) Find(ctx context.Context, key agones.KeyID) (*Allocation, *Failure) {
+// Found is a key's server.
+type Found struct {
+	*Allocation
+	// Current is the server as it is now. It is nil unless our own allocator has confirmed that the match still runs.
+	Current *allocationpb.AllocationResponse
+}
+
+// Find returns the server of a key in namespace.
+func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Found, *Failure) {
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
+	var found Found
 	seen, failure := e.read(ctx)
 	if failure == nil {
-		failure = k.check(ctx, e, seen, nil)
+		found, failure = k.check(ctx, e, seen, nil)
 	}
-	if failure != nil {
-		return nil, failure
+	if failure != nil && failure.Reason != wire.Ended && !e.isKnownToStore() {
+		return k.findInClusters(ctx, namespace, key, failure)
 	}
-	return seen.server, nil
+	return found, failure
+}
+
+// isKnownToStore reports whether the store would have the key's server, if there were one.
+func (e *entry) isKnownToStore() bool {
+	e.lock()
+	defer e.unlock()
+	return e.storeIsWhole()
+}
+
+func (e *entry) storeIsWhole() bool {
+	link := e.keys.link
+	return link.Err() == nil && e.copyOf.wholeFor >= e.keys.config.Lifetime && !link.IsCatchingUp()
+}
+
+// findInClusters asks every cluster that has our own allocator for a key that no record has. otherwise is the answer if none has it.
+func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.KeyID, otherwise *Failure) (Found, *Failure) {
+	places := k.config.Routes.Snapshot().NativePlaces(namespace)
+	answers := make([]native.Sighting, len(places))
+	var asking errgroup.Group
+	asking.SetLimit(maxAskedAtOnce)
+	for i, place := range places {
+		asking.Go(func() error {
+			site := k.siteAt(place, nil)
+			site.EvenIfDown = true
+			answers[i] = site.FindKey(ctx, key)
+			return nil
+		})
+	}
+	_ = asking.Wait()
+	for i, seen := range answers {
+		switch {
+		case seen.State == backend.Running:
+			return Found{Allocation: newAllocation(places[i], 0, seen.Server), Current: seen.Server}, nil
+		case seen.State == backend.Unreachable && seen.Native:
+			detail := fmt.Sprintf("cluster %q could not be asked: %v", places[i].Cluster, seen.Err)
+			otherwise = &Failure{Reason: wire.Unavailable, Headline: "the key cannot be looked for", Detail: detail}
+		case seen.State == backend.Ended && otherwise.Reason == wire.NotFound:
+			otherwise = &Failure{Reason: wire.Ended, Detail: fmt.Sprintf("its game server in cluster %q has ended", places[i].Cluster)}
+		}
+	}
+	return Found{}, otherwise
 }
 
 // read returns the record of a key that has a server.
@@ -52,38 +107,44 @@ func matchEnded(name string) *Failure {
 	return &Failure{Reason: wire.Ended, Detail: fmt.Sprintf("%.80q has ended, or has gone on to another match", name)}
 }
 
-// check fails if the server in a key's record is known to be the key's no longer.
-// It asks the cluster only if the store may have missed a release, and acts only on what it is shown.
-func (k *Keys) check(ctx context.Context, e *entry, seen record, opts []grpc.CallOption) *Failure {
+// check fails if the server in a key's record is known to be the key's no longer. It acts only on what it is shown.
+func (k *Keys) check(ctx context.Context, e *entry, seen record, opts []grpc.CallOption) (Found, *Failure) {
 	server := seen.server
-	state := backend.Running
+	if seen.state == ended {
+		return Found{}, matchEnded(server.id.name)
+	}
+	site := k.siteAt(server.Place, opts)
+	sighting := site.Confirm(ctx, server.id.name, server.id.attempt)
+	found := Found{Allocation: server}
+	state := sighting.State
 	switch {
-	case seen.state == ended || k.wasReused(ctx, server):
+	case sighting.Native && state != backend.Unreachable:
+		found.Current = sighting.Server
+	case k.wasReused(ctx, server):
 		state = backend.Ended
 	case ctx.Err() != nil:
-		return storeFailure("the store cannot be asked for the key", ctx.Err())
-	case seen.state == unconfirmed || k.link.HasStore() && k.link.Err() != nil:
-		state = k.inspect(ctx, server, opts)
-	default:
-		return nil
+		return Found{}, storeFailure("the key could not be checked in time", ctx.Err())
+	case sighting.Native: // a lookup would fare no better
+	case seen.state == unconfirmed || k.link.HasStore() && k.link.Err() != nil: // the store may have missed a release
+		state = k.inspect(ctx, site, server)
 	}
 	e.learn(ctx, server, state)
 	switch state {
 	case backend.Ended:
-		return matchEnded(server.id.name)
+		return Found{}, matchEnded(server.id.name)
 	case backend.Released:
-		return noServer()
+		return Found{}, noServer()
 	default:
-		return nil
+		return found, nil
 	}
 }
 
-func (k *Keys) inspect(ctx context.Context, server *Allocation, opts []grpc.CallOption) backend.State {
+// inspect looks the server up through Agones, which renews its last-allocated.
+func (k *Keys) inspect(ctx context.Context, site native.Site, server *Allocation) backend.State {
 	reply := server.Reply()
 	if checkReleasable(reply) != nil { // so it cannot have been released
 		return backend.Shared
 	}
-	site := k.siteAt(server.Place, opts)
 	ctx, cancel := context.WithTimeout(ctx, min(site.Patience(checkMisses), k.config.AttemptTimeout/2))
 	defer cancel()
 	return site.Inspect(ctx, reply, checkMisses).State

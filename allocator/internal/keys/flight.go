@@ -55,8 +55,10 @@ type flight struct {
 // Result is how a keyed call ended, for all its callers.
 type Result struct {
 	// Given is the key's server, if it has one.
-	Given *Allocation
-	Err   error
+	Given Found
+	// Replayed is set if the key had it before this call.
+	Replayed bool
+	Err      error
 }
 
 // Caller is one of those who wait for a keyed call.
@@ -146,7 +148,7 @@ func (c *Call) Finish(err error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	delete(fs.byKey, c.intent.Key.ID)
-	c.flight.result = Result{Given: c.given, Err: err}
+	c.flight.result = Result{Given: c.given, Replayed: c.replayed, Err: err}
 	c.flight.cancel()
 	close(c.flight.done)
 }

@@ -28,6 +28,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/storelink"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
@@ -94,8 +95,8 @@ func (k *Keys) Close() {
 // OpenSearches returns how many lost replies are being followed up.
 func (k *Keys) OpenSearches() int { return int(k.searches.open.Load()) }
 
-func (k *Keys) siteAt(place backend.Place, opts []grpc.CallOption) agones.Site {
-	return k.config.Agones.At(k.config.Routes.SiteAt(place, opts))
+func (k *Keys) siteAt(place backend.Place, opts []grpc.CallOption) native.Site {
+	return native.Site{Site: k.config.Agones.At(k.config.Routes.SiteAt(place, opts))}
 }
 
 // Failure is why a key has no server to give, or was not released.

@@ -21,6 +21,7 @@ type OrphanState string
 // The states of an orphan.
 const (
 	Marked     OrphanState = "marked"
+	Released   OrphanState = "released"
 	Unmarked   OrphanState = "unmarked"
 	Unresolved OrphanState = "unresolved"
 	// noOrphan means that a caller or another attempt answers for the server.

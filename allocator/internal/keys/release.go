@@ -8,12 +8,15 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// releaseMisses is how often a release looks for a server that other requests may be hiding.
-const releaseMisses = 4
+const (
+	mayNotBeReleased = "the game server may not have been released"
+	fixNone          = "none is needed; its key, if it had one, is free again"
+)
 
 // giveBack is one release.
 type giveBack struct {
@@ -25,10 +28,18 @@ type giveBack struct {
 }
 
 // ReleaseKey gives back a key's server, and returns the reply that the key had, if any.
-func (k *Keys) ReleaseKey(ctx context.Context, key agones.KeyID) (*allocationpb.AllocationResponse, *Failure) {
+func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyID) (*allocationpb.AllocationResponse, *Failure) {
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
 	seen, failure := e.read(ctx)
+	if failure != nil && !e.isKnownToStore() {
+		var found Found
+		found, failure = k.findInClusters(ctx, namespace, key, failure)
+		seen.server = found.Allocation
+	}
+	if failure != nil && failure.Reason == wire.Ended {
+		return nil, &Failure{Reason: wire.NotFound, Detail: failure.Detail, Fix: fixNone}
+	}
 	if failure != nil {
 		return nil, failure
 	}
@@ -64,127 +75,60 @@ func checkReleasable(reply *allocationpb.AllocationResponse) *Failure {
 }
 
 func isShared(server *allocationpb.AllocationResponse) *Failure {
-	return &Failure{Reason: wire.Shared, Detail: fmt.Sprintf("%.80q is not marked", server.GetGameServerName())}
+	return &Failure{Reason: wire.Shared, Detail: fmt.Sprintf("%.80q is left as it is", server.GetGameServerName())}
 }
 
 // run releases the server, which is in one of the places.
 func (g giveBack) run(ctx context.Context, places []backend.Place) *Failure {
-	if failure := checkReleasable(g.reply); failure != nil {
-		return failure
-	}
-	name := g.reply.GetGameServerName()
-	if len(places) == 0 {
-		return &Failure{Reason: wire.NoPolicy, Detail: fmt.Sprintf("none leads to %.80q, where %.80q is", g.reply.GetSource(), name)}
-	}
-	site, seen := g.locate(ctx, places)
-	switch seen.State {
-	case backend.Running:
-		return g.mark(ctx, site, seen.Server)
-	case backend.Released:
-		return g.forget(ctx)
-	case backend.Ended:
+	site, seen := g.askNative(ctx, places)
+	switch {
+	case !seen.Native:
+		return g.byLabels(ctx, places)
+	case seen.State == backend.Released:
+		g.released(ctx)
+		return nil
+	case seen.State == backend.Ended:
 		return g.forgetEnded(ctx)
-	case backend.Shared:
+	case seen.State == backend.Shared:
 		return isShared(g.reply)
-	case backend.Missed:
-		return &Failure{
-			Reason: wire.NotFound,
-			Detail: fmt.Sprintf("cluster %q does not show %.80q, which most likely has ended; nothing was changed", site.Cluster, name),
-			Fix:    "use a new key for another server, since Agones' allocator cannot prove that this one is gone",
-		}
 	default:
 		return notReleased(site, seen.Err)
 	}
 }
 
-// locate returns the first place that shows the server, or else one that could not be asked.
-func (g giveBack) locate(ctx context.Context, places []backend.Place) (site agones.Site, seen backend.Sighting) {
+// askNative has our own allocator give the server back. A place that does not have it says that it has ended.
+func (g giveBack) askNative(ctx context.Context, places []backend.Place) (site native.Site, seen native.Sighting) {
+	id := idOf(g.reply)
 	for i, place := range places {
 		next := g.keys.siteAt(place, nil)
 		next.EvenIfDown = true
-		found := next.Inspect(ctx, g.reply, releaseMisses)
-		if i == 0 || found.State != backend.Missed {
-			site, seen = next, found
+		result := next.GiveBack(ctx, id.name, id.attempt)
+		if i == 0 || result.State != backend.Ended {
+			site, seen = next, result
 		}
-		if found.Server != nil {
+		if result.State == backend.Released || result.State == backend.Shared {
 			break
 		}
 	}
 	return site, seen
 }
 
-func notReleased(site agones.Site, cause error) *Failure {
-	detail := fmt.Sprintf("cluster %q could not be asked: %v", site.Cluster, cause)
-	return &Failure{Reason: wire.Unavailable, Headline: "the game server may not have been released", Detail: detail}
-}
-
-// mark frees the key before it marks the server, so that no repeat is answered
-// with a marked one. The same write lists the server as abandoned, so that it is
-// marked even if this router dies.
-func (g giveBack) mark(ctx context.Context, site agones.Site, server *allocationpb.AllocationResponse) *Failure {
-	attempt := Attempt{Tag: agones.HistoryOf(server).Latest(), Place: site.Place, state: abandoned}
-	attempt.allocatedAt = agones.HistoryOf(g.reply).AllocatedAt()
-	search, before, failure := g.abandon(ctx, site, attempt)
-	if failure != nil {
-		return failure
+// released frees the key of a server that the cluster has taken back. That needs no store, since the cluster tells every router.
+func (g giveBack) released(ctx context.Context) {
+	if !g.keyed {
+		return
 	}
-	marked := site.Mark(ctx, attempt.Tag, attempt.allocatedAt)
-	if marked.State == backend.Unreachable {
-		search.server = server
-		search.start()
-		return notReleased(site, marked.Err)
-	}
-	defer g.keys.table.unpin(g.entry) // the search's pin
 	g.entry.lock()
 	defer g.entry.unlock()
-	g.entry.settle(attempt.Tag.ID)
 	g.entry.apply(context.WithoutCancel(ctx), func(r *record) bool {
-		if marked.State == backend.Missed && before.server != nil && r.released == before.server.id {
-			r.give(before.server, before.request)
-			r.state.apply(doubt)
-		}
+		r.release(idOf(g.reply))
 		return true
 	})
-	if marked.State == backend.Missed {
-		const detail = "another request reached it first; nothing was changed"
-		return &Failure{Reason: wire.Unavailable, Headline: "the game server was not released", Detail: detail}
-	}
-	return nil
 }
 
-// abandon returns the search that answers for the server, which is not started, and the record as it was.
-func (g giveBack) abandon(ctx context.Context, site agones.Site, attempt Attempt) (s *search, before record, failure *Failure) {
-	e := g.entry
-	e.lock()
-	defer e.unlock()
-	if e.searches[attempt.Tag.ID] != nil {
-		return nil, before, &Failure{Reason: wire.Unavailable, Headline: "the game server is being released by another call"}
-	}
-	s = e.addSearch(ctx, attempt, site, 0)
-	if !g.keyed {
-		_ = e.save(ctx) // there is no key to forget, so it can do without the store
-		return s, before, nil
-	}
-	err := e.update(ctx, func(r *record) bool {
-		before = *r
-		r.release(g.idIn(r))
-		return true
-	})
-	if err != nil {
-		e.settle(attempt.Tag.ID)
-		g.keys.table.unpin(e) // the search's pin
-		return nil, before, storeFailure("the store cannot forget the key", err)
-	}
-	return s, before, nil
-}
-
-// idIn returns the id under which r has the match that the cluster has just shown.
-// A repeat of the key that found it by its label has another attempt than the first reply.
-func (g giveBack) idIn(r *record) serverID {
-	if r.server != nil && r.server.id.name == g.reply.GetGameServerName() {
-		return r.server.id
-	}
-	return idOf(g.reply)
+func notReleased(site native.Site, cause error) *Failure {
+	detail := fmt.Sprintf("cluster %q could not be asked: %v", site.Cluster, cause)
+	return &Failure{Reason: wire.Unavailable, Headline: mayNotBeReleased, Detail: detail}
 }
 
 // forget frees the key of a server that needs no mark.
@@ -210,6 +154,6 @@ func (g giveBack) forgetEnded(ctx context.Context) *Failure {
 	}
 	failure := matchEnded(g.reply.GetGameServerName())
 	failure.Reason = wire.NotFound
-	failure.Fix = "none is needed; its key, if it had one, is free again"
+	failure.Fix = fixNone
 	return failure
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 )
 
 const (
@@ -18,14 +19,16 @@ const (
 	// After this many misses in a row a late landing is unlikely, and looking slows down.
 	eagerMisses   = 5
 	lazyLookEvery = 30 * time.Second
+	// landingTime is how long after its deadline our own allocator may still store an attempt, and a second more.
+	landingTime = 6 * time.Second
 )
 
 // search follows up one attempt whose caller was not given its server. Its one
-// rule is that a server which a caller may have been given is never marked.
+// rule is that a server which a caller may have been given is never taken away.
 type search struct {
 	Attempt
 	entry   *entry
-	site    agones.Site
+	site    native.Site
 	values  context.Context
 	adopted bool
 	// listedIn is the generation of the record that is known to list the attempt, or 0. The entry's lock guards it.
@@ -98,44 +101,73 @@ func (s *search) pause(ctx context.Context, delay time.Duration) bool {
 // look asks the cluster once.
 func (s *search) look(ctx context.Context) (found finding, done bool) {
 	timeout := s.entry.keys.config.AttemptTimeout
+	asked := time.Now()
 	seen := s.site.Search(ctx, s.Tag, s.misses%2 == 1, timeout)
 	s.misses++
 	if seen.State != backend.Missed {
 		s.misses = 0
 	}
-	if seen.Server == nil {
+	switch {
+	case seen.State == backend.Missed && seen.Native && s.site.IsNative() && !s.sentAt.IsZero():
+		s.misses = 0 // it is soon over, so it need not slow down
+		return finding{state: noOrphan}, asked.Sub(s.sentAt) > timeout+landingTime
+	case seen.State == backend.Missed, seen.State == backend.Unreachable:
 		return finding{}, false
-	}
-	s.server = seen.Server
-	if s.allocatedAt.IsZero() {
-		s.setAllocatedAt(agones.EstimateAllocatedAt(seen.Server, s.sentAt))
+	case seen.Server != nil:
+		s.server = seen.Server
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return s.decide(ctx, seen.State)
+	return s.decide(ctx, seen)
 }
 
-func (s *search) setAllocatedAt(at time.Time) {
-	s.entry.lock() // a merge may be copying the attempt
-	defer s.entry.unlock()
-	s.allocatedAt = at
-}
-
-// decide has the guards against marking a server that is in play.
-func (s *search) decide(ctx context.Context, state backend.State) (found finding, done bool) {
+// decide has the guards against taking away a server that is in play.
+func (s *search) decide(ctx context.Context, seen native.Sighting) (found finding, done bool) {
 	switch {
 	case s.Tag.Key.IsSet() && s.entry.keys.flights.has(s.Tag.Key.ID):
 		return finding{}, false // a call with the key may be about to get this server
-	case state == backend.Ended:
-		return finding{state: noOrphan}, true
-	case state == backend.Shared:
-		return leftAlone(s.server, "it may host other matches"), true
-	case state == backend.Kept:
-		return leftAlone(s.server, "a caller may have it, through another router or a repeat with the same key"), true
+	case seen.State != backend.Running:
+		return s.settledAs(seen.State), true
 	case s.state == doubtful:
 		return leftAlone(s.server, "the store cannot prove that its caller was not given it"), true
+	case s.Tag.Shared && s.sentAt.IsZero(): // a router of an older release gives a room out without keeping it first
+		return s.settledAs(backend.Shared), true
+	case seen.Native:
+		return s.giveBack(ctx)
+	default:
+		return s.mark(ctx)
 	}
-	marked := s.site.Mark(ctx, s.Tag, s.allocatedAt)
+}
+
+// settledAs is the finding for a server that is not this search's to take away.
+func (s *search) settledAs(state backend.State) finding {
+	switch state {
+	case backend.Shared:
+		return leftAlone(s.server, "it may host other matches")
+	case backend.Kept:
+		return leftAlone(s.server, "a caller may have it, through another router or a repeat with the same key")
+	default:
+		return finding{state: noOrphan}
+	}
+}
+
+func (s *search) giveBack(ctx context.Context) (found finding, done bool) {
+	switch result := s.site.GiveBackOrphan(ctx, s.Tag); result.State {
+	case backend.Released:
+		return finding{state: Released, reason: "no caller was given it", server: s.server}, true
+	case backend.Unreachable, backend.Missed:
+		return finding{}, false
+	default:
+		return s.settledAs(result.State), true
+	}
+}
+
+func (s *search) mark(ctx context.Context) (found finding, done bool) {
+	allocatedAt := s.allocatedAt
+	if allocatedAt.IsZero() {
+		allocatedAt = agones.EstimateAllocatedAt(s.server, s.sentAt)
+	}
+	marked := s.site.Mark(ctx, s.Tag, allocatedAt)
 	return finding{state: Marked, reason: "no caller was given it", server: marked.Server}, marked.State == backend.Released
 }
 
@@ -157,7 +189,7 @@ func (s *search) handOver() bool {
 
 // finish reports before it records. If the router dies in between, the next one reports again, which is better than never.
 func (s *search) finish(found finding) {
-	if found.state == Marked || found.state != noOrphan && s.isStillOpen(found) {
+	if found.state == Marked || found.state == Released || found.state != noOrphan && s.isStillOpen(found) {
 		s.entry.keys.report(s.Attempt, found)
 	}
 	e := s.entry

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/agones"
+	"github.com/allocrouter/allocrouter/allocator/internal/native"
 )
 
 // searches bounds the searches of one router.
@@ -47,7 +47,7 @@ func (s *searches) admit() bool {
 
 // addSearch lists an attempt as this router's to follow up. The search pins the
 // entry. Its lookups carry the values of ctx, such as the metadata that authorizes them.
-func (e *entry) addSearch(ctx context.Context, attempt Attempt, site agones.Site, listedIn uint32) *search {
+func (e *entry) addSearch(ctx context.Context, attempt Attempt, site native.Site, listedIn uint32) *search {
 	s := &search{
 		Attempt: attempt, entry: e.keys.table.pin(e.id), site: site, values: context.WithoutCancel(ctx),
 		listedIn: listedIn, dropped: make(chan struct{}),

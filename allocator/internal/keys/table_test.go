@@ -66,7 +66,9 @@ func TestARecordOfALaterFormatIsLeftAlone(t *testing.T) {
 		if got := string(memory.Records()[store.ID(match.ID)].Value); got != later || k.link.Err() != nil {
 			t.Errorf("the record is %q, and the store's error %v", got, k.link.Err())
 		}
-		if _, failure := k.Find(t.Context(), match.ID); failure != nil {
+		e := k.table.pin(store.ID(match.ID))
+		defer k.table.unpin(e)
+		if _, failure := e.read(t.Context()); failure != nil {
 			t.Errorf("the key did not go on as without a store: %+v", failure)
 		}
 	})

@@ -37,21 +37,22 @@ type line struct {
 	troubled map[*Waiter]trouble
 
 	window, asking int // how many may ask at once, and how many do
-	servedAt       time.Time
-	askedAt        time.Time
-	notBefore      time.Time
-	heldSince      time.Time
+	servedAt       moment
+	askedAt        moment
+	notBefore      moment
+	heldSince      moment
 	queued         bool // in its pacer
+	parked         bool // until its cluster announces room
 	alarm          alarm
 }
 
 type trouble struct {
 	pause time.Duration
-	until time.Time
+	until moment
 }
 
 func byArrival(a, b *Waiter) int {
-	return cmp.Or(a.arrived.Compare(b.arrived), cmp.Compare(a.number, b.number))
+	return cmp.Or(a.call.Arrived.Compare(b.call.Arrived), cmp.Compare(a.number, b.number))
 }
 
 func (q *Queue) enterLocked(demand backend.Demand, w *Waiter) *line {
@@ -70,8 +71,7 @@ func (q *Queue) newLineLocked(demand backend.Demand) *line {
 		q.pacers[demand.Cluster] = newPacer(q)
 	}
 	l := &line{demand: demand, pacer: q.pacers[demand.Cluster], window: 1}
-	l.alarm = alarm{queue: q, task: l.dispatch}
-	l.pacer.lines++
+	l.pacer.lines[demand.Namespace]++
 	q.lines[demand] = l
 	return l
 }
@@ -88,31 +88,41 @@ func (q *Queue) leaveLocked(l *line, w *Waiter) {
 	}
 	l.alarm.stop()
 	delete(q.lines, l.demand)
-	l.pacer.lines--
-	if l.pacer.lines == 0 {
+	if area := q.watched[l.demand.Area]; area != nil {
+		area.forget(l, w.call.OnlyFleet)
+	}
+	l.pacer.lines[l.demand.Namespace]--
+	if l.pacer.lines[l.demand.Namespace] == 0 {
+		delete(l.pacer.lines, l.demand.Namespace)
+	}
+	if len(l.pacer.lines) == 0 {
 		l.pacer.alarm.stop()
 		delete(q.pacers, l.demand.Cluster)
 	}
 }
 
-func (l *line) isFlowing(now time.Time) bool { return now.Sub(l.servedAt) < flowingFor }
+func (l *line) isFlowing(now moment) bool { return now-l.servedAt < flowingFor }
 
-func (l *line) served() {
+func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
+
+func (l *line) served(now moment) {
+	l.parked = false
 	l.window = min(l.window+growth, maxWindow)
-	l.servedAt = time.Now()
-	l.notBefore = time.Time{}
+	l.servedAt = now
+	l.notBefore = 0
 	l.pacer.credit = min(l.pacer.credit+growth, maxWindow)
 }
 
 // stopped narrows a line whose cluster is full, or cannot be asked.
-func (l *line) stopped(askedAt time.Time) {
+func (l *line) stopped(askedAt moment) {
+	l.parked = false
 	l.window = 1
-	l.servedAt = time.Time{}
-	l.notBefore = askedAt.Add(probeEvery)
+	l.servedAt = 0
+	l.notBefore = askedAt + probeEvery
 	l.pacer.credit = 0
 }
 
-func (l *line) failed(w *Waiter) {
+func (l *line) failed(w *Waiter, now moment) {
 	if !slices.Contains(w.lines, l) {
 		return
 	}
@@ -120,13 +130,13 @@ func (l *line) failed(w *Waiter) {
 		l.troubled = map[*Waiter]trouble{}
 	}
 	pause := min(max(2*l.troubled[w].pause, probeEvery), maxFailurePause)
-	l.troubled[w] = trouble{pause: pause, until: time.Now().Add(pause)}
+	l.troubled[w] = trouble{pause: pause, until: now + pause}
 }
 
 // dispatchAll hands out the turns that are due in these lines. Those that are
 // flowing choose first, and the others by how long they have gone unasked.
-func dispatchAll(lines ...[]*line) {
-	now := time.Now()
+func (q *Queue) dispatchAll(lines ...[]*line) {
+	now := q.now()
 	var ready []*line
 	for _, l := range slices.Concat(lines...) {
 		if l.isReady(now) {
@@ -136,7 +146,7 @@ func dispatchAll(lines ...[]*line) {
 	slices.SortStableFunc(ready, func(a, b *line) int {
 		switch flowing := a.isFlowing(now); {
 		case flowing == b.isFlowing(now):
-			return a.askedAt.Compare(b.askedAt)
+			return cmp.Compare(a.askedAt, b.askedAt)
 		case flowing:
 			return -1
 		default:
@@ -149,7 +159,7 @@ func dispatchAll(lines ...[]*line) {
 }
 
 // dispatch hands out a turn if one is due, and sees to being called again.
-func (l *line) dispatch(now time.Time) {
+func (l *line) dispatch(now moment) {
 	switch {
 	case !l.isReady(now):
 	case l.isFlowing(now):
@@ -160,31 +170,27 @@ func (l *line) dispatch(now time.Time) {
 }
 
 // isReady reports whether a turn is due. If one will be, it sets the alarm.
-func (l *line) isReady(now time.Time) bool {
+func (l *line) isReady(now moment) bool {
 	if l.asking >= l.window || len(l.waiters) <= l.asking {
 		return false
 	}
-	due := l.askedAt.Add(turnSpacing)
-	if l.notBefore.After(due) {
-		due = l.notBefore
-	}
-	if now.Before(due) {
-		l.alarm.set(due)
+	if due := max(l.askedAt+turnSpacing, l.notBefore); now < due {
+		l.wakeAt(due)
 		return false
 	}
 	return true
 }
 
 // giveTurn reports whether a waiter took the turn.
-func (l *line) giveTurn(now time.Time) bool {
+func (l *line) giveTurn(now moment) bool {
 	w := l.next(now)
 	if w == nil {
-		l.alarm.set(now.Add(probeEvery))
+		l.wakeAt(now + probeEvery)
 		return false
 	}
 	l.asking++
 	l.askedAt = now
-	l.heldSince = time.Time{}
+	l.heldSince = 0
 	w.turn = turn{line: l, began: now}
 	w.turns <- l.demand
 	l.isReady(now) // for the next turn's alarm
@@ -192,14 +198,14 @@ func (l *line) giveTurn(now time.Time) bool {
 }
 
 // next returns the oldest waiter who can use a turn, or nil if the line should hold it.
-func (l *line) next(now time.Time) *Waiter {
-	if l.heldSince.IsZero() {
+func (l *line) next(now moment) *Waiter {
+	if l.heldSince == 0 {
 		l.heldSince = now
 	}
-	mayHold := now.Sub(l.heldSince) < maxHold
+	mayHold := now-l.heldSince < maxHold
 	for _, w := range l.waiters[:min(len(l.waiters), maxPassed+len(l.troubled))] {
 		switch {
-		case now.Before(l.troubled[w].until):
+		case now < l.troubled[w].until:
 		case mayHold && l.holdsFor(w, now):
 			return nil
 		case w.turn.line == nil && !w.prefersAnotherTo(l, now):
@@ -210,7 +216,7 @@ func (l *line) next(now time.Time) *Waiter {
 }
 
 // holdsFor reports whether the line should wait to see what becomes of w at another cluster.
-func (l *line) holdsFor(w *Waiter, now time.Time) bool {
+func (l *line) holdsFor(w *Waiter, now moment) bool {
 	switch asked := w.turn.line; {
 	case asked == nil: // a probe would only delay one who is about to be served
 		return !l.isFlowing(now) && w.prefersAnotherTo(nil, now)

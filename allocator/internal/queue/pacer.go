@@ -21,7 +21,9 @@ const (
 // Lines of about one length form a class. The classes take turns, and so do the
 // lines within each. So thousands of short lines cannot starve a long one, nor it them.
 type pacer struct {
-	lines   int
+	queue *Queue
+	// lines counts its lines in each namespace.
+	lines   map[string]int
 	limiter *rate.Limiter
 	// credit is the probes that successes have earned. Many short lines would
 	// otherwise take long to learn that the cluster has room again.
@@ -34,23 +36,21 @@ type pacer struct {
 }
 
 func newPacer(q *Queue) *pacer {
-	p := &pacer{limiter: rate.NewLimiter(probesPerSecond, probeBurst)}
-	p.alarm = alarm{queue: q, task: p.run}
-	return p
+	return &pacer{queue: q, lines: map[string]int{}, limiter: rate.NewLimiter(probesPerSecond, probeBurst)}
 }
 
-func (p *pacer) allows(now time.Time) bool { return p.credit > 0 || p.limiter.TokensAt(now) >= 1 }
+func (p *pacer) allows() bool { return p.credit > 0 || p.limiter.Tokens() >= 1 }
 
-func (p *pacer) charge(now time.Time) {
+func (p *pacer) charge() {
 	if p.credit > 0 {
 		p.credit--
 		return
 	}
-	p.limiter.AllowN(now, 1)
+	p.limiter.Allow()
 }
 
 // request has the line probe now, or when its turn comes.
-func (p *pacer) request(l *line, now time.Time) {
+func (p *pacer) request(l *line, now moment) {
 	if l.queued {
 		return
 	}
@@ -61,16 +61,16 @@ func (p *pacer) request(l *line, now time.Time) {
 	p.run(now)
 }
 
-func (p *pacer) run(now time.Time) {
-	for p.backlog > 0 && p.allows(now) {
+func (p *pacer) run(now moment) {
+	for p.backlog > 0 && p.allows() {
 		l := p.pop()
 		l.queued = false
 		if l.isReady(now) && l.giveTurn(now) {
-			p.charge(now)
+			p.charge()
 		}
 	}
 	if p.backlog > 0 {
-		p.alarm.set(now.Add(time.Second / probesPerSecond))
+		p.alarm.set(p.queue, now+time.Second/probesPerSecond, p.run)
 	}
 }
 

@@ -1,8 +1,9 @@
 // Package queue makes calls wait their turn for capacity.
 //
-// Agones cannot say whether it has room without taking it, so the oldest waiter
-// is the probe. Calls with one demand stand in one line, and a call stands in a
-// line for each cluster that could serve it. A turn ends as served, full or failed:
+// Calls with one demand stand in one line, and a call stands in a line for each
+// cluster that could serve it. The oldest waiter asks: again and again if the
+// cluster is Agones', and when it announces room if it is ours. A turn ends as
+// served, full or failed:
 //
 //   - Served lets more of the line ask at once.
 //   - Full narrows the line to its head again.
@@ -27,9 +28,20 @@ var ErrFull = errors.New("too many calls are waiting for capacity")
 // Fleet groups waiters in the status. It plays no part in their order.
 type Fleet struct{ Namespace, Name string }
 
+// Call is what the queue needs to know of a waiter.
+type Call struct {
+	Arrived time.Time
+	Fleet   Fleet
+	// OnlyFleet is the fleet that all its selectors name, if there is one.
+	OnlyFleet string
+	// Cost is how much it counts towards the limit.
+	Cost int
+}
+
 // Queue is the waiters of one router.
 type Queue struct {
 	limit int
+	began time.Time
 	// waiting lets calls skip the lock while nobody waits.
 	waiting atomic.Int64
 
@@ -39,11 +51,15 @@ type Queue struct {
 	waiters map[*Waiter]bool
 	lines   map[backend.Demand]*line
 	pacers  map[uint64]*pacer // by the demands' cluster
+	watched map[backend.Area]*watched
 }
 
 // New returns a Queue for waiters whose costs add up to at most limit.
 func New(limit int) *Queue {
-	return &Queue{limit: limit, waiters: map[*Waiter]bool{}, lines: map[backend.Demand]*line{}, pacers: map[uint64]*pacer{}}
+	return &Queue{
+		limit: limit, began: time.Now(), waiters: map[*Waiter]bool{},
+		lines: map[backend.Demand]*line{}, pacers: map[uint64]*pacer{}, watched: map[backend.Area]*watched{},
+	}
 }
 
 // IsEmpty reports whether nobody waits.
@@ -60,23 +76,23 @@ func (q *Queue) Holds(demand backend.Demand, full bool) bool {
 		return false
 	}
 	able := len(l.waiters) - len(l.troubled)
-	if l.isFlowing(time.Now()) {
+	if l.isFlowing(q.now()) {
 		return able > l.asking
 	}
-	return full && able > 0
+	return (full || l.parked) && able > 0
 }
 
 // Join adds a waiter, who stands in no line yet. It must Leave.
-func (q *Queue) Join(arrived time.Time, fleet Fleet, cost int) (*Waiter, error) {
+func (q *Queue) Join(call Call) (*Waiter, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	cost = min(cost, q.limit) // so that any request can wait alone
-	if q.cost+cost > q.limit {
+	call.Cost = min(call.Cost, q.limit) // so that any request can wait alone
+	if q.cost+call.Cost > q.limit {
 		return nil, ErrFull
 	}
 	q.joined++
-	w := &Waiter{queue: q, arrived: arrived, number: q.joined, fleet: fleet, cost: cost, turns: make(chan backend.Demand, 1)}
-	q.cost += cost
+	w := &Waiter{queue: q, call: call, number: q.joined, turns: make(chan backend.Demand, 1)}
+	q.cost += call.Cost
 	q.waiters[w] = true
 	q.waiting.Add(1)
 	return w, nil
@@ -95,8 +111,9 @@ func (q *Queue) Depths() []Depth {
 	byFleet := map[Fleet]Depth{}
 	q.mu.Lock()
 	for w := range q.waiters {
-		d := byFleet[w.fleet]
-		byFleet[w.fleet] = Depth{Fleet: w.fleet, Waiters: d.Waiters + 1, Oldest: max(d.Oldest, now.Sub(w.arrived))}
+		fleet := w.call.Fleet
+		d := byFleet[fleet]
+		byFleet[fleet] = Depth{Fleet: fleet, Waiters: d.Waiters + 1, Oldest: max(d.Oldest, now.Sub(w.call.Arrived))}
 	}
 	q.mu.Unlock()
 	return slices.SortedFunc(maps.Values(byFleet), func(a, b Depth) int {

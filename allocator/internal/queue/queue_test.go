@@ -14,12 +14,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var a, b = backend.Demand{Cluster: 1}, backend.Demand{Cluster: 2}
+var a, b = backend.Demand{Area: backend.Area{Cluster: 1}}, backend.Demand{Area: backend.Area{Cluster: 2}}
 
 // join adds n waiters, who arrive a millisecond apart and stand in the lines.
 func join(t *testing.T, q *Queue, n int, lines ...backend.Demand) (waiters []*Waiter) {
 	for range n {
-		w, err := q.Join(time.Now(), Fleet{}, 1)
+		w, err := q.Join(Call{Arrived: time.Now(), Cost: 1})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -94,8 +94,8 @@ func TestALineHoldsForItsHeadButNotForEver(t *testing.T) {
 
 func TestTheLimitCountsCosts(t *testing.T) {
 	q := New(10)
-	large, err := q.Join(time.Now(), Fleet{}, 99)
-	if _, refusal := q.Join(time.Now(), Fleet{}, 1); err != nil || !errors.Is(refusal, ErrFull) {
+	large, err := q.Join(Call{Arrived: time.Now(), Cost: 99})
+	if _, refusal := q.Join(Call{Arrived: time.Now(), Cost: 1}); err != nil || !errors.Is(refusal, ErrFull) {
 		t.Fatalf("a large request alone got %v, and one beside it %v", err, refusal)
 	}
 	large.StandIn([]backend.Demand{a})

@@ -10,12 +10,10 @@ import (
 // Waiter is one call in the queue. It has one turn at a time, so it takes one
 // server. Its methods are for that call's goroutine.
 type Waiter struct {
-	queue   *Queue
-	arrived time.Time
-	number  uint64 // breaks a tie in arrival
-	fleet   Fleet
-	cost    int
-	turns   chan backend.Demand
+	queue  *Queue
+	call   Call
+	number uint64 // breaks a tie in arrival
+	turns  chan backend.Demand
 
 	// The queue's lock guards the rest. Only the waiter changes lines.
 	lines []*line // the best cluster first
@@ -25,10 +23,10 @@ type Waiter struct {
 // turn is zero while the waiter has none.
 type turn struct {
 	line  *line
-	began time.Time
+	began moment
 	// overdue is set once it has lasted so long that the line goes on without it.
 	overdue bool
-	alarm   *alarm
+	alarm   alarm
 }
 
 // Ending is how a turn that got no server ended.
@@ -64,7 +62,7 @@ func (w *Waiter) StandIn(demands []backend.Demand) {
 	for _, l := range old {
 		q.leaveLocked(l, w)
 	}
-	dispatchAll(old, w.lines)
+	q.dispatchAll(old, w.lines)
 }
 
 // Expect says how long the present turn should take at most. Past that, the other waiters go on without it.
@@ -72,18 +70,19 @@ func (w *Waiter) Expect(patience time.Duration) {
 	q := w.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	w.turn.alarm = &alarm{queue: q, task: func(now time.Time) {
-		asked := w.turn.line
-		if asked.isFlowing(now) && asked.servedAt.After(w.turn.began) { // the cluster is slow, and not the request
-			w.turn.alarm.set(now.Add(patience))
-			return
-		}
-		w.turn.overdue = true
-		asked.asking--
-		asked.failed(w)
-		dispatchAll(w.lines, []*line{asked})
-	}}
-	w.turn.alarm.set(w.turn.began.Add(patience))
+	w.turn.alarm.set(q, w.turn.began+patience, func(now moment) { w.checkOverdue(now, patience) })
+}
+
+func (w *Waiter) checkOverdue(now moment, patience time.Duration) {
+	asked := w.turn.line
+	if asked.isFlowing(now) && asked.servedAt > w.turn.began { // the cluster is slow, and not the request
+		w.turn.alarm.set(w.queue, now+patience, func(now moment) { w.checkOverdue(now, patience) })
+		return
+	}
+	w.turn.overdue = true
+	asked.asking--
+	asked.failed(w, now)
+	w.queue.dispatchAll(w.lines, []*line{asked})
 }
 
 // End ends a turn that got no server. The waiter keeps its places.
@@ -96,12 +95,15 @@ func (w *Waiter) End(how Ending) {
 	case Full:
 		delete(asked.troubled, w)
 		asked.stopped(w.turn.began)
+		if area := q.watched[asked.demand.Area]; area != nil && len(asked.waiters) > 0 {
+			area.listen(asked, w.call.OnlyFleet, w.turn.began)
+		}
 	case Failed:
-		asked.failed(w)
+		asked.failed(w, q.now())
 	case Unreachable:
 		asked.stopped(w.turn.began)
 	}
-	dispatchAll(w.endTurnLocked(), w.lines)
+	q.dispatchAll(w.endTurnLocked(), w.lines)
 }
 
 // StepOut ends a turn that the waiter has too little time left to use, and gives up its places.
@@ -117,9 +119,9 @@ func (w *Waiter) Leave(served bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if served && w.turn.line != nil {
-		w.turn.line.served()
+		w.turn.line.served(q.now())
 	}
-	q.cost -= w.cost
+	q.cost -= w.call.Cost
 	delete(q.waiters, w)
 	q.waiting.Add(-1)
 	w.stepOutLocked()
@@ -131,18 +133,16 @@ func (w *Waiter) stepOutLocked() {
 	for _, l := range left {
 		w.queue.leaveLocked(l, w)
 	}
-	dispatchAll(w.endTurnLocked(), left)
+	w.queue.dispatchAll(w.endTurnLocked(), left)
 }
 
 // endTurnLocked returns the line of the turn, if there was one.
 func (w *Waiter) endTurnLocked() []*line {
+	w.turn.alarm.stop()
 	ended := w.turn
 	w.turn = turn{}
 	if ended.line == nil {
 		return nil
-	}
-	if ended.alarm != nil {
-		ended.alarm.stop()
 	}
 	if !ended.overdue {
 		ended.line.asking--
@@ -152,7 +152,7 @@ func (w *Waiter) endTurnLocked() []*line {
 
 // prefersAnotherTo reports whether a cluster that the waiter likes better than
 // that of l is handing out servers, and its requests work there. l may be nil.
-func (w *Waiter) prefersAnotherTo(l *line, now time.Time) bool {
+func (w *Waiter) prefersAnotherTo(l *line, now moment) bool {
 	for _, better := range w.lines {
 		if better == l {
 			return false

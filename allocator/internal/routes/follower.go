@@ -63,7 +63,7 @@ func Follow(ctx context.Context, config Config) (*Follower, error) {
 	if config.Policies == nil {
 		return nil, errors.New("the policy source is nil")
 	}
-	f := &Follower{config: config, pool: transport.NewPool(config.Pool), localClient: &backend.Client{Allocator: config.Local.Client}}
+	f := &Follower{config: config, pool: transport.NewPool(config.Pool), localClient: backend.NewClient(config.Local.Client)}
 	f.lifetime, f.stop = context.WithCancel(context.WithoutCancel(ctx))
 	f.snapshot.Store(&Snapshot{Replaced: make(chan struct{})})
 	if err := f.start(ctx); err != nil {

@@ -101,7 +101,8 @@ func (f *Follower) pooledBackend(p *policy.Policy, to target.Target, previous, n
 	pooled := previous.pooled[id]
 	if pooled == nil {
 		pooled = &pooledBackend{address: to.Address}
-		pooled.Endpoint = f.pool.Endpoint(transport.Target(to), func(cause error) { f.connectionChanged(pooled, cause) })
+		endpoint := f.pool.Endpoint(transport.Target(to), func(cause error) { f.connectionChanged(pooled, cause) })
+		pooled.Pooled = backend.NewPooled(endpoint)
 	}
 	pooled.owner.Store(p)
 	pooled.Update(transport.Target(to))

@@ -24,7 +24,12 @@ func (r *Route) Place(endpoint *Endpoint, namespace string) backend.Place {
 
 // Demand returns what req asks of the route's cluster.
 func (r *Route) Demand(req *backend.Request) backend.Demand {
-	return backend.Demand{Cluster: r.cluster, Namespace: r.targetNamespace(req.Namespace), Selectors: req.SelectorsHash()}
+	return backend.Demand{Area: r.Area(req.Namespace), Selectors: req.SelectorsHash()}
+}
+
+// Area returns where a request in namespace gets its server.
+func (r *Route) Area(namespace string) backend.Area {
+	return backend.Area{Cluster: r.cluster, Namespace: r.targetNamespace(namespace)}
 }
 
 // targetNamespace is the request's own for the local allocator, which has no policy.
@@ -48,6 +53,21 @@ func (s *Snapshot) PlacesOf(source string) (places []backend.Place) {
 			if endpoint.Source == source && !slices.ContainsFunc(places, isListed) {
 				places = append(places, place)
 			}
+		}
+	}
+	return places
+}
+
+// NativePlaces returns the places with our own allocator in which a request in namespace can have got its server.
+func (s *Snapshot) NativePlaces(namespace string) (places []backend.Place) {
+	listed := map[backend.Area]bool{}
+	for _, route := range s.All() {
+		if route != s.Local && route.Policy.Namespace != namespace || listed[route.Area(namespace)] {
+			continue
+		}
+		if i := slices.IndexFunc(route.Endpoints, (*Endpoint).IsNative); i >= 0 {
+			listed[route.Area(namespace)] = true
+			places = append(places, route.Place(route.Endpoints[i], namespace))
 		}
 	}
 	return places

@@ -17,7 +17,7 @@ type poolID struct {
 
 // pooledBackend is the pooled gRPC connections to one address.
 type pooledBackend struct {
-	backend.Pooled
+	*backend.Pooled
 	address string
 	// owner is the first policy that uses it, and speaks for it in logs and metrics.
 	owner atomic.Pointer[policy.Policy]

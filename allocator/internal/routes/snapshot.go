@@ -57,6 +57,9 @@ type Endpoint struct {
 	Recent atomic.Bool
 }
 
+// IsNative reports whether our own allocator has lately answered there.
+func (e *Endpoint) IsNative() bool { return e.Backend.Service().IsOffered() }
+
 func (r *Route) id() policyID { return policyID{r.Policy.Namespace, r.Policy.Name} }
 
 // IsEjected reports whether none of its endpoints is expected to answer.

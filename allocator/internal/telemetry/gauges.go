@@ -18,6 +18,15 @@ type State struct {
 	HasStore, StoreUp bool
 	StoreEmptiedAt    time.Time
 	Queues            []Queue
+	Capacity          []Capacity
+}
+
+// Capacity is what one fleet has in one cluster.
+type Capacity struct {
+	Cluster                 Cluster
+	Fleet                   string
+	Ready, Allocated        int64
+	FreeCounters, FreeLists map[string]int64
 }
 
 // ClusterState sums up the policies that name one cluster.
@@ -36,6 +45,7 @@ type gauges struct {
 	connections, up, drained, expiry metric.Int64ObservableGauge
 	config, problems, stale, storeUp metric.Int64ObservableGauge
 	storeEmptied, queueDepth         metric.Int64ObservableGauge
+	fleetServers, fleetFree          metric.Int64ObservableGauge
 	oldestWait                       metric.Float64ObservableGauge
 	fleetCalls, fleetAttempts        metric.Int64ObservableCounter
 
@@ -69,6 +79,8 @@ func newGauges(meter metric.Meter) (*gauges, error) {
 	g.storeUp = gauge("allocrouter.store.up", "", "1 while the store answers.")
 	g.storeEmptied = gauge("allocrouter.store.emptied", "s", "Unix time at which the store was last found emptied, or 0.")
 	g.queueDepth = gauge("allocrouter.queue.depth", "{call}", "Calls that wait for capacity.")
+	g.fleetServers = gauge("allocrouter.fleet.servers", "{server}", "A fleet's Ready and Allocated servers, by cluster.")
+	g.fleetFree = gauge("allocrouter.fleet.free", "", "The room in a fleet's counters and lists, by cluster.")
 	g.fleetCalls = counter("allocrouter.fleet.calls", "Calls to Allocate, by fleet and result.")
 	g.fleetAttempts = counter("allocrouter.fleet.attempts", "Attempts, by fleet, cluster and outcome.")
 	var err error
@@ -90,6 +102,9 @@ func (t *Telemetry) PublishGauges(read func() State) error {
 		g.observeRouter(o, state)
 		for cluster, clusterState := range state.Clusters {
 			g.observeCluster(o, cluster, clusterState)
+		}
+		for _, capacity := range state.Capacity {
+			g.observeCapacity(o, capacity)
 		}
 		for fleet, totals := range t.fleets.totals(state.Queues, time.Now()) {
 			g.observeFleet(o, fleet, totals)
@@ -118,6 +133,18 @@ func (g *gauges) observeCluster(o metric.Observer, cluster Cluster, state Cluste
 	for role, at := range map[string]time.Time{"client": state.ClientExpiry, "server": state.ServerExpiry} {
 		if !at.IsZero() {
 			o.ObserveInt64(g.expiry, at.Unix(), metric.WithAttributes(cluster.attributes(roleKey.String(role))...))
+		}
+	}
+}
+
+func (g *gauges) observeCapacity(o metric.Observer, c Capacity) {
+	fleet := fleetKey.String(c.Fleet)
+	for state, servers := range map[string]int64{"ready": c.Ready, "allocated": c.Allocated} {
+		o.ObserveInt64(g.fleetServers, servers, metric.WithAttributes(c.Cluster.attributes(fleet, stateKey.String(state))...))
+	}
+	for kind, byName := range map[string]map[string]int64{"counter": c.FreeCounters, "list": c.FreeLists} {
+		for name, free := range byName {
+			o.ObserveInt64(g.fleetFree, free, metric.WithAttributes(c.Cluster.attributes(fleet, kindKey.String(kind), nameKey.String(name))...))
 		}
 	}
 }

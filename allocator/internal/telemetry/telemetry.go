@@ -26,6 +26,8 @@ const (
 	stateKey     = attribute.Key("allocrouter.state")
 	fleetKey     = attribute.Key("allocrouter.fleet")
 	hashKey      = attribute.Key("allocrouter.hash")
+	kindKey      = attribute.Key("allocrouter.kind")
+	nameKey      = attribute.Key("allocrouter.name")
 	roleKey      = attribute.Key("allocrouter.role")
 )
 

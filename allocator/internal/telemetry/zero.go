@@ -10,10 +10,10 @@ import (
 
 var (
 	callResults = []string{
-		"allocated", "no_capacity", "unavailable", "outcome_unknown", "no_policy", "no_region", "invalid_request", "overloaded", "closed",
+		"allocated", "no_capacity", "unavailable", "outcome_unknown", "no_policy", "no_region", "invalid_request", "overloaded", "closed", "ended",
 	}
 	releaseResults = []string{"released", "not_found", "shared", "unavailable", "no_policy", "invalid_request", "closed"}
-	orphanStates   = []string{"marked", "unmarked", "unresolved"}
+	orphanStates   = []string{"marked", "released", "unmarked", "unresolved"}
 )
 
 // startAtZero makes each counter's series exist before its first event, since a

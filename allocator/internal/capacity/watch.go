@@ -1,0 +1,101 @@
+package capacity
+
+import (
+	"context"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+)
+
+const (
+	// After a change of policies, new connections are looked for at pauses that double.
+	firstScan = 10 * time.Millisecond
+	maxScan   = time.Second
+	// maxSilence is more than two of the allocator's heartbeats.
+	maxSilence = 12 * time.Second
+	// retryAfter is the pause after a watch that got no update.
+	retryAfter = 5 * time.Second
+)
+
+// supervise starts a watch for each area whose cluster may have our allocator. It opens no connection for that.
+func (t *Tracker) supervise(ctx context.Context) {
+	for pause := firstScan; ; pause = min(2*pause, maxScan) {
+		snapshot := t.routes.Snapshot()
+		for _, route := range snapshot.Routes {
+			t.startWatch(ctx, route, "")
+		}
+		if local := snapshot.Local; local != nil { // its namespaces are those that calls name
+			for _, namespace := range t.queue.Namespaces(local.Area("").Cluster) {
+				t.startWatch(ctx, local, namespace)
+			}
+		}
+		select {
+		case <-time.After(pause):
+		case <-snapshot.Replaced:
+			pause = firstScan
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *Tracker) startWatch(ctx context.Context, route *routes.Route, namespace string) {
+	area := route.Area(namespace)
+	for _, endpoint := range route.Endpoints {
+		if endpoint.Backend.Service().IsWorthWatching() && t.setBusy(area, true) {
+			t.running.Go(func() {
+				defer t.setBusy(area, false)
+				t.watchAny(ctx, area, route.Endpoints)
+			})
+			return
+		}
+	}
+}
+
+// setBusy reports whether that is a change.
+func (t *Tracker) setBusy(area backend.Area, busy bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.busy[area] == busy {
+		return false
+	}
+	if busy {
+		t.busy[area] = true
+	} else {
+		delete(t.busy, area)
+	}
+	return true
+}
+
+// watchAny follows the first endpoint that sends updates. A stream ends with its
+// connection, and so with the last policy that leads there.
+func (t *Tracker) watchAny(ctx context.Context, area backend.Area, endpoints []*routes.Endpoint) {
+	for _, endpoint := range endpoints {
+		if service := endpoint.Backend.Service(); service.IsWorthWatching() && t.watch(ctx, area, service) {
+			return
+		}
+	}
+	select {
+	case <-time.After(retryAfter):
+	case <-ctx.Done():
+	}
+}
+
+// watch reports whether the stream had any update.
+func (t *Tracker) watch(ctx context.Context, area backend.Area, service *backend.Service) (updated bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(maxSilence, cancel)
+	defer silence.Stop()
+	_ = service.Watch(ctx, area.Namespace, func(update *allocationpb.CapacityUpdate) { // lines poll again, whatever ended it
+		silence.Reset(maxSilence)
+		updated = true
+		t.apply(area, update)
+	})
+	if updated {
+		t.forget(area)
+	}
+	return updated
+}
