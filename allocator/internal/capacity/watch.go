@@ -72,13 +72,18 @@ func (t *Tracker) setBusy(area backend.Area, busy bool) bool {
 // watchAny follows the first endpoint that sends updates. A stream ends with its
 // connection, and so with the last policy that leads there.
 func (t *Tracker) watchAny(ctx context.Context, area backend.Area, endpoints []*routes.Endpoint) {
+	var pause time.Duration
 	for _, endpoint := range endpoints {
-		if service := endpoint.Backend.Service(); service.IsWorthWatching() && t.watch(ctx, area, service) {
+		service := endpoint.Backend.Service()
+		if service.IsWorthWatching() && t.watch(ctx, area, service) {
 			return
+		}
+		if service.IsWorthWatching() { // so it was not Agones that refused
+			pause = retryAfter
 		}
 	}
 	select {
-	case <-time.After(retryAfter):
+	case <-time.After(pause):
 	case <-ctx.Done():
 	}
 }

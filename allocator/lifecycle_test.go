@@ -1,0 +1,311 @@
+package allocator_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/allocator/store/storetest"
+)
+
+// These tests are of clusters that run our own allocator.
+
+var ours = allocatortest.WithDirect()
+
+// routerPair returns two routers, which share a store or have none.
+func (w *world) routerPair(withStore bool) (first, second *allocator.Router) {
+	if !withStore {
+		return w.router(), w.router()
+	}
+	memory := seasonedStore()
+	return w.replica(memory).Router, w.replica(memory).Router
+}
+
+func withAndWithoutAStore(t *testing.T, test func(w *world, withStore bool)) {
+	for _, withStore := range []bool{false, true} {
+		t.Run(fmt.Sprint("store=", withStore), func(t *testing.T) { inWorld(t, func(w *world) { test(w, withStore) }) })
+	}
+}
+
+func (w *world) server(c *allocatortest.Cluster, name string) allocatortest.GameServer {
+	w.Helper()
+	server, ok := c.Server(name)
+	if !ok {
+		w.Fatalf("%s has no server %q", c.Name(), name)
+	}
+	return server
+}
+
+func TestAMatchThatIsOverIsNeverGivenOutAgain(t *testing.T) {
+	for name, end := range map[string]func(*allocatortest.Cluster, string){
+		"crashed": (*allocatortest.Cluster).Crash, "shut down": (*allocatortest.Cluster).Release, "Ready": (*allocatortest.Cluster).ReturnToReady,
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutAStore(t, func(w *world, withStore bool) {
+				a := w.cluster("a", ours)
+				router, _ := w.routerPair(withStore)
+				first := w.ask(router, key("m"))
+				want(w, "unconfirmed while it runs", w.ask(router, key("m")).Unconfirmed, false)
+				end(a, first.name())
+				w.wantError(w.find(router, "", "m"), allocator.ErrEnded, codes.FailedPrecondition, first.name())
+				a.SetDown(true) // what was seen is remembered
+				w.wantError(w.ask(router, key("m")), allocator.ErrEnded, codes.FailedPrecondition)
+				w.wantError(w.release(router, allocator.ByKey("", "m")), allocator.ErrNotFound, codes.NotFound, "free again")
+				a.SetDown(false)
+				w.pass(2 * time.Second)
+				want(w, "replayed", w.wantServed(w.ask(router, key("m")), "a", 0).Replayed, false)
+			})
+		})
+	}
+}
+
+func TestAKeyIsUnconfirmedUnlessOurAllocatorSaysThatItRuns(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, _ := w.pair(ours)
+		router := w.router()
+		w.ask(router, key("ours"))
+		w.ask(router, key("stock"), allocator.InCluster("b"))
+		isUnconfirmed := func(key string) bool {
+			found, err := router.Find(w.Context(), "", key)
+			want(w, "error", err, nil)
+			return found.Unconfirmed
+		}
+		want(w, "ours and Agones'", [2]bool{isUnconfirmed("ours"), isUnconfirmed("stock")}, [2]bool{false, true})
+		a.SetHung(true)
+		want(w, "while the cluster hangs", isUnconfirmed("ours"), true)
+		want(w, "a repeat meanwhile", w.wantServed(w.ask(router, key("ours")), "a", time.Second).Unconfirmed, true)
+	})
+}
+
+func TestFindShowsTheMatchAsItIsThroughAnyRouter(t *testing.T) {
+	withAndWithoutAStore(t, func(w *world, withStore bool) {
+		a, b := w.cluster("a", ours, noServers), w.cluster("b", ours)
+		first, second := w.routerPair(withStore)
+		room := ask(w.Context(), first, roomRequest(), key("m"))
+		ask(w.Context(), first, roomRequest())
+		found := w.wantServed(w.find(second, "", "m"), "b", 0)
+		want(w, "server", found.name(), room.name())
+		want(w, "rooms", found.server.GetCounters()["rooms"].GetCount().GetValue(), 2)
+		w.wantError(w.find(second, "", "other"), allocator.ErrNotFound, codes.NotFound)
+		if !withStore {
+			a.SetDown(true)
+			w.wantError(w.find(second, "", "other"), allocator.ErrUnavailable, codes.Unavailable, `cluster "a"`)
+		}
+		want(w, "taken", taken(b), 2)
+	})
+}
+
+func TestReleaseShutsAWholeServerDown(t *testing.T) {
+	for name, req := range map[string]*request{"plain": {}, "with a roster": {Lists: addPlayer("ann")}} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutAStore(t, func(w *world, withStore bool) {
+				a := w.cluster("a", ours)
+				first, second := w.routerPair(withStore)
+				match := ask(w.Context(), first, req, key("m"))
+				want(w, "error", w.release(second, allocator.ByKey("", "m")).err, nil)
+				want(w, "shut down", w.server(a, match.name()).Shutdown, true)
+				w.wantError(w.find(first, "", "m"), allocator.ErrNotFound, codes.NotFound)
+
+				next := w.wantServed(ask(w.Context(), first, req, key("m")), "a", 0)
+				w.wantServed(ask(w.Context(), first, backfillRequest("bob")), "a", 0)
+				w.wantError(w.release(second, allocator.ByReply(next.server)), allocator.ErrShared, codes.FailedPrecondition)
+				want(w, "the joined match runs", w.server(a, next.name()).Allocated, true)
+			})
+		})
+	}
+}
+
+func TestReleaseGivesBackExactlyOneRoomOnce(t *testing.T) {
+	withAndWithoutAStore(t, func(w *world, withStore bool) {
+		a := w.cluster("a", ours, allocatortest.WithServers(1))
+		first, second := w.routerPair(withStore)
+		var rooms []answer
+		for i := range 10 {
+			rooms = append(rooms, w.wantServed(ask(w.Context(), first, roomRequest(), key(fmt.Sprint(i))), "a", 0))
+		}
+		waiter := w.queueUp(first, 1, roomRequest())[0]
+		released := time.Now()
+		want(w, "error", w.release(second, allocator.ByKey("", "3")).err, nil)
+		w.wantServed(waiter(), "a", time.Minute)
+		want(w, "the waiter had it within 200 ms", time.Since(released) <= 200*time.Millisecond, true)
+
+		want(w, "again", w.release(first, allocator.ByReply(rooms[3].server)).err, nil)
+		want(w, "another", w.release(first, allocator.ByReply(rooms[4].server)).err, nil)
+		want(w, "rooms", taken(a), 9)
+		want(w, "replayed", w.wantServed(ask(w.Context(), first, roomRequest(), key("3")), "a", 0).Replayed, false)
+		want(w, "the old reply", w.release(second, allocator.ByReply(rooms[3].server)).err, nil)
+		want(w, "rooms", taken(a), 10)
+		w.wantServed(w.find(first, "", "3"), "a", 0)
+	})
+}
+
+func TestAnOrphanComesBackWithinSeconds(t *testing.T) {
+	for name, req := range map[string]*request{"a server": {}, "a room": roomRequest()} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				a := w.cluster("a", ours)
+				router := w.router()
+				w.wantServed(ask(w.Context(), router, req), "a", 0)
+				a.SetDelay(300 * time.Millisecond)
+				ctx, cancel := context.WithTimeout(w.Context(), 100*time.Millisecond)
+				defer cancel()
+				w.wantError(ask(ctx, router, req), allocator.ErrOutcomeUnknown, codes.DeadlineExceeded)
+				w.pass(3 * time.Second)
+				w.wantOrphan(allocator.OrphanReleased, "no caller")
+				want(w, "taken", taken(a), 1)
+			})
+		})
+	}
+}
+
+func TestALostRequestThatTookNothingIsSoonSettled(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var requests tap
+		w.pair(ours, requests.option())
+		router := w.router()
+		requests.failWith(codes.Unavailable, "upstream reset")
+		w.wantServed(w.ask(router), "b", 0)
+		w.pass(25 * time.Second)
+		want(w, "searches and reports", [2]int{router.Status().OrphanSearches, len(w.reported())}, [2]int{0, 0})
+	})
+}
+
+func TestARoomThatACallerHasIsNeverGivenBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours)
+		memory := seasonedStore()
+		router, _ := w.replica(memory, unheard), w.replica(memory)
+		router.onNextReply(func() { router.store.SetState(storetest.Down) })
+		w.wantServed(ask(w.Context(), router.Router, roomRequest()), "a", time.Second)
+		router.kill()
+		w.pass(time.Minute)
+		want(w, "rooms", w.onlyAllocated(a).Counters["rooms"].Count, 1)
+		w.wantOrphan(allocator.OrphanUnmarked, "may have it")
+	})
+}
+
+func TestARoomThatCannotBeKeptIsNotGivenOut(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.pair(ours, allocatortest.WithServiceInterceptor(answerWith(status.Error(codes.Unavailable, "the API server is frozen"))))
+		router := w.replica(seasonedStore())
+		router.onNextReply(func() { router.store.SetState(storetest.Down) })
+		w.wantServed(ask(w.Context(), router.Router, roomRequest()), "b", time.Second)
+	})
+}
+
+func TestWaitersAreWokenAndLeaveAFullClusterAlone(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours, noServers)
+		router := w.router()
+		waiters := w.queueUp(router, 3, fromFleet("arena"))
+		before := a.Calls()
+		w.pass(time.Minute + 7*time.Second)
+		wantBetween(w, "requests in a minute", a.Calls()-before, 1, 3)
+		w.wantError(ask(w.Context(), router, fromFleet("arena")), allocator.ErrNoCapacity, codes.ResourceExhausted, "older calls wait")
+		for _, waiter := range waiters[:2] {
+			ready := time.Now()
+			a.AddServers(1, allocatortest.GameServer{})
+			w.wantServed(waiter(), "a", 2*time.Minute)
+			want(w, "served within 100 ms", time.Since(ready) <= 100*time.Millisecond, true)
+			w.pass(5 * time.Second)
+		}
+
+		a.SetDirect(false) // the line must poll again
+		w.pass(5 * time.Second)
+		ready := time.Now()
+		a.AddServers(1, allocatortest.GameServer{})
+		w.wantServed(waiters[2](), "a", 2*time.Minute)
+		want(w, "served within a second", time.Since(ready) <= time.Second, true)
+	})
+}
+
+// mutedStream drops what it receives while muted is set.
+type mutedStream struct {
+	grpc.ClientStream
+	muted *atomic.Bool
+}
+
+func (s mutedStream) RecvMsg(message any) error {
+	for {
+		if err := s.ClientStream.RecvMsg(message); err != nil || !s.muted.Load() {
+			return err
+		}
+	}
+}
+
+func TestASilentStreamIsNoticed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cluster("a", ours)
+		var muted atomic.Bool
+		router := w.router(allocator.WithDialOptions(grpc.WithStreamInterceptor(func(
+			ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption,
+		) (grpc.ClientStream, error) {
+			stream, err := open(ctx, desc, conn, method, opts...)
+			return mutedStream{stream, &muted}, err
+		})))
+		want(w, "fleets", len(router.Status().Capacity), 1)
+		muted.Store(true)
+		w.pass(13 * time.Second)
+		want(w, "fleets while it is silent", len(router.Status().Capacity), 0)
+		muted.Store(false)
+		w.pass(20 * time.Second)
+		want(w, "fleets afterwards", len(router.Status().Capacity), 1)
+	})
+}
+
+func TestCapacityIsInTheStatusAndTheMetrics(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.pair(ours, allocatortest.WithServers(3))
+		option, read := w.meter()
+		router := w.router(option)
+		ask(w.Context(), router, roomRequest())
+		w.pass(2 * time.Second)
+		status := router.Status()
+		fleet := status.Capacity[0]
+		want(w, "fleet", fmt.Sprint(fleet.Cluster, fleet.Fleet, fleet.Ready, fleet.Allocated, fleet.FreeCounters["rooms"]), "aarena2 1 29")
+		want(w, "direct", [2]bool{status.Clusters[0].Direct, status.Clusters[1].Direct}, [2]bool{true, false})
+		want(w, "Ready", read()["allocrouter.fleet.servers{cluster=a,fleet=arena,namespace=default,state=ready}"], 2)
+		want(w, "rooms", read()["allocrouter.fleet.free{cluster=a,fleet=arena,kind=counter,name=rooms,namespace=default}"], 29)
+	})
+}
+
+func TestAFleetThatNoClusterHasIsNotCalledFull(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, _ := w.pair(ours)
+		a.AddServers(0, allocatortest.GameServer{Labels: map[string]string{"agones.dev/fleet": "asleep"}})
+		router := w.router()
+		reason := func(fleet string, opts ...grpc.CallOption) string {
+			got := ask(w.Context(), router, fromFleet(fleet), opts...)
+			w.wantError(got, allocator.ErrNoCapacity, codes.ResourceExhausted)
+			failure, _ := errors.AsType[*allocator.Error](got.err)
+			return failure.Reason()
+		}
+		want(w, "a typo", reason("areena", allocator.InCluster("a")), "NO_FLEET")
+		want(w, "a fleet at zero", reason("asleep", allocator.InCluster("a")), "NO_CAPACITY")
+		want(w, "Agones cannot tell", reason("areena"), "NO_CAPACITY")
+	})
+}
+
+func TestBothKindsOfReplicaBehindOneAddress(t *testing.T) {
+	for direct := range 2 {
+		inWorld(t, func(w *world) {
+			a := w.cluster("a", allocatortest.WithReplicas(2), allocatortest.WithDirect(direct))
+			router := w.router()
+			w.pass(2 * time.Second)
+			want(w, "it has found ours", len(router.Status().Capacity), 1)
+			match := w.wantServed(w.ask(router, key("m")), "a", time.Second)
+			want(w, "found", w.find(router, "", "m").name(), match.name())
+			want(w, "error", w.release(router, allocator.ByKey("", "m")).err, nil)
+			want(w, "shut down or marked", w.server(a, match.name()).Shutdown || len(markedIn(a)) == 1, true)
+		})
+	}
+}
