@@ -15,7 +15,8 @@ func TestAReplayedReplySaysSo(t *testing.T) {
 		if first := c.post(c.h2, nil, "Idempotency-Key", "match"); strings.Contains(first, "Replayed") {
 			w.Errorf("the first reply is %s", first)
 		}
-		w.expect(c.post(c.h2, nil, "Idempotency-Key", "match"), "200 OK", "Allocrouter-Replayed:[true]")
+		w.expect(c.post(c.h2, nil, "Idempotency-Key", "match"), "200 OK", "Allocrouter-Replayed:[true]", "Allocrouter-Unconfirmed:[true]")
+		w.expect(c.get("/allocations/match"), "200 OK", "Allocrouter-Unconfirmed:[true]")
 	})
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/sha256"
 	_ "embed" // for the page
 	"encoding/base64"
@@ -57,6 +58,7 @@ type page struct {
 	Waiting      int
 	Tiers        []*tier
 	MoreFleets   int
+	MoreCapacity int
 	// Key is what was searched for, and Calls what has it. With no Key, Calls is the recent failures.
 	Key   string
 	Calls []*calllog.Line
@@ -75,6 +77,9 @@ func newPage(o overview, now time.Time) page {
 		MoreFleets:  max(len(o.Fleets)-maxFleetRows, 0),
 	}
 	p.Fleets = p.Fleets[:len(p.Fleets)-p.MoreFleets]
+	slices.SortStableFunc(p.Capacity, func(a, b allocator.FleetCapacity) int { return cmp.Compare(a.Ready, b.Ready) })
+	p.MoreCapacity = max(len(p.Capacity)-maxFleetRows, 0)
+	p.Capacity = p.Capacity[:len(p.Capacity)-p.MoreCapacity]
 	for file, at := range o.ClientCAExpiries {
 		if at.Sub(now) < expiresSoon {
 			p.ExpiringCAs[file] = newExpiry(at, now)

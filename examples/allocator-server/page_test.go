@@ -79,7 +79,11 @@ func newBusySite(t *testing.T, store *valkeytest.Server) (*site, *grpc.ClientCon
 	s.env = append(s.env, "POLICIES=policies", "STORE="+store.URL())
 	s.writePair("tls", pki.MustIssue(s.ca, pki.Spec{Usage: pki.Server, Hosts: []string{"127.0.0.1"}, NotAfter: time.Now().AddDate(0, 0, 9)}))
 	add := func(name string, priority int32, weight int64, racing int) *allocatortest.Cluster {
-		cluster := allocatortest.New(t, name, allocatortest.WithServers(0))
+		var options []allocatortest.Option
+		if name == "eu-north" {
+			options = append(options, allocatortest.WithDirect())
+		}
+		cluster := allocatortest.New(t, name, options...)
 		cluster.AddServers(200, allocatortest.GameServer{Labels: map[string]string{"agones.dev/fleet": "arena"}})
 		cluster.AddServers(racing, allocatortest.GameServer{Labels: map[string]string{"agones.dev/fleet": "racing"}})
 		p := cluster.Policy(priority, weight)
@@ -112,7 +116,8 @@ func TestStatusPageInABrowser(t *testing.T) {
 	s, conn := newBusySite(t, store)
 	page, phone := "http://"+s.addresses["admin-port"], s.servePhoneFrame()
 	s.expect(s.get("admin-port", "/"), `<span class="ready">answers`)
-	s.photograph(page, "status.png", "1180,1160")
+	s.until("the capacity", func() bool { return strings.Contains(s.get("admin-port", "/status"), `"ready": 195`) })
+	s.photograph(page, "status.png", "1180,1360")
 
 	const markup = `<img src=x onerror=alert(1)>`
 	store.Kill()
@@ -131,6 +136,7 @@ func TestStatusPageInABrowser(t *testing.T) {
 		`eu-south \S+ ejected down 0% · weight 20 asks for 20% .* Last error, .*connection refused`,
 		`priority 2 us-east \S+ \w+ max-share 25% .* us-west \S+ drained`,
 		`racing namespace default 5 allocated eu-north : 5 allocated`, `unavailable match-4720`,
+		`Capacity .* racing namespace default eu-north 195 5 2000 in the counter rooms 2000 in the list players`,
 	} {
 		if !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("%s is not in:\n%s", want, text)

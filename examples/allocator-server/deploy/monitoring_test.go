@@ -81,12 +81,14 @@ type outage struct {
 
 func TestAlertsAndDashboardThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	o := &outage{eu: newCluster(t, "eu"), us: newCluster(t, "us"), store: valkeytest.Start(t, valkeytest.Options{})}
+	eu := allocatortest.New(t, "eu", allocatortest.WithServers(2000), allocatortest.WithDirect())
+	o := &outage{eu: eu, us: newCluster(t, "us"), store: valkeytest.Start(t, valkeytest.Options{})}
 	o.first = startRouter(t, o.store.URL(), o.eu, o.us)
 	o.second = startRouter(t, o.store.URL(), o.eu, o.us)
 	o.prometheus = startPrometheus(t, o.first.admin, o.second.admin)
 
 	o.serveQuietly()
+	o.useUpAFleet()
 	o.drainAndSwitchOff()
 	o.loseTheLastCluster()
 	o.askForAMistypedFleet()
@@ -113,9 +115,17 @@ func (o *outage) serveQuietly() {
 		o.await(fmt.Sprint(`sum(allocrouter_calls_total) == `, calls))
 	}
 	// Until its first scrape, Prometheus takes the server for absent.
-	if fired := o.history(`ALERTS{alertname!="AllocrouterDown"}`); len(fired) > 0 {
+	// Two servers in as many seconds are a trend, over so short a history.
+	if fired := o.history(`ALERTS{alertname!~"AllocrouterDown|AllocrouterFleetRunningOut"}`); len(fired) > 0 {
 		o.t.Errorf("all is well, and there are alerts: %v", fired)
 	}
+}
+
+func (o *outage) useUpAFleet() {
+	for range 1900 {
+		o.eu.AllocateAsOtherClient(&allocationpb.AllocationRequest{Namespace: "default"})
+	}
+	o.awaitAlert("AllocrouterFleetRunningOut", `allocrouter_fleet="arena"`)
 }
 
 func (o *outage) drainAndSwitchOff() {

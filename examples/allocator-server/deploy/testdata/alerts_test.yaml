@@ -124,3 +124,32 @@ tests:
       - {series: 'allocrouter_server_client_ca_expiry_seconds{job="allocrouter"}', values: 1200000x20}
     promql_expr_test:
       - {eval_time: 10m, expr: 'count(ALERTS{alertstate="firing", alertname="AllocrouterCertificateExpiring"})', exp_samples: [{value: 3}]}
+
+  - name: a fleet is reported before it runs out, unless it is refilled, scaled down or has room elsewhere
+    interval: 1m
+    input_series:
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="filling", allocrouter_cluster="eu", allocrouter_state="ready"}'
+        values: 100-5x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="filling", allocrouter_cluster="eu", allocrouter_state="allocated"}'
+        values: 0+5x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="scaled-down", allocrouter_cluster="eu", allocrouter_state="ready"}'
+        values: 100-5x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="scaled-down", allocrouter_cluster="eu", allocrouter_state="allocated"}'
+        values: 0x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="autoscaled", allocrouter_cluster="eu", allocrouter_state="ready"}'
+        values: 3x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="autoscaled", allocrouter_cluster="eu", allocrouter_state="allocated"}'
+        values: 0+50x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="spilling", allocrouter_cluster="eu", allocrouter_state="ready"}'
+        values: 100-5x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="spilling", allocrouter_cluster="eu", allocrouter_state="allocated"}'
+        values: 0+5x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="spilling", allocrouter_cluster="us", allocrouter_state="ready"}'
+        values: 500x20
+      - series: 'allocrouter_fleet_servers{job="allocrouter", allocrouter_fleet="spilling", allocrouter_cluster="us", allocrouter_state="allocated"}'
+        values: 0x20
+    promql_expr_test:
+      - {eval_time: 9m, expr: 'count(ALERTS{alertname="AllocrouterFleetRunningOut"})', exp_samples: []}
+      - eval_time: 14m
+        expr: 'count by (allocrouter_fleet) (ALERTS{alertstate="firing", alertname="AllocrouterFleetRunningOut"})'
+        exp_samples: [{labels: '{allocrouter_fleet="filling"}', value: 1}]

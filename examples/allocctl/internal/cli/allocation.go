@@ -64,16 +64,20 @@ func endingOfError(err error) ending {
 func (e ending) exitCode() exitCode { return endings[e].code }
 
 type allocation struct {
-	Result   ending        `json:"result"`
-	Cluster  string        `json:"cluster,omitempty"`
-	Server   *gameServer   `json:"server,omitempty"`
-	Replayed bool          `json:"replayed,omitempty"`
-	Error    string        `json:"error,omitempty"`
-	Fix      string        `json:"fix,omitempty"`
-	Duration time.Duration `json:"durationNanos"`
-	Waited   time.Duration `json:"waitedNanos,omitempty"`
-	Attempts []attempt     `json:"attempts,omitempty"`
-	Orphans  []orphan      `json:"orphans,omitempty"`
+	Result      ending        `json:"result"`
+	Cluster     string        `json:"cluster,omitempty"`
+	Server      *gameServer   `json:"server,omitempty"`
+	Replayed    bool          `json:"replayed,omitempty"`
+	Unconfirmed bool          `json:"unconfirmed,omitempty"`
+	Error       string        `json:"error,omitempty"`
+	Fix         string        `json:"fix,omitempty"`
+	Duration    time.Duration `json:"durationNanos"`
+	Waited      time.Duration `json:"waitedNanos,omitempty"`
+	Attempts    []attempt     `json:"attempts,omitempty"`
+	Orphans     []orphan      `json:"orphans,omitempty"`
+
+	// noFleet means that Error names a fleet which no cluster has.
+	noFleet bool
 }
 
 type attempt struct {
@@ -117,7 +121,8 @@ func (a *allocation) text(out *output) {
 		if a.Replayed {
 			out.line("this is from an earlier call with this key")
 		}
-	case len(a.Attempts) == 0:
+		showUnconfirmed(out, a.Unconfirmed)
+	case len(a.Attempts) == 0, a.noFleet:
 		out.line("%s", a.Error)
 	default:
 		out.line("%s", endings[a.Result].description)
@@ -139,6 +144,12 @@ func (g *gameServer) rows(cluster string) [][]string {
 		rows = append(rows, []string{"address", g.Address})
 	}
 	return rows
+}
+
+func showUnconfirmed(out *output, unconfirmed bool) {
+	if unconfirmed {
+		out.line("unconfirmed: the cluster did not say that the match still runs")
+	}
 }
 
 func showOrphans(out *output, orphans []orphan) {

@@ -83,6 +83,7 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 		try.Fault = faultOf(err)
 		a.Result = endingOf(try.Outcome, answer)
 		a.Error = err.Error()
+		a.noFleet = wire.ReasonOf(answer) == wire.NoFleet
 	case outcome.OfReply(server) == outcome.NoCapacity:
 		try.Outcome = allocator.OutcomeNoCapacity
 		a.Result = endNoCapacity
@@ -92,6 +93,7 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 		a.Result = endAllocated
 		a.Server = (*gameServer)(server)
 		a.Replayed = len(header.Get(wire.ReplayedHeader)) > 0
+		a.Unconfirmed = len(header.Get(wire.UnconfirmedHeader)) > 0
 		a.Cluster, _ = url.PathUnescape(strings.Join(header.Get(wire.ClusterHeader), ","))
 	}
 	ignoredOptions := a.Result == endAllocated && a.Cluster == "" && len(options.Headers()) > 0

@@ -23,6 +23,7 @@ func (d *direct) find(ctx context.Context, namespace, key string) *keyResult {
 		Cluster:         found.GetCluster(),
 		TargetNamespace: found.GetTargetNamespace(),
 		Server:          (*gameServer)(found.GetServer()),
+		Unconfirmed:     found.GetUnconfirmed(),
 	}
 }
 

@@ -21,6 +21,7 @@ type keyResult struct {
 	Cluster         string      `json:"cluster,omitempty"`
 	TargetNamespace string      `json:"targetNamespace,omitempty"`
 	Server          *gameServer `json:"server,omitempty"`
+	Unconfirmed     bool        `json:"unconfirmed,omitempty"`
 	Error           string      `json:"error,omitempty"`
 	Fault           *fault      `json:"fault,omitempty"`
 	Orphans         []orphan    `json:"orphans,omitempty"`
@@ -106,6 +107,7 @@ func (r *keyResult) text(out *output) {
 	switch {
 	case r.Server != nil:
 		out.table(append(r.Server.rows(r.Cluster), []string{"namespace", r.TargetNamespace}))
+		showUnconfirmed(out, r.Unconfirmed)
 	case r.Fault != nil:
 		out.line("the endpoint could not be asked")
 		r.Fault.text(out)

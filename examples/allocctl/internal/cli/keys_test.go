@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
@@ -182,5 +183,31 @@ func TestAKeyWhoseMatchHasEnded(t *testing.T) {
 			ctl(t, "allocate --idempotency-key m1"+at, 11, "the key's match has ended", "release the key")
 			ctl(t, "find m1 -o json"+at, 11, `"result": "ended"`)
 		})
+	}
+}
+
+func TestOnlyOurAllocatorConfirmsAMatchAndKnowsItsFleets(t *testing.T) {
+	for _, isOurs := range []bool{false, true} {
+		options := []allocatortest.Option{allocatortest.WithServers(1)}
+		if isOurs {
+			options = append(options, allocatortest.WithDirect())
+		}
+		enter(t, allocatortest.New(t, "eu", options...))
+		at := serve(t)
+		ctl(t, "allocate --idempotency-key m1"+at, 0)
+		for _, line := range []string{"allocate --idempotency-key m1", "find m1", "find m1 -o json"} {
+			if out := ctl(t, line+at, 0, "eu-1"); strings.Contains(out, "unconfirmed") == isOurs {
+				t.Errorf("our allocator: %t, and %s says:\n%s", isOurs, line, out)
+			}
+		}
+		for deadline := time.Now().Add(time.Minute); isOurs; time.Sleep(10 * time.Millisecond) { // until the watch has begun
+			out := ctl(t, "allocate --fleet arnea"+at, 3)
+			if strings.Contains(out, `"arnea"`) {
+				break
+			}
+			if time.Now().After(deadline) {
+				t.Fatalf("the missing fleet is not named:\n%s", out)
+			}
+		}
 	}
 }

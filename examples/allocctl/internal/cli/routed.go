@@ -65,10 +65,11 @@ func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	options.StopWaiting = interrupted.Done()
 	server, err := r.router.Allocate(ctx, req, asCallOption(options), allocator.ReportTo(&report))
 	a := &allocation{Result: endAllocated, Cluster: report.Cluster, Server: (*gameServer)(server), Waited: report.Waited}
-	a.Replayed = report.Replayed
+	a.Replayed, a.Unconfirmed = report.Replayed, report.Unconfirmed
 	if failure, ok := errors.AsType[*allocator.Error](err); ok {
 		a.Result = endingOfError(err)
 		a.Error, a.Fix = failure.Error(), failure.Fix()
+		a.noFleet = failure.Reason() == string(wire.NoFleet)
 	}
 	for _, made := range report.Attempts {
 		try := attempt{Cluster: made.Cluster, Policy: made.Policy, Endpoint: made.Endpoint, Outcome: made.Outcome, Duration: made.Duration}
@@ -85,7 +86,13 @@ func (r *routed) find(ctx context.Context, namespace, key string) *keyResult {
 	if err != nil {
 		return &keyResult{Result: endingOfError(err), Error: err.Error()}
 	}
-	return &keyResult{Result: endFound, Cluster: found.Cluster, TargetNamespace: found.TargetNamespace, Server: (*gameServer)(found.Server)}
+	return &keyResult{
+		Result:          endFound,
+		Cluster:         found.Cluster,
+		TargetNamespace: found.TargetNamespace,
+		Server:          (*gameServer)(found.Server),
+		Unconfirmed:     found.Unconfirmed,
+	}
 }
 
 func (r *routed) release(ctx context.Context, namespace, key string) *keyResult {

@@ -51,6 +51,23 @@ groups:
           summary: Calls for the fleet "{{ $labels.allocrouter_fleet }}" in {{ $labels.allocrouter_namespace }} find no server.
           runbook_url: https://github.com/allocrouter/allocrouter/blob/main/docs/runbooks.md#allocrouterfleetoutofservers
 
+      # It goes by the trend, since no number of Ready servers is too few for every fleet. Each replica reports every cluster.
+      - alert: AllocrouterFleetRunningOut
+        expr: |
+          sum by (job, namespace, allocrouter_namespace, allocrouter_fleet) (
+            max by (job, namespace, allocrouter_namespace, allocrouter_fleet, allocrouter_cluster) (
+              predict_linear(allocrouter_fleet_servers{job="allocrouter", allocrouter_state="ready"}[10m], 600)
+              and allocrouter_fleet_servers{job="allocrouter"}
+            )
+          ) < 0
+          and on (job, namespace, allocrouter_namespace, allocrouter_fleet)
+          deriv(allocrouter_fleet_servers{job="allocrouter", allocrouter_state="allocated"}[10m]) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: At this rate, the fleet "{{ $labels.allocrouter_fleet }}" in {{ $labels.allocrouter_namespace }} has no Ready server in ten minutes.
+          runbook_url: https://github.com/allocrouter/allocrouter/blob/main/docs/runbooks.md#allocrouterfleetrunningout
+
       - alert: AllocrouterQueueGrowing
         expr: |
           sum by (job, namespace, allocrouter_namespace, allocrouter_fleet) (allocrouter_queue_depth{job="allocrouter"}) >= 10
