@@ -25,7 +25,8 @@ const (
 	// Lifetime is how long the value of a router that died stays on the board.
 	Lifetime = 3 * time.Second
 	// heartbeat is how often a router renews its value, and makes sure that it is on the roster.
-	heartbeat = time.Second
+	heartbeat  = time.Second
+	maxRouters = 256
 	// format starts each value's record, so that the record of an empty value exists.
 	format = 1
 )
@@ -46,7 +47,7 @@ type Config struct {
 // Board is one router's part in a topic. It is safe for concurrent use.
 type Board struct {
 	config  Config
-	roster  roster
+	roster  *Roster
 	reader  reader
 	changed chan struct{}
 	stop    context.CancelFunc
@@ -61,7 +62,7 @@ func New(config Config) *Board {
 	ctx, stop := context.WithCancel(context.Background())
 	b := &Board{
 		config:  config,
-		roster:  roster{link: config.Store, id: recordID(config.Topic, "")},
+		roster:  NewRoster(config.Store, config.Topic, maxRouters),
 		reader:  reader{turn: make(chan struct{}, 1)},
 		changed: make(chan struct{}, 1),
 		stop:    stop,

@@ -95,7 +95,7 @@ func (b *Board) readOthers(ctx context.Context) View {
 	}
 	if len(silent) > 0 {
 		view.Incomplete = errSilent
-		_ = b.roster.remove(ctx, silent...) // if it fails, the next read does it
+		_ = b.roster.Remove(ctx, silent...) // if it fails, the next read does it
 	}
 	return view
 }

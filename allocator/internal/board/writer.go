@@ -12,7 +12,7 @@ import (
 type writer struct {
 	link   *storelink.Link
 	id     store.ID
-	roster roster
+	roster *Roster
 	router string
 
 	version string
@@ -20,8 +20,8 @@ type writer struct {
 	listed bool
 	// neededAt is when the value was last not empty.
 	neededAt time.Time
-	// checkedAt is when the router last saw its name on the roster, and renewedAt when it last put off the roster's expiry.
-	checkedAt, renewedAt time.Time
+	// checkedAt is when the router last saw its name on the roster.
+	checkedAt time.Time
 }
 
 func (w *writer) write(ctx context.Context, value []byte) {
@@ -50,13 +50,8 @@ func (w *writer) put(ctx context.Context, value []byte) error {
 
 func (w *writer) enlist(ctx context.Context) {
 	began := time.Now()
-	renew := began.Sub(w.renewedAt) > rosterExpiry/2
-	if w.roster.add(ctx, w.router, renew) != nil {
-		return
-	}
-	w.checkedAt = began
-	if renew {
-		w.renewedAt = began
+	if w.roster.Add(ctx, w.router) == nil {
+		w.checkedAt = began
 	}
 }
 
@@ -68,6 +63,6 @@ func (w *writer) withdraw(ctx context.Context) {
 	w.listed = false
 	w.checkedAt = time.Time{}
 	if w.put(ctx, nil) == nil {
-		_ = w.roster.remove(ctx, w.router) // if it fails, a reader does it
+		_ = w.roster.Remove(ctx, w.router) // if it fails, a reader does it
 	}
 }

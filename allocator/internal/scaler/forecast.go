@@ -1,0 +1,72 @@
+package scaler
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/allocrouter/allocrouter/allocator/internal/demand"
+)
+
+const (
+	// Arrivals are read over this many windows, each a quarter of the lead time.
+	windows = 6
+	// steadiness is how far the rate may be above that of the emptiest window.
+	steadiness = 3
+	// margin is in standard deviations of the number of arrivals, which come at random.
+	margin = 1
+)
+
+// steadyRate returns the matches a second that have kept coming, and over how many
+// seconds it saw that. A burst that is over before its servers can be ready leaves some
+// window empty, and so starts no servers for matches that will not come. A slow
+// stream does that too, so the windows are widened twice.
+func steadyRate(arrivals map[int]int, lead time.Duration) (rate float64, span int) {
+	width := min(max(int(lead.Seconds()/4), 1), demand.HistorySeconds/windows)
+	for range 3 {
+		var counts [windows]int
+		for age, count := range arrivals {
+			if i := age / width; i >= 0 && i < windows {
+				counts[i] += count
+			}
+		}
+		total := 0
+		for _, count := range counts[:windows-1] { // the stream may have begun within the oldest
+			total += count
+		}
+		steady := min(float64(total)/(windows-1), float64(steadiness*slices.Min(counts[:]))) / float64(width)
+		if steady > rate {
+			rate, span = steady, windows*width
+		}
+		width *= 4
+	}
+	return rate, span
+}
+
+// expectedMatches is how many may arrive before a server that is asked for at the next question is Ready.
+func (f *Fleet) expectedMatches(rate float64) float64 {
+	mean := rate * (f.lead() + f.interval()/2).Seconds()
+	return mean + margin*math.Sqrt(mean)
+}
+
+// lead is at least as long as the first servers have taken so far, until it has been measured.
+func (f *Fleet) lead() time.Duration {
+	p := &f.Pipeline
+	switch {
+	case p.Lead > 0:
+		return p.Lead
+	case len(p.Batches) > 0:
+		return min(max(f.AskedAt.Sub(p.Batches[0].At), settleTime), firstPatience)
+	default:
+		return settleTime
+	}
+}
+
+func arrivalsWithin(group *demand.Group, span int) (n int) {
+	for age, count := range group.Arrivals {
+		if age < span {
+			n += count
+		}
+	}
+	return n
+}
