@@ -65,6 +65,7 @@ func (c *call) run(ctx context.Context) result {
 		end, done := c.reclaim(ctx)
 		if !done {
 			end = c.route(ctx)
+			c.countRouted(&end)
 		}
 		if !done && c.shouldWait(ctx, end) {
 			end = wait(ctx, c, end.err)

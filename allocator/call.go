@@ -9,6 +9,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
+	"github.com/allocrouter/allocrouter/allocator/internal/demand"
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
 	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/allocator/internal/native"
@@ -28,6 +29,7 @@ type call struct {
 	claim   *keys.Call
 	sender  agones.Sender
 	log     callLog
+	match   demand.Match
 	// inLine is set once it waits for capacity.
 	inLine bool
 }

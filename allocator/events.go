@@ -143,6 +143,7 @@ func gaugeState(status Status) telemetry.State {
 		fleet := telemetry.Fleet{Namespace: q.Namespace, Name: q.Fleet}
 		state.Queues = append(state.Queues, telemetry.Queue{Fleet: fleet, Waiters: q.Depth, Oldest: q.OldestWait})
 	}
+	state.Scaling = scalingGauges(status.Scaling)
 	state.Capacity = capacityGauges(status.Capacity)
 	for _, cluster := range status.Clusters {
 		id := telemetry.Cluster{Name: cluster.Name, Namespace: cluster.Namespace}

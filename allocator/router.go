@@ -10,9 +10,11 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/internal/capacity"
+	"github.com/allocrouter/allocrouter/allocator/internal/demand"
 	"github.com/allocrouter/allocrouter/allocator/internal/keys"
 	"github.com/allocrouter/allocrouter/allocator/internal/queue"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
+	"github.com/allocrouter/allocrouter/allocator/internal/scaler"
 	"github.com/allocrouter/allocrouter/allocator/internal/storelink"
 	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -33,6 +35,8 @@ type Router struct {
 	keys      *keys.Keys
 	queue     *queue.Queue
 	capacity  *capacity.Tracker
+	demand    *demand.Ledger
+	scaler    *scaler.Scaler
 	telemetry *telemetry.Telemetry
 
 	budget        retryBudget
@@ -86,6 +90,8 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 	background := r.lookupContext(context.Background())
 	r.capacity = capacity.Track(background, r.routes, r.queue)
 	r.store = storelink.New(config.store, config.logger)
+	r.demand = demand.New(r.id, r.routes, r.store)
+	r.scaler = scaler.New(scaler.Config{Demand: r.demand, Store: r.store, Routes: r.routes, Capacity: r.capacity})
 	r.agones = agones.New(r.store, config.logger)
 	r.keys = keys.New(keys.Config{
 		Owner:          r.id,
@@ -122,6 +128,8 @@ func (r *Router) Close() (err error) {
 		r.calls.Wait()
 		r.keys.Close()
 		r.agones.Close()
+		r.scaler.Close()
+		r.demand.Close()
 		r.capacity.Close()
 		r.routes.Close()
 		err = r.telemetry.Close()

@@ -28,6 +28,8 @@ type Status struct {
 	Queues []QueueStatus `json:"queues,omitempty"`
 	// Capacity has each fleet of the clusters that run our allocator, or whose FleetAutoscalers call this router.
 	Capacity []FleetCapacity `json:"capacity,omitempty"`
+	// Scaling has the last answer to each FleetAutoscaler, if this Router has the handler of package autoscale.
+	Scaling []ScalingDecision `json:"scaling,omitempty"`
 	// Fleets has the fleets that were asked for in the last five minutes, the one with the most unserved calls first.
 	Fleets []FleetStatus `json:"fleets,omitempty"`
 }
@@ -135,6 +137,7 @@ func (r *Router) Status() Status {
 		ConfigHash:     snapshot.Hash,
 		OrphanSearches: r.keys.OpenSearches(),
 		Capacity:       r.fleetCapacities(snapshot),
+		Scaling:        scalingDecisions(r.scaler.Fleets()),
 		Fleets:         fleetStatuses(r.telemetry.RecentFleets()),
 	}
 	for _, problem := range snapshot.Problems {

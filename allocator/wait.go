@@ -58,6 +58,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 	c.claim.Wait(ctx, why.reason)
 	end := w.run(ctx)
 	place.Leave(end.reply != nil)
+	c.countWaitEnded(w.clusters, &end)
 	end.report.Waited = time.Since(began)
 	return end
 }
@@ -117,6 +118,7 @@ func (w *waiter) standInLines() {
 		}
 	}
 	w.place.StandIn(demands)
+	w.call.countWaiting(w.clusters)
 }
 
 // takeTurn asks one cluster, and reports whether that ends the wait.

@@ -12,17 +12,23 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/board"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/storelink"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
+
+// FleetLabel is the label by which Agones names the Fleet of a game server.
+const FleetLabel = "agones.dev/fleet"
 
 const (
 	// Callers choose their selectors, so there is a bound on the groups, and a lower one for the callers of one namespace.
 	maxGroups            = 4096
 	maxGroupsOfNamespace = 1024
 	maxRefusals          = 16384
+	maxFleetName         = 63
 	maxSources           = 32
 	// refusalSeconds is how long a match that was turned away counts as pending.
 	refusalSeconds = 5
@@ -132,14 +138,16 @@ func (l *Ledger) Wait(m *Match, choices []Choice) {
 	}
 }
 
-// Served ends the wait of a match that got a server of fleet through route.
-func (l *Ledger) Served(m *Match, route *routes.Route, fleet string) {
+// Served ends the wait of a match that got a server through route.
+func (l *Ledger) Served(m *Match, route *routes.Route, server *allocationpb.AllocationResponse) {
+	if m.group == nil {
+		return
+	}
+	fleet := wire.Shorten(server.GetMetadata().GetLabels()[FleetLabel], maxFleetName)
 	from := Source{Place: wayOf(l.routes.Snapshot(), route, m.Request.Namespace).Place, Fleet: fleet}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if m.group != nil {
-		m.group.noteServed(from)
-	}
+	m.group.noteServed(from)
 	l.leaveLocked(m, true)
 }
 

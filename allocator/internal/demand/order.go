@@ -64,16 +64,22 @@ func orderOf(snapshot *routes.Snapshot, choices []Choice, namespace string) (ord
 	return order, digest.Sum64()
 }
 
-// openWays is those that new matches can take now: not drained, down or misconfigured.
+// IsOpen reports whether new matches can take a route: it is not drained, down or misconfigured.
+func IsOpen(route *routes.Route) bool {
+	isLocal := route.Policy.Namespace == ""
+	return (route.Policy.Weight > 0 || isLocal) && !route.IsEjected()
+}
+
+// openWays is the ways of the routes that are open.
 type openWays struct {
 	ways  map[way]bool
 	local bool
 }
 
 func openWaysOf(snapshot *routes.Snapshot) openWays {
-	open := openWays{ways: map[way]bool{}, local: snapshot.Local != nil && !snapshot.Local.IsEjected()}
+	open := openWays{ways: map[way]bool{}, local: snapshot.Local != nil && IsOpen(snapshot.Local)}
 	for _, route := range snapshot.Routes {
-		if route.Policy.Weight > 0 && !route.IsEjected() {
+		if IsOpen(route) {
 			open.ways[wayOf(snapshot, route, route.Policy.Namespace)] = true
 		}
 	}

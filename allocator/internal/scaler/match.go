@@ -10,7 +10,6 @@ import (
 )
 
 const (
-	fleetLabel = "agones.dev/fleet"
 	// An unmatched want starts no server for retryAfter, and then one at a time. It is forgotten after unmatchedMemory.
 	retryAfter      = 5 * time.Minute
 	unmatchedMemory = time.Hour
@@ -25,12 +24,12 @@ const (
 func (f *Fleet) mayMatch(selector *demand.Selector) bool {
 	named := namesFleets(selector)
 	for key, want := range selector.Labels {
-		if value, has := f.label(key); (key == fleetLabel || !named) && (!has || value != want) {
+		if value, has := f.label(key); (key == demand.FleetLabel || !named) && (!has || value != want) {
 			return false
 		}
 	}
 	for _, e := range selector.Expressions {
-		if (e.Key == fleetLabel || !named) && !f.satisfies(e) {
+		if (e.Key == demand.FleetLabel || !named) && !f.satisfies(e) {
 			return false
 		}
 	}
@@ -43,13 +42,13 @@ func (f *Fleet) mayMatch(selector *demand.Selector) bool {
 }
 
 func namesFleets(selector *demand.Selector) bool {
-	return selector.Labels[fleetLabel] != "" || slices.ContainsFunc(selector.Expressions, func(e demand.Expression) bool {
-		return e.Key == fleetLabel && e.Operator == allocationpb.LabelMatchExpressions_In
+	return selector.Labels[demand.FleetLabel] != "" || slices.ContainsFunc(selector.Expressions, func(e demand.Expression) bool {
+		return e.Key == demand.FleetLabel && e.Operator == allocationpb.LabelMatchExpressions_In
 	})
 }
 
 func (f *Fleet) label(key string) (value string, has bool) {
-	if key == fleetLabel {
+	if key == demand.FleetLabel {
 		return f.Name, true
 	}
 	value, has = f.Labels[key]

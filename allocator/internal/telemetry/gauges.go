@@ -19,6 +19,7 @@ type State struct {
 	StoreEmptiedAt    time.Time
 	Queues            []Queue
 	Capacity          []Capacity
+	Scaling           []Scaling
 }
 
 // Capacity is what one fleet has in one cluster.
@@ -46,6 +47,8 @@ type gauges struct {
 	config, problems, stale, storeUp metric.Int64ObservableGauge
 	storeEmptied, queueDepth         metric.Int64ObservableGauge
 	fleetServers, fleetFree          metric.Int64ObservableGauge
+	scalingReplicas, scalingParts    metric.Int64ObservableGauge
+	scalingReasons, scalingLead      metric.Int64ObservableGauge
 	oldestWait                       metric.Float64ObservableGauge
 	fleetCalls, fleetAttempts        metric.Int64ObservableCounter
 
@@ -81,6 +84,10 @@ func newGauges(meter metric.Meter) (*gauges, error) {
 	g.queueDepth = gauge("allocrouter.queue.depth", "{call}", "Calls that wait for capacity.")
 	g.fleetServers = gauge("allocrouter.fleet.servers", "{server}", "A fleet's Ready and Allocated servers, by cluster.")
 	g.fleetFree = gauge("allocrouter.fleet.free", "", "The room in a fleet's counters and lists, by cluster.")
+	g.scalingReplicas = gauge("allocrouter.autoscaler.replicas", "{server}", "The last answer to a Fleet's autoscaler.")
+	g.scalingParts = gauge("allocrouter.autoscaler.servers", "{server}", "The parts of that answer: in use, waiting, buffer and held.")
+	g.scalingReasons = gauge("allocrouter.autoscaler.reason", "", "1 for each reason that shaped that answer.")
+	g.scalingLead = gauge("allocrouter.autoscaler.lead_time", "s", "How long a Fleet takes to deliver a server, or 0 if that is not known.")
 	g.fleetCalls = counter("allocrouter.fleet.calls", "Calls to Allocate, by fleet and result.")
 	g.fleetAttempts = counter("allocrouter.fleet.attempts", "Attempts, by fleet, cluster and outcome.")
 	var err error
@@ -102,6 +109,9 @@ func (t *Telemetry) PublishGauges(read func() State) error {
 		g.observeRouter(o, state)
 		for cluster, clusterState := range state.Clusters {
 			g.observeCluster(o, cluster, clusterState)
+		}
+		for _, scaling := range state.Scaling {
+			g.observeScaling(o, scaling)
 		}
 		for _, capacity := range state.Capacity {
 			g.observeCapacity(o, capacity)
