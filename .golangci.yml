@@ -113,6 +113,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/allocrouter/allocrouter/internal/devtools/controlplane
+            - github.com/allocrouter/allocrouter/internal/devtools/issuertest
             - github.com/allocrouter/allocrouter/internal/devtools/valkeytest
           deny:
             - {pkg: github.com/allocrouter/allocrouter/internal/devtools, desc: "of the development tools, other tests use only the test servers"}

@@ -14,8 +14,8 @@ import (
 	"github.com/allocrouter/allocrouter/internal/poll"
 )
 
-// Dir returns a Source of one Secret for all clusters: the files tls.crt, tls.key
-// and ca.crt in a folder, as Kubernetes mounts them. A renewal arrives within
+// Dir returns a Source of one Secret for all clusters: the files tls.crt, tls.key,
+// ca.crt and token in a folder, as Kubernetes mounts them. A renewal arrives within
 // about a second.
 func Dir(path string) Source { return folders{path, 0} }
 

@@ -2,6 +2,7 @@ package mtls
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -32,7 +33,7 @@ func (paths manifests) Watch(ctx context.Context, update func(Update)) error {
 }
 
 // secretKeys are a Secret's keys, which are also its files when it is mounted.
-var secretKeys = []string{"tls.crt", "tls.key", "ca.crt"}
+var secretKeys = []string{"tls.crt", "tls.key", "ca.crt", "token"}
 
 // part returns the field that holds one of secretKeys.
 func (s *Secret) part(key string) *[]byte {
@@ -41,6 +42,8 @@ func (s *Secret) part(key string) *[]byte {
 		return &s.Certificate
 	case "tls.key":
 		return &s.Key
+	case "token":
+		return &s.Token
 	default:
 		return &s.CA
 	}
@@ -54,9 +57,12 @@ func readSecret(object *manifest.Object) (secret Secret, claimed bool) {
 	extra := map[string]manifest.Value{}
 	for _, section := range []string{"data", "stringData"} { // the second wins, as in Kubernetes
 		for key, value := range object.Get(section).Fields() {
-			if slices.Contains(secretKeys, key) {
+			switch {
+			case key == "token":
+				secret.Token = readToken(section, value)
+			case slices.Contains(secretKeys, key):
 				*secret.part(key) = value.PEM()
-			} else {
+			default:
 				extra[key] = value
 			}
 		}
@@ -67,6 +73,16 @@ func readSecret(object *manifest.Object) (secret Secret, claimed bool) {
 		}
 	}
 	return secret, true
+}
+
+// readToken finds no fault, since the Secret may be another program's. A bad token is reported when a policy uses it.
+func readToken(section string, value manifest.Value) []byte {
+	text := value.Text()
+	decoded, err := base64.StdEncoding.DecodeString(strings.TrimSpace(text))
+	if section == "stringData" || err != nil {
+		return []byte(text)
+	}
+	return manifest.Text(decoded)
 }
 
 // misspeltKey returns the needed key that an extra one stands for, or "". Extra

@@ -28,6 +28,9 @@ type ServerConfig struct {
 	// A *.deny file there shuts clients out all the same. It holds their
 	// certificates, or their names one to a line, or both.
 	ClientCADir string
+	// OptionalCertificate lets a handshake go on without a client certificate, for a server that
+	// takes tokens too. Identify still fails for such a client. ClientCADir may then hold only deny files.
+	OptionalCertificate bool
 	// AnyClient asks for no client certificate. It takes the place of ClientCADir.
 	AnyClient bool
 	// Logger is told of reloads, of files that cannot be used, and of client CAs that expire soon. The default is slog's.
@@ -59,7 +62,7 @@ func NewServer(config ServerConfig) (*Server, error) {
 	}
 	clients := poll.Watcher{Paths: []string{config.ClientCADir}, Match: isTrustFile}
 	if !config.AnyClient {
-		first, err := readTrust(config.ClientCADir, clients.Read(), &trust{})
+		first, err := readTrust(config, clients.Read(), &trust{})
 		if err != nil {
 			return nil, fmt.Errorf("the trusted clients: %w", err)
 		}
@@ -94,7 +97,13 @@ func (s *Server) TLS() *tls.Config {
 	if !s.config.AnyClient {
 		// With no list of issuers to go by, a client sends what it has, and its rejection can be explained.
 		config.ClientAuth = tls.RequireAnyClientCert
+		if s.config.OptionalCertificate {
+			config.ClientAuth = tls.RequestClientCert
+		}
 		config.VerifyConnection = func(state tls.ConnectionState) error {
+			if s.config.OptionalCertificate && len(state.PeerCertificates) == 0 {
+				return nil
+			}
 			_, err := s.Identify(state.PeerCertificates)
 			return err
 		}
@@ -149,7 +158,7 @@ func (s *Server) reloadPair(files []poll.File) {
 }
 
 func (s *Server) reloadTrust(files []poll.File) {
-	next, _ := readTrust(s.config.ClientCADir, files, s.trust.Load()) // the error is among its problems
+	next, _ := readTrust(s.config, files, s.trust.Load()) // the error is among its problems
 	s.setTrust(next)
 }
 

@@ -30,7 +30,8 @@ type trust struct {
 // readTrust errs towards shutting out: a damaged CA counts for nothing, and a
 // damaged deny file for what it last said. The error is what should stop a
 // server from starting. It is among the result's problems too.
-func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal error) {
+func readTrust(config ServerConfig, files []poll.File, last *trust) (t *trust, fatal error) {
+	dir := config.ClientCADir
 	t = &trust{
 		roots:    x509.NewCertPool(),
 		fileOf:   map[string]string{},
@@ -61,7 +62,7 @@ func readTrust(dir string, files []poll.File, last *trust) (t *trust, fatal erro
 			t.problems = append(t.problems, err)
 		}
 	}
-	if len(t.fileOf) == 0 {
+	if len(t.fileOf) == 0 && !config.OptionalCertificate {
 		t.problems = append(t.problems, fmt.Errorf("%s: has no *.crt or *.pem with a certificate, so no client can call", dir))
 	}
 	return t, fatal

@@ -19,9 +19,12 @@ type Secret struct {
 	Key []byte `json:"-"`
 	// CA is ca.crt, which servers are checked against. It is optional.
 	CA []byte
+	// Token is token: a bearer token, which is sent with every call, and only over TLS.
+	// It is optional, and with it the certificate is too.
+	Token []byte `json:"-"`
 }
 
-// Format prints only the Secret's name, so that no verb shows the key.
+// Format prints only the Secret's name, so that no verb shows the key or the token.
 func (s Secret) Format(f fmt.State, _ rune) {
 	_, _ = fmt.Fprintf(f, "Secret %s/%s", s.Namespace, s.Name)
 }

@@ -71,6 +71,9 @@ func newConn(target Target, extra []grpc.DialOption) (*conn, *Error) {
 		grpc.WithReadBufferSize(readBufferSize),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 2 * dialTimeout}),
 	}
+	if target.Token != "" {
+		options = append(options, grpc.WithPerRPCCredentials(tokenCredentials(target.Token)))
+	}
 	if !socket.proxied() {
 		options = append(options, grpc.WithContextDialer(socket.dial))
 	}

@@ -187,6 +187,8 @@ func sentFix(err error) string {
 	switch status.Code(err) {
 	case codes.Unknown, codes.Internal, codes.Unavailable, codes.DeadlineExceeded:
 		return fixCall
+	case codes.Unauthenticated:
+		return fixToken
 	default:
 		return ""
 	}

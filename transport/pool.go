@@ -24,6 +24,8 @@ type Target struct {
 	// TLS is required unless Plaintext is set.
 	TLS       *tls.Config
 	Plaintext bool
+	// Token, if set, is a bearer token for every call and health check. It needs TLS.
+	Token string
 	// GivenIn is where the user gave these settings, for an error's fix to name. The zero value is a policy.
 	GivenIn advice.Source
 }
@@ -44,6 +46,9 @@ func Check(ctx context.Context, target Target, opts ...grpc.DialOption) (*x509.C
 	defer c.close()
 	if c.caveat != nil {
 		return serverCert, c.caveat
+	}
+	if refusal := c.checkToken(ctx); refusal != nil {
+		return serverCert, refusal
 	}
 	return serverCert, nil
 }

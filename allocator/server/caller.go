@@ -63,22 +63,38 @@ func (h headers) Get(name string) string {
 func (headers) Set(_, _ string) {}
 func (headers) Keys() []string  { return nil }
 
-// authenticate names the client of a request, and returns what to call once it
-// has its answer. state is the TLS of an embedded Server's request, if it has any.
-func (s *Server) authenticate(ctx context.Context, state *tls.ConnectionState) (client string, done func(), err error) {
+// authenticate names the client of a request, and returns what to call once it has its answer.
+// state is the TLS of an embedded Server's request, if it has any. An error may come with a name, for the log.
+func (s *Server) authenticate(ctx context.Context, state *tls.ConnectionState, header headers) (client string, done func(), err error) {
+	token, hasToken, err := s.tokenOf(header)
+	if err != nil {
+		return "", nil, err
+	}
+	client, done, trusted := s.certifiedClient(ctx, state)
+	switch {
+	case hasToken && (trusted || connectionOf(ctx) == nil):
+		client, err = s.admitBearer(ctx, token)
+	case !trusted, client == "" && s.config.access.Tokens != nil:
+		err = s.untrustedError()
+	}
+	if err != nil {
+		done()
+	}
+	return client, done, err
+}
+
+// certifiedClient names the client by its certificate. The name is empty if it need not have one.
+func (s *Server) certifiedClient(ctx context.Context, state *tls.ConnectionState) (client string, done func(), trusted bool) {
 	conn := connectionOf(ctx)
 	if conn == nil {
-		client, err = s.config.access.Identify(state)
-		if err != nil {
-			return "", nil, s.untrustedError()
-		}
-		return client, func() {}, nil
+		client, err := s.config.access.Identify(state)
+		return client, func() {}, err == nil
 	}
-	client, trusted := conn.BeginCall()
+	client, trusted = conn.BeginCall()
 	if !trusted {
-		return "", nil, s.untrustedError()
+		return "", func() {}, false
 	}
-	return client, conn.EndCall, nil
+	return client, conn.EndCall, true
 }
 
 // isRelayed reports whether a request says that it comes from another Router.

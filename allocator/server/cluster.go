@@ -90,7 +90,7 @@ func (c clusterService) admit(ctx context.Context, ref *allocationpb.AllocationR
 }
 
 func (c clusterService) authorize(ctx context.Context, namespace string) (client string, done func(), err error) {
-	client, done, err = c.server.authenticate(ctx, tlsStateOf(ctx))
+	client, done, err = c.server.authenticate(ctx, tlsStateOf(ctx), grpcHeaders(ctx))
 	if err != nil {
 		return "", nil, err
 	}

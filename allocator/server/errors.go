@@ -76,7 +76,11 @@ func (s *Server) invalidRequestError(err error) error {
 }
 
 func (s *Server) untrustedError() error {
-	return s.refuse(refusedUntrusted, "", codes.Unauthenticated, "the client certificate is missing, expired or no longer trusted")
+	proof := "client certificate"
+	if s.config.access.Tokens != nil {
+		proof = "bearer token or the client certificate"
+	}
+	return s.refuse(refusedUntrusted, "", codes.Unauthenticated, "the "+proof+" is missing, expired or no longer trusted")
 }
 
 func (s *Server) forbiddenError(err error) error {

@@ -74,8 +74,8 @@ func (g grpcService) release(ctx context.Context, req *allocationpb.KeyRequest) 
 
 func (g grpcService) authenticate(ctx context.Context) (from caller, done func(), err error) {
 	from.header = grpcHeaders(ctx)
-	from.client, done, err = g.server.authenticate(ctx, tlsStateOf(ctx))
-	return from, done, g.server.recordRefusal(ctx, "", from.header, err)
+	from.client, done, err = g.server.authenticate(ctx, tlsStateOf(ctx), from.header)
+	return from, done, g.server.recordRefusal(ctx, from.client, from.header, err)
 }
 
 func tlsStateOf(ctx context.Context) *tls.ConnectionState {

@@ -42,6 +42,10 @@ func (s *Server) grpcPortOptions(stopping context.Context) []grpc.ServerOption {
 func (s *Server) beginNativeCall(ctx, stopping context.Context, info *tap.Info) (_ context.Context, err error) {
 	remote, _ := peer.FromContext(ctx)
 	conn := remote.AuthInfo.(grpcConn).connection
+	ctx, err = s.screenNative(withConnection(ctx, conn), info.FullMethodName, headers{all: info.Header})
+	if err != nil {
+		return nil, err
+	}
 	interrupt := func() {} // an uploadStream watches its upload
 	if isStandard(info.FullMethodName) {
 		ctx, interrupt = cancelAtStop(ctx, stopping)
@@ -53,10 +57,10 @@ func (s *Server) beginNativeCall(ctx, stopping context.Context, info *tap.Info) 
 		upload, err = conn.uploads.Begin(interrupt)
 	}
 	if err != nil {
-		return nil, s.recordRefusal(withConnection(ctx, conn), "", headers{all: info.Header}, s.uploadError(err))
+		return nil, s.recordRefusal(ctx, "", headers{all: info.Header}, s.uploadError(err))
 	}
 	upload.EndWith(ctx) // gRPC may run no handler
-	return withUpload(withConnection(ctx, conn), upload), nil
+	return withUpload(ctx, upload), nil
 }
 
 // acceptedCredentials hands gRPC a connection whose handshake is already over.

@@ -92,6 +92,9 @@ func (s *Server) interceptUnary(ctx context.Context, req any, _ *grpc.UnaryServe
 func (s *Server) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 	upload := uploadOf(stream.Context())
 	defer func() { _ = upload.End(0) }() // in case the handler reads nothing
+	if err := s.screenUndecided(stream.Context()); err != nil {
+		return err
+	}
 	if info.IsClientStream {
 		// An upload covers only the first message, so these streams are kept few.
 		acquired := s.clientStreams.TryAcquire(1)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -90,7 +91,9 @@ func runWorld(t *testing.T, sharePort bool, test func(*world), opts []server.Opt
 		w.write("tls.key", own.KeyPEM)
 		w.must(os.Mkdir(filepath.Join(w.dir, "ca"), 0o700))
 		w.write("ca/studio.crt", w.ca.CertPEM)
-		w.trust, err = mtls.NewServer(mtls.ServerConfig{Dir: w.dir, ClientCADir: filepath.Join(w.dir, "ca"), Logger: logger})
+		config := mtls.ServerConfig{Dir: w.dir, ClientCADir: filepath.Join(w.dir, "ca"), Logger: logger}
+		config.OptionalCertificate = slices.ContainsFunc(opts, isOptionalCertificate)
+		w.trust, err = mtls.NewServer(config)
 		w.must(err)
 		t.Cleanup(w.trust.Close)
 
@@ -181,9 +184,11 @@ func (w *world) client(id *pki.Identity) *client {
 	c := &client{world: w, tls: &tls.Config{
 		ServerName:         "router.test",
 		RootCAs:            certs.Pool(roots),
-		Certificates:       []tls.Certificate{*id.TLS},
 		ClientSessionCache: tls.NewLRUClientSessionCache(1),
 	}}
+	if id != nil {
+		c.tls.Certificates = []tls.Certificate{*id.TLS}
+	}
 	// Each offers in ALPN what is taken for the mark of the other.
 	proxy := c.tls.Clone()
 	proxy.NextProtos = []string{"h2", "http/1.1"}

@@ -10,7 +10,6 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
-	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -56,7 +55,7 @@ func (s *Server) admitKey(from caller, req *allocationpb.KeyRequest) (key router
 		return key, nil, s.invalidRequestError(errors.New("give key or binary_key, not both"))
 	}
 	key.namespace = cmp.Or(req.GetNamespace(), s.config.namespace)
-	key.name = serverapi.ClientKey(from.client, cmp.Or(req.GetKey(), string(req.GetBinaryKey())))
+	key.name = ScopedKey(s.config.access.KeyScope(from.client), cmp.Or(req.GetKey(), string(req.GetBinaryKey())))
 	if err := s.config.access.CheckNamespace(from.client, key.namespace); err != nil {
 		return key, nil, s.forbiddenError(err)
 	}

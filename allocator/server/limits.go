@@ -22,6 +22,13 @@ const (
 	maxClientWatches = 512
 	maxWatches       = 2048
 
+	// maxUnproven bounds the connections without a certificate on which no grant's token has been seen,
+	// and the HTTP requests that they had refused. Each is told to close after refusalsToClose of those.
+	maxUnproven     = 512
+	refusalsToClose = 16
+	// maxUndecided bounds the calls on gRPC's own port that wait for an issuer's keys.
+	maxUndecided = 128
+
 	// maxWaitingConnections leaves the other half to calls that do not wait.
 	maxWaitingConnections = maxConnections / 2
 

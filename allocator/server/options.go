@@ -43,6 +43,7 @@ type config struct {
 	accessLog                  io.Writer
 	logger                     *slog.Logger
 	meters                     metric.MeterProvider
+	invalid                    error // what an option found wrong
 }
 
 func newConfig(opts []Option) (config, error) {
@@ -73,7 +74,7 @@ func newConfig(opts []Option) (config, error) {
 	case c.plaintext && c.access.Trust != nil:
 		return c, errors.New("WithTLS and WithoutTLS cannot be combined")
 	}
-	return c, nil
+	return c, c.invalid
 }
 
 // WithTLS gives [Server.Serve] its certificate and its trust in clients.
@@ -100,7 +101,8 @@ func WithPinnedNamespace(namespace string) Option {
 
 // WithGrant lets clients use namespace, or every namespace if it is "*". Once
 // there is a grant, whatever is not granted is refused. A client is written as
-// [mtls.Server.Identify] returns it, or as the file alone for all that it vouches for.
+// [mtls.Server.Identify] returns it, or as the file alone for all that it vouches for,
+// or as ISSUER#SUBJECT under [WithTokens].
 func WithGrant(namespace string, clients ...string) Option {
 	return option(func(c *config) { c.access.Grant(namespace, clients) })
 }

@@ -49,9 +49,13 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // answerREST returns the body of a successful answer, or a gRPC status.
 func (s *Server) answerREST(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	client, done, err := s.authenticate(r.Context(), r.TLS)
+	client, done, err := s.authenticate(r.Context(), r.TLS, restHeaders(r.Header))
 	if err != nil {
-		return nil, s.recordRESTRefusal(r, "", err)
+		chargeRefusal(w, r)
+		if s.config.access.Tokens != nil && status.Code(err) == codes.Unauthenticated {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+		}
+		return nil, s.recordRESTRefusal(r, client, err)
 	}
 	defer done()
 	body, err := s.answerRoute(w, r, client)

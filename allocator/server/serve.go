@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -58,6 +59,9 @@ func (s *Server) Serve(ctx context.Context, on Listeners) error {
 	if s.config.access.Trust == nil && !s.config.plaintext {
 		return errors.New("server: Serve needs WithTLS or WithoutTLS")
 	}
+	if trust := s.config.access.Trust; trust != nil && s.config.access.Tokens != nil && trust.TLS().ClientAuth == tls.RequireAnyClientCert {
+		return errors.New("server: WithTokens needs credentials with OptionalCertificate or AnyClient")
+	}
 	stopping, stop := context.WithCancel(context.Background())
 	defer stop()
 	connections := s.newAcceptor()
@@ -99,6 +103,9 @@ func (s *Server) newAcceptor() *acceptor.Acceptor {
 	}
 	if s.config.access.Trust != nil {
 		config.Trust = s.config.access.Trust
+	}
+	if s.config.access.Tokens != nil {
+		config.MaxUnproven = maxUnproven
 	}
 	return acceptor.New(config)
 }

@@ -22,7 +22,6 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
-	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -41,6 +40,7 @@ type Server struct {
 	watches                    *watches
 	uploads                    *uploads.Tracker
 	largeBodies, clientStreams *semaphore.Weighted
+	undecided                  *semaphore.Weighted
 
 	stopWaiting     chan struct{}
 	stopWaitingOnce sync.Once
@@ -64,6 +64,7 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		uploads:       uploads.NewTracker(uploadLimits(config)),
 		largeBodies:   semaphore.NewWeighted(maxLargeBodies),
 		clientStreams: semaphore.NewWeighted(maxClientStreams),
+		undecided:     semaphore.NewWeighted(maxUndecided),
 		stopWaiting:   make(chan struct{}),
 	}
 	s.readiness = newReadiness(router.Status, config)
@@ -122,6 +123,11 @@ func (s *Server) route(
 		return nil, nil, s.overloadedError(err)
 	}
 	defer done()
+	if mayWait {
+		var stop context.CancelFunc
+		ctx, stop = s.untilDenied(ctx, from.client)
+		defer stop()
+	}
 
 	report := &call.Report
 	ctx = s.propagator.Extract(ctx, from.header)
@@ -153,7 +159,7 @@ func (s *Server) readOptions(ctx context.Context, from caller, req request, call
 		return options, err
 	}
 	if options.Keyed {
-		options.Key = serverapi.ClientKey(from.client, options.Key)
+		options.Key = ScopedKey(s.config.access.KeyScope(from.client), options.Key)
 	}
 	options.LocalOnly = s.isLocalOnly(ctx, req.AllocationRequest, options)
 	options.StopWaiting = s.stopWaiting

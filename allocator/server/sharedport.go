@@ -50,6 +50,10 @@ func isGRPC(r *http.Request) bool {
 // gRPC's ServeHTTP takes in all that a client sends, so the limits are applied here.
 func (p sharedPort) serveGRPC(w http.ResponseWriter, r *http.Request) error {
 	ctx := r.Context()
+	if err := p.server.screen(ctx, restHeaders(r.Header)); err != nil {
+		chargeRefusal(w, r)
+		return err
+	}
 	// One byte past the limit is enough for gRPC to refuse the message in its own words.
 	body := io.LimitReader(r.Body, messagePrefixBytes+maxRequestBytes+1)
 	upload, counted, err := connectionOf(ctx).beginBody(w, r.Header, body)

@@ -21,6 +21,7 @@ type flags struct {
 	sources sources.Flags
 	local   localFlags
 	store   storeflags.Flags
+	tokens  tokenFlags
 
 	bind                                      string
 	grpcPort, httpPort, healthPort, adminPort int
@@ -66,7 +67,7 @@ func parseFlags(args []string) (*flags, error) {
 	f := new(flags)
 	f.register(set)
 	grants := set.StringSlice("grant", nil,
-		"`namespace=client` that is allowed, where client is ca.crt or ca.crt/name (repeat; default: all)")
+		"`namespace=client` that is allowed, where client is ca.crt, ca.crt/name or ISSUER#SUBJECT (repeat; default: all certificates)")
 	set.StringSliceVar(&f.routers, "router", nil,
 		"`client` that is a router itself; with this or --grant, no other may relay requests or use allocrouter/ labels (repeat)")
 	level := set.String("log-level", "info", "`level`: debug, info, warn or error")
@@ -90,8 +91,11 @@ func parseFlags(args []string) (*flags, error) {
 		return nil, fmt.Errorf("--log-level is %q, and must be debug, info, warn or error", *level)
 	}
 	f.logLevel = logLevel
+	if err := f.tokens.check(); err != nil {
+		return nil, err
+	}
 	for _, text := range *grants {
-		parsed, err := parsePermission(text)
+		parsed, err := f.parsePermission(text)
 		if err != nil {
 			return nil, err
 		}
@@ -99,13 +103,14 @@ func parseFlags(args []string) (*flags, error) {
 	}
 	for i, client := range f.routers {
 		f.routers[i] = strings.TrimSpace(client)
-		if err := checkClient(f.routers[i]); err != nil {
+		if err := f.checkClient(f.routers[i]); err != nil {
 			return nil, fmt.Errorf("--router %q: %w", client, err)
 		}
 	}
 	if f.tls.AnyClient {
 		f.tls.ClientCADir = ""
 	}
+	f.tls.OptionalCertificate = f.tokens.given()
 	return f, f.check()
 }
 
@@ -121,7 +126,8 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.tls.ClientCADir, "client-ca-dir", "/home/allocator/client-ca",
 		"`folder` of CAs and certificates that may call (*.crt, *.pem), and of those that may not (*.deny)")
 	set.BoolVar(&f.tls.AnyClient, "disable-mtls", false, "ask for no client certificate")
-	set.BoolVar(&f.disableTLS, "disable-tls", false, "serve plain text, to anyone")
+	set.BoolVar(&f.disableTLS, "disable-tls", false, "serve plain text; without --oidc-issuer, to anyone")
+	f.tokens.register(set)
 	f.local.register(set)
 	set.BoolVar(&f.routeAll, "route-all", false,
 		"route requests with multi-cluster off too, such as those from Agones' router, rather than send them to the local allocator")
@@ -137,24 +143,29 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.IntVar(&f.noCapacityStatus, "http-unallocated-status-code", 429, "HTTP `status` of \"no server\", which sets the gRPC code too")
 }
 
-func parsePermission(text string) (permission, error) {
+func (f *flags) parsePermission(text string) (permission, error) {
 	namespace, client, _ := strings.Cut(text, "=")
 	p := permission{namespace: strings.TrimSpace(namespace), client: strings.TrimSpace(client)}
 	if p.namespace == "" || p.client == "" {
 		return p, fmt.Errorf("--grant %q is not namespace=client", text)
 	}
-	if err := checkClient(p.client); err != nil {
+	if err := f.checkClient(p.client); err != nil {
 		return p, fmt.Errorf("--grant %q: %w", text, err)
 	}
 	return p, nil
 }
 
-func checkClient(client string) error {
-	file, _, _ := strings.Cut(client, "/")
-	if !certs.IsCAFile(file) {
+func (f *flags) checkClient(client string) error {
+	switch file, _, _ := strings.Cut(client, "/"); {
+	case strings.HasSuffix(file, ":"):
+		return f.tokens.checkBearer(client)
+	case f.disableTLS || f.tls.AnyClient:
+		return errors.New("it needs client certificates, which --disable-mtls and --disable-tls turn off")
+	case !certs.IsCAFile(file):
 		return errors.New("a client starts with its file in --client-ca-dir, as in studio.crt or studio.crt/matchmaker")
+	default:
+		return nil
 	}
-	return nil
 }
 
 // readEnvironment fills in the flags that were not given.
@@ -192,10 +203,6 @@ func (f *flags) check() error {
 		return errors.New("--grpc-port and --http-port are both off")
 	case checksClients && f.tls.ClientCADir == "":
 		return errors.New("--client-ca-dir is empty; to let anyone call, give --disable-mtls")
-	case len(f.permissions) > 0 && !checksClients:
-		return errors.New("--grant needs client certificates, which --disable-mtls and --disable-tls turn off")
-	case len(f.routers) > 0 && !checksClients:
-		return errors.New("--router needs client certificates, which --disable-mtls and --disable-tls turn off")
 	case f.routeAll && !f.sources.Given():
 		return errors.New("--route-all needs policies to route by: give --policies or --kubernetes")
 	case f.namespaceLimit < 0 || f.totalLimit < 0:
@@ -207,7 +214,7 @@ func (f *flags) check() error {
 	case f.shutdownDelay < 0:
 		return errors.New("--readiness-shutdown-duration cannot be negative")
 	}
-	return errors.Join(f.local.check(), f.store.Check())
+	return errors.Join(f.local.check(), f.store.Check(), f.checkKeyScopes())
 }
 
 func (f *flags) serverOptions() []server.Option {
@@ -222,6 +229,9 @@ func (f *flags) serverOptions() []server.Option {
 	}
 	for _, p := range f.permissions {
 		options = append(options, server.WithGrant(p.namespace, p.client))
+	}
+	for _, text := range f.tokens.keyScopes {
+		options = append(options, server.WithKeyScope(splitKeyScope(text)))
 	}
 	if f.routeAll {
 		options = append(options, server.WithRouteAll())

@@ -72,7 +72,12 @@ func run(ctx context.Context, f *flags) error {
 	if err != nil {
 		return err
 	}
-	options := slices.Concat(f.serverOptions(), local.serverOptions, accessLog)
+	tokens, stopTokens, err := f.tokens.open()
+	if err != nil {
+		return err
+	}
+	defer stopTokens()
+	options := slices.Concat(f.serverOptions(), tokens, local.serverOptions, accessLog)
 	options = append(options, server.WithVersion(version.String()))
 	if f.disableTLS {
 		options = append(options, server.WithoutTLS())

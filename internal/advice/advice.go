@@ -13,6 +13,8 @@ const (
 	Local
 	// CommandLine is the flags of allocctl that go with --endpoint.
 	CommandLine
+	// Dial is the arguments of allocator.Dial.
+	Dial
 )
 
 // Phrases are the parts of a fix that depend on the Source.
@@ -47,6 +49,14 @@ var phrases = [...]Phrases{
 		UsePlaintext:    "give --plaintext",
 		UseTLS:          "call without --plaintext",
 		GiveCertificate: "give --cert and --key, or --secrets-dir",
+	},
+	Dial: {
+		ServerName:      "ServerName in WithServerTLS",
+		CA:              "the credentials' ca.crt",
+		UseChainOnly:    "set ChainOnly in WithServerTLS",
+		UsePlaintext:    "set Plaintext in WithServerTLS",
+		UseTLS:          "leave out Plaintext in WithServerTLS",
+		GiveCertificate: "give credentials that have one",
 	},
 }
 

@@ -71,11 +71,12 @@ type Credentials = struct {
 	Certificate     []byte
 	Key             []byte `json:"-"`
 	CA              []byte
+	Token           []byte `json:"-"`
 }
 
 // Secret returns s, key included, as a YAML document that starts with "---".
 func Secret(s Credentials) []byte {
-	d := secret(s.Namespace, s.Name, map[string][]byte{"tls.crt": s.Certificate, "tls.key": s.Key, "ca.crt": s.CA})
+	d := secret(s.Namespace, s.Name, map[string][]byte{"tls.crt": s.Certificate, "tls.key": s.Key, "ca.crt": s.CA, "token": s.Token})
 	if len(s.Certificate) > 0 && len(s.Key) > 0 { // Kubernetes refuses the type without both
 		d.Type = "kubernetes.io/tls"
 	}

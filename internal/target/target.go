@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/allocrouter/allocrouter/internal/advice"
+	"github.com/allocrouter/allocrouter/internal/bearer"
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/policy"
@@ -25,6 +26,7 @@ type Target struct {
 	Address   string
 	TLS       *tls.Config
 	Plaintext bool
+	Token     string
 	GivenIn   advice.Source
 }
 
@@ -34,6 +36,7 @@ type pemSecret = struct {
 	Certificate     []byte
 	Key             []byte `json:"-"`
 	CA              []byte
+	Token           []byte `json:"-"`
 }
 
 type secretID struct{ namespace, name string }
@@ -42,6 +45,7 @@ type secretID struct{ namespace, name string }
 type secret struct {
 	pem     pemSecret
 	pair    *tls.Certificate
+	token   string
 	usable  bool
 	err     error // why it has no pair, or is not usable
 	warning error // what was left out of its CA
@@ -97,13 +101,16 @@ func SetSecrets[S ~pemSecret](k *Keyring, secrets []S, sourceProblems []error) (
 }
 
 func (s *secret) is(given pemSecret) bool {
-	return bytes.Equal(s.pem.Certificate, given.Certificate) && bytes.Equal(s.pem.Key, given.Key) && bytes.Equal(s.pem.CA, given.CA)
+	return bytes.Equal(s.pem.Certificate, given.Certificate) && bytes.Equal(s.pem.Key, given.Key) &&
+		bytes.Equal(s.pem.CA, given.CA) && bytes.Equal(s.pem.Token, given.Token)
 }
 
 func (s *secret) isBetterThan(next *secret) bool {
-	losesPair := s.pair != nil && next.pair == nil
-	return s.usable && (!next.usable || losesPair)
+	return s.usable && (!next.usable || s.hasProof() && !next.hasProof())
 }
+
+// hasProof reports whether the Secret can say who we are.
+func (s *secret) hasProof() bool { return s.pair != nil || s.token != "" }
 
 func (k *Keyring) parse(given pemSecret) *secret {
 	parsed := &secret{pem: given}
@@ -115,6 +122,12 @@ func (k *Keyring) parse(given pemSecret) *secret {
 		}
 		if bundle.Skipped != nil {
 			parsed.warning = fmt.Errorf("%s: ca.crt: %w", k.describe(secretID{given.Namespace, given.Name}), bundle.Skipped)
+		}
+	}
+	if len(given.Token) > 0 {
+		parsed.token, parsed.err = bearer.Parse(given.Token)
+		if parsed.err != nil {
+			return parsed
 		}
 	}
 	parsed.pair, parsed.err = certs.KeyPair(given.Certificate, given.Key)
@@ -147,9 +160,15 @@ func (k *Keyring) sourceOf(p policy.Policy) advice.Source {
 // Targets returns one target for each endpoint of p.
 func (k *Keyring) Targets(p policy.Policy) ([]Target, error) {
 	var config *tls.Config
+	var token string
 	if len(p.Endpoints) > 0 && !p.TLS.Plaintext {
-		var err error
-		if config, err = k.config(p); err != nil {
+		found, err := k.find(p)
+		if err != nil {
+			return nil, err
+		}
+		token = found.token
+		config, err = k.config(p, found)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -159,7 +178,7 @@ func (k *Keyring) Targets(p policy.Policy) ([]Target, error) {
 		if err != nil {
 			return nil, err
 		}
-		target := Target{Address: address, TLS: config, Plaintext: p.TLS.Plaintext, GivenIn: k.sourceOf(p)}
+		target := Target{Address: address, TLS: config, Plaintext: p.TLS.Plaintext, Token: token, GivenIn: k.sourceOf(p)}
 		if !slices.Contains(targets, target) {
 			targets = append(targets, target)
 		}
@@ -181,11 +200,7 @@ func (k *Keyring) Warnings(p policy.Policy) (warnings []error) {
 	return warnings
 }
 
-func (k *Keyring) config(p policy.Policy) (*tls.Config, error) {
-	found, err := k.find(p)
-	if err != nil {
-		return nil, err
-	}
+func (k *Keyring) config(p policy.Policy, found *secret) (*tls.Config, error) {
 	key := settings{p.TLS, string(p.ServerCA)}
 	if config := found.configs[key]; config != nil {
 		return config, nil
@@ -215,7 +230,7 @@ func (k *Keyring) find(p policy.Policy) (*secret, error) {
 	named := secretID{p.Namespace, p.SecretName}
 	for _, id := range []secretID{named, {"", p.SecretName}, {p.Namespace, ""}, {}} {
 		if found := k.secrets[id]; found != nil {
-			if !found.usable || found.pair == nil && !p.TLS.NoClientCertificate {
+			if !found.usable || !found.hasProof() && !p.TLS.NoClientCertificate {
 				return nil, fmt.Errorf("%s: %w", k.describe(id), found.err)
 			}
 			return found, nil

@@ -111,8 +111,12 @@ func toSecret(object *unstructured.Unstructured, _ mtls.Secret) mtls.Secret {
 		data, _ := base64.StdEncoding.AppendDecode(nil, []byte(encoded)) // the API server wrote it
 		return manifest.Text(data)
 	}
-	return mtls.Secret{
+	secret := mtls.Secret{
 		Namespace: object.GetNamespace(), Name: object.GetName(),
 		Certificate: part("tls.crt"), Key: part("tls.key"), CA: part("ca.crt"),
 	}
+	if token := part("token"); len(token) > 0 {
+		secret.Token = token
+	}
+	return secret
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // optIn matches the packages that only a user who asks for them must compile.
-var optIn = regexp.MustCompile(`(?m)^(sigs\.)?k8s\.io/.*|^.*(redis|redigo|rueidis|radix|valkey).*`)
+var optIn = regexp.MustCompile(`(?m)^(sigs\.)?k8s\.io/.*|^.*(redis|redigo|rueidis|radix|valkey|oidc|jose).*`)
 
 // optInDependencies follows imports all the way down, where the linter sees only direct ones.
 func optInDependencies(t *testing.T, pkg string) []string {
@@ -19,7 +19,7 @@ func optInDependencies(t *testing.T, pkg string) []string {
 	return optIn.FindAllString(string(output), -1)
 }
 
-func TestCoreCompilesNoKubernetesAndNoRedis(t *testing.T) {
+func TestCoreCompilesNoKubernetesRedisOrOIDC(t *testing.T) {
 	for _, pkg := range []string{"allocator", "allocator/server"} {
 		if found := optInDependencies(t, pkg); len(found) > 0 {
 			t.Errorf("%s compiles %q", pkg, found)

@@ -139,7 +139,7 @@ func (c *Cluster) StartAPIServer() (err error) {
 		"--bind-address="+host, "--secure-port="+port, "--advertise-address="+host,
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.1.0.0/24",
 		"--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--token-auth-file=tokens.csv", "--authorization-mode=RBAC",
-		"--service-account-issuer=test", "--service-account-key-file=tls.crt", "--service-account-signing-key-file=tls.key",
+		"--service-account-issuer=https://"+c.address, "--service-account-key-file=tls.crt", "--service-account-signing-key-file=tls.key",
 		"--audit-policy-file=audit.yaml", "--audit-log-path=audit.log")
 	if err != nil {
 		return err

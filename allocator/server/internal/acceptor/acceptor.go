@@ -36,12 +36,14 @@ const (
 	Overloaded Result = "overloaded"
 )
 
-// Config configures an Acceptor. Only Trust may be left out.
+// Config configures an Acceptor. Only Trust and MaxUnproven may be left out.
 type Config struct {
 	// Trust is nil for plain text.
 	Trust Trust
 	// MaxConnections is shared by all of the Acceptor's listeners.
-	MaxConnections   int
+	MaxConnections int
+	// MaxUnproven, if set, lets in that many connections with no certificate, until [Conn.Prove].
+	MaxUnproven      int
 	HandshakeTimeout time.Duration
 	Logger           *slog.Logger
 	// Observe is told of each connection once, from many goroutines.
@@ -57,9 +59,11 @@ type Acceptor struct {
 	running  sync.WaitGroup
 
 	mu sync.Mutex
-	// open maps each connection to its place in handshaking, or to nil once it has none.
+	// open maps each connection to its place in handshaking or in unproven, or to nil once it has none.
 	open        map[*Conn]*list.Element
 	handshaking list.List // of *Conn, oldest first
+	unproven    list.List // of *Conn, the next to go first
+	charges     int       // the sum of theirs
 }
 
 // New returns an Acceptor, which must be closed.
@@ -83,18 +87,20 @@ func (a *Acceptor) Close() {
 	a.running.Wait()
 }
 
-// add reports whether there was room for c. It makes room by dropping the oldest
-// unfinished handshake, so that whoever holds sockets open cannot keep clients out.
+// add reports whether there was room for c. It makes room by dropping an unproven connection or
+// the oldest unfinished handshake, so that whoever holds sockets open cannot keep clients out.
 func (a *Acceptor) add(c *Conn) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(a.open) >= a.config.MaxConnections {
-		if a.handshaking.Len() == 0 {
+		next := a.handshaking.Front()
+		if a.unproven.Len() > a.handshaking.Len() { // the longer list, in which the oldest has had the most time
+			next = a.unproven.Front()
+		}
+		if next == nil {
 			return false
 		}
-		oldest := a.handshaking.Remove(a.handshaking.Front()).(*Conn)
-		delete(a.open, oldest)
-		oldest.socket.Close()
+		a.dropLocked(next.Value.(*Conn))
 	}
 	a.open[c] = a.handshaking.PushBack(c)
 	return true
@@ -103,27 +109,41 @@ func (a *Acceptor) add(c *Conn) bool {
 func (a *Acceptor) markEstablished(c *Conn) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if place := a.open[c]; place != nil {
-		a.handshaking.Remove(place)
-		a.open[c] = nil
-	}
+	a.unlistLocked(c)
 }
 
 func (a *Acceptor) remove(c *Conn) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if place := a.open[c]; place != nil {
-		a.handshaking.Remove(place)
-	}
+	a.unlistLocked(c)
 	delete(a.open, c)
 }
 
+func (a *Acceptor) dropLocked(c *Conn) {
+	a.unlistLocked(c)
+	delete(a.open, c)
+	c.socket.Close()
+}
+
+// unlistLocked takes c out of the list that it is in, if any.
+func (a *Acceptor) unlistLocked(c *Conn) {
+	place := a.open[c]
+	if place == nil {
+		return
+	}
+	a.handshaking.Remove(place) // a list ignores an element of another
+	a.unproven.Remove(place)
+	a.charges -= int(c.charges.Swap(0))
+	a.open[c] = nil
+}
+
+// established returns the open connections that have a certificate.
 func (a *Acceptor) established() []*Conn {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var conns []*Conn
 	for c, place := range a.open {
-		if place == nil {
+		if place == nil && len(c.chain) > 0 {
 			conns = append(conns, c)
 		}
 	}

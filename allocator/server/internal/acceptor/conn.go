@@ -19,7 +19,8 @@ type Conn struct {
 	trusted    context.Context        // ends at the same time
 	shutOut    context.CancelFunc
 	calls      atomic.Int32
-	idleChecks int // checks in a row that found it untrusted and without calls
+	charges    atomic.Int32 // while it is unproven: 1, and its refused requests
+	idleChecks int          // checks in a row that found it untrusted and without calls
 }
 
 // BeginCall returns the client's name, and whether it is still trusted. If so,

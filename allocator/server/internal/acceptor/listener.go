@@ -88,7 +88,11 @@ func (l *listener) establish(c *Conn) {
 		return
 	}
 	c.client.Store(&client)
-	l.acceptor.markEstablished(c)
+	if l.isUnproven(c) {
+		l.acceptor.markUnproven(c)
+	} else {
+		l.acceptor.markEstablished(c)
+	}
 	l.acceptor.config.Observe(Accepted)
 	select {
 	case l.ready <- c:
@@ -109,7 +113,14 @@ func (l *listener) handshake(c *Conn) (client string, err error) {
 	}
 	c.Conn = secured
 	c.chain = secured.ConnectionState().PeerCertificates
+	if l.isUnproven(c) {
+		return "", nil
+	}
 	return l.acceptor.config.Trust.Identify(c.chain)
+}
+
+func (l *listener) isUnproven(c *Conn) bool {
+	return l.acceptor.config.MaxUnproven > 0 && len(c.chain) == 0
 }
 
 // reportFailure logs only a certificate that was shown and rejected. The rest is what load balancers do all day.

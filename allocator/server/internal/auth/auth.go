@@ -4,7 +4,6 @@ package auth
 import (
 	"crypto/tls"
 	"fmt"
-	"strings"
 
 	"github.com/allocrouter/allocrouter/internal/certs"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -17,11 +16,14 @@ const anyNamespace = "*"
 type Rules struct {
 	// Trust vouches for clients. It is nil if the server leaves that to the program that embeds it.
 	Trust *mtls.Server
+	// Tokens is nil if the server takes none.
+	Tokens Verifier
 	// Pinned is the only namespace that may be used, if it is set.
 	Pinned string
 
-	grants  map[string]clientSet // by namespace; nil lets everyone in
-	routers clientSet
+	grants    map[string]clientSet // by namespace; nil lets everyone in
+	routers   clientSet
+	keyScopes map[string]string // by client or file
 }
 
 // clientSet holds clients, and files that stand for all the clients that they vouch for.
@@ -51,7 +53,7 @@ func (r *Rules) AddRouters(clients []string) { r.routers = r.routers.with(client
 // HasGrants reports whether anything was granted.
 func (r *Rules) HasGrants() bool { return r.grants != nil }
 
-// Scope says whose allocations a client reaches in the in-process allocator: its own, or
+// Scope says whose allocations a client reaches in the in-process allocator: those of its scope of keys, or
 // for a router those of all routers. It is empty, which reaches all, for a client with no name.
 func (r *Rules) Scope(client string) string {
 	switch {
@@ -60,7 +62,7 @@ func (r *Rules) Scope(client string) string {
 	case r.isAmong(client, r.routers):
 		return "routers"
 	default:
-		return "client " + client
+		return "client " + r.KeyScope(client)
 	}
 }
 
@@ -92,10 +94,5 @@ func (r *Rules) CheckNamespace(client, namespace string) error {
 }
 
 func (r *Rules) isAmong(client string, set clientSet) bool {
-	if client == "" {
-		return false
-	}
-	// Only with Trust does a client's name begin with the file that vouches for it.
-	file, _, _ := strings.Cut(client, "/")
-	return set[client] || r.Trust != nil && set[file]
+	return client != "" && (set[client] || set[r.fileOf(client)])
 }

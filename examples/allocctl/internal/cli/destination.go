@@ -9,6 +9,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/examples/internal/sources"
 	"github.com/allocrouter/allocrouter/internal/advice"
+	"github.com/allocrouter/allocrouter/internal/bearer"
 	"github.com/allocrouter/allocrouter/internal/hostport"
 	"github.com/allocrouter/allocrouter/internal/manifest"
 	"github.com/allocrouter/allocrouter/internal/target"
@@ -19,11 +20,15 @@ import (
 // flagSecret is what errors call the credentials that those flags give.
 const flagSecret = "--cert, --key, --cacert"
 
+// tokenVariable keeps a token out of the arguments.
+const tokenVariable = "ALLOCCTL_TOKEN"
+
 // destination is the flags that say whom to ask: the clusters of some policies, or one endpoint.
 type destination struct {
 	sources       sources.Flags
 	endpoint      string
 	cert, key, ca string
+	tokenFile     string
 	tls           policy.TLS
 }
 
@@ -34,13 +39,16 @@ func (d *destination) register(cmd *cobra.Command) {
 	flags.StringVar(&d.cert, "cert", "", "with --endpoint: `file` with our certificate")
 	flags.StringVar(&d.key, "key", "", "with --endpoint: `file` with its key")
 	flags.StringVar(&d.ca, "cacert", "", "with --endpoint: `file` with the server's CA (default: the system's roots)")
+	flags.StringVar(&d.tokenFile, "token-file", "", "with --endpoint: `file` with our bearer token (default: the token in $"+tokenVariable+")")
 	flags.StringVar(&d.tls.ServerName, "server-name", "", "with --endpoint: the `name` to expect in the server's certificate")
 	flags.BoolVar(&d.tls.ChainOnly, "chain-only", false, "with --endpoint: accept any name that the CA signed")
 	flags.BoolVar(&d.tls.Plaintext, "plaintext", false, "with --endpoint: use no TLS")
 }
 
-func (d *destination) hasPEMFiles() bool    { return d.cert != "" || d.key != "" || d.ca != "" }
-func (d *destination) hasCredentials() bool { return d.hasPEMFiles() || d.sources.SecretsDir != "" }
+func (d *destination) hasFiles() bool {
+	return d.cert != "" || d.key != "" || d.ca != "" || d.tokenFile != ""
+}
+func (d *destination) hasCredentials() bool { return d.hasFiles() || d.sources.SecretsDir != "" }
 
 func (d *destination) open() (policy.Source, mtls.Source, error) {
 	if d.endpoint == "" {
@@ -66,8 +74,8 @@ func (d *destination) openPolicies() (policy.Source, mtls.Source, error) {
 	if !d.sources.Given() {
 		return nil, nil, errors.New("give --policies with a file or folder of manifests, --kubernetes, or --endpoint")
 	}
-	if d.hasPEMFiles() || d.tls != (policy.TLS{}) {
-		return nil, nil, errors.New("--cert, --key, --cacert, --server-name, --chain-only and --plaintext need --endpoint; " +
+	if d.hasFiles() || d.tls != (policy.TLS{}) {
+		return nil, nil, errors.New("--cert, --key, --cacert, --token-file, --server-name, --chain-only and --plaintext need --endpoint; " +
 			"a policy has its Secret and annotations")
 	}
 	return d.sources.Open()
@@ -78,12 +86,12 @@ func (d *destination) validateEndpointFlags() error {
 	switch {
 	case d.sources.Given():
 		return errors.New("give --endpoint or policies, not both")
-	case d.hasPEMFiles() && d.sources.SecretsDir != "":
-		return errors.New("give --secrets-dir or --cert, --key and --cacert, not both")
+	case d.hasFiles() && d.sources.SecretsDir != "":
+		return errors.New("give --secrets-dir or --cert, --key, --cacert and --token-file, not both")
 	case (d.cert == "") != (d.key == ""):
 		return errors.New("--cert and --key go together")
 	case d.tls.Plaintext && (d.hasCredentials() || hasTLSSetting):
-		return errors.New("--plaintext cannot be combined with a certificate or a TLS setting")
+		return errors.New("--plaintext cannot be combined with a certificate, a token or a TLS setting")
 	}
 	if _, err := hostport.Normalize(d.endpoint); err != nil {
 		return fmt.Errorf("--endpoint: %w", err)
@@ -109,16 +117,20 @@ func (d *destination) openEndpoint() (policy.Source, mtls.Source, error) {
 	}
 	p.TLS.NoClientCertificate = d.cert == ""
 	p.SecretName = flagSecret
-	secret := mtls.Secret{Name: p.SecretName}
+	secret := mtls.Secret{Name: p.SecretName, Token: []byte(os.Getenv(tokenVariable))}
 	err := errors.Join(
-		readPEM("--cert", d.cert, &secret.Certificate),
-		readPEM("--key", d.key, &secret.Key),
-		readPEM("--cacert", d.ca, &secret.CA),
+		readText("--cert", d.cert, &secret.Certificate),
+		readText("--key", d.key, &secret.Key),
+		readText("--cacert", d.ca, &secret.CA),
+		readText("--token-file", d.tokenFile, &secret.Token),
 	)
+	if _, bad := bearer.Parse(secret.Token); bad != nil && len(secret.Token) > 0 {
+		err = errors.Join(err, fmt.Errorf("--token-file or $%s: %w", tokenVariable, bad))
+	}
 	return policy.Static(p), mtls.Static(secret), err
 }
 
-func readPEM(flag, path string, into *[]byte) error {
+func readText(flag, path string, into *[]byte) error {
 	if path == "" {
 		return nil
 	}

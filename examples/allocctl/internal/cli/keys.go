@@ -61,7 +61,7 @@ func keyCommand(out *output, call keyCall, cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.namespace, "namespace", "n", defaultNamespace, "the `namespace` that the key was used in")
 	flags.StringVar(&f.client, "client", "",
-		"with --store: the key is that of an allocator-server's client, named as `file/name`; \"\" is one without a certificate")
+		"with --store: the key is that of an allocator-server's client or key scope, by its `name`; \"\" is a client without one")
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return f.run(cmd, call, args[0], out) }
 	return cmd
