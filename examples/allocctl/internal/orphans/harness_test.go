@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -28,20 +27,6 @@ import (
 )
 
 func TestMain(m *testing.M) { controlplane.Main(m) }
-
-const gameServerDefinition = `
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: gameservers.agones.dev}
-spec:
-  scope: Namespaced
-  group: agones.dev
-  names: {plural: gameservers, kind: GameServer}
-  versions:
-    - {name: v1, storage: true, served: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`
-
-var installDefinition sync.Once
 
 type labels = map[string]string
 
@@ -86,10 +71,7 @@ type scene struct {
 
 func newScene(t *testing.T, servers ...gameServer) *scene {
 	s := &scene{T: t, plane: controlplane.Shared(t), kubeconfig: api.NewConfig()}
-	installDefinition.Do(func() {
-		s.plane.Apply(t, []byte(gameServerDefinition))
-		s.must(s.plane.Await("/apis/agones.dev/v1/gameservers", http.StatusOK))
-	})
+	s.plane.InstallGameServers(t)
 	s.namespace = s.plane.Namespace(t, "games")
 	config := s.admin()
 	config.QPS = -1
