@@ -53,28 +53,36 @@ func (r *Router) allocate(ctx context.Context, request *request, req *allocation
 
 // run is the whole way of a call. It starts again only if another router takes its key over.
 func (c *call) run(ctx context.Context) result {
-	defer c.claim.End(ctx)
 	for {
-		given, failure := c.claim.Claim(ctx)
+		end := c.runClaimed(ctx)
+		c.claim.End(ctx, end.err.forTicket())
 		switch {
-		case failure != nil:
-			return result{err: keyError(ctx, failure), report: c.log.report()}
-		case given.Allocation != nil:
-			return replay(given)
-		}
-		end, done := c.reclaim(ctx)
-		if !done {
-			end = c.route(ctx)
-			c.countRouted(&end)
-		}
-		if !done && c.shouldWait(ctx, end) {
-			end = wait(ctx, c, end.err)
-		}
-		if end.err == nil || !c.claim.Superseded() || ended(ctx) != nil {
+		case c.claim.Canceled():
+			return result{err: &Error{reason: wire.Canceled, attempts: c.log.attempts}, report: end.report}
+		case end.err == nil || !c.claim.Superseded() || ended(ctx) != nil:
 			return end
 		}
-		c.claim.End(ctx)
 	}
+}
+
+// runClaimed claims the key, if there is one, asks the clusters, and waits for capacity if the caller wants to.
+func (c *call) runClaimed(ctx context.Context) result {
+	given, failure := c.claim.Claim(ctx)
+	switch {
+	case failure != nil:
+		return result{err: keyError(ctx, failure), report: c.log.report()}
+	case given.Allocation != nil:
+		return replay(given)
+	}
+	if end, done := c.reclaim(ctx); done {
+		return end
+	}
+	end := c.route(ctx)
+	c.countRouted(&end)
+	if c.shouldWait(ctx, end) {
+		return wait(ctx, c, end.err)
+	}
+	return end
 }
 
 // route goes through the clusters, and through them again after a pause if that could help.
@@ -83,7 +91,7 @@ func (c *call) route(ctx context.Context) result {
 	for {
 		snapshot := c.router.routes.Snapshot()
 		earlier := len(c.log.attempts)
-		reply, final := c.pass(ctx, newCandidates(c.request, snapshot, c.router.queue))
+		reply, final := c.pass(ctx, newCandidates(c.request, snapshot, c.router.queue, c.waitedBefore()))
 		latest := c.log.attempts[earlier:]
 		switch {
 		case reply != nil:

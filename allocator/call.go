@@ -165,6 +165,9 @@ func (c *call) served(reply *allocationpb.AllocationResponse) result {
 	return result{reply: reply, report: report}
 }
 
+// waitedBefore is how long ago the call came whose place this one has. It is 0 for a call that has its own.
+func (c *call) waitedBefore() time.Duration { return c.request.began.Sub(c.claim.Arrived()) }
+
 func (c *call) mayWait() bool { return !c.claim.Terms().WaitUntil.IsZero() }
 
 // shouldWait reports whether the call may go on after that end, and waiting could change it.

@@ -42,8 +42,8 @@ type candidates struct {
 	working, ejected []candidate
 }
 
-func newCandidates(request *request, snapshot *routes.Snapshot, waiters *queue.Queue) candidates {
-	return candidates{request: request, queue: waiters, clusters: request.clusters(snapshot, 0)}
+func newCandidates(request *request, snapshot *routes.Snapshot, waiters *queue.Queue, waited time.Duration) candidates {
+	return candidates{request: request, queue: waiters, clusters: request.clusters(snapshot, waited)}
 }
 
 // candidatesIn yields the endpoints of one cluster that are not ejected, for a call whose turn it is there.

@@ -35,7 +35,7 @@ func (c *call) countWaiting(clusters []cluster) {
 		return
 	}
 	if c.match.Request == nil {
-		c.match = demand.Match{Request: &request.Request, Arrived: request.began, ID: request.seed, Keyed: request.options.Keyed}
+		c.match = demand.Match{Request: &request.Request, Arrived: c.claim.Arrived(), ID: request.seed, Keyed: request.options.Keyed}
 	}
 	choices := make([]demand.Choice, len(clusters))
 	for i, at := range clusters {

@@ -47,6 +47,11 @@ var (
 	// ErrEnded means that a key's match is over: its server has ended, or has gone on to
 	// another match. The key gets no other until it is released. The code is FailedPrecondition.
 	ErrEnded = errors.New("the key's match has ended")
+	// ErrPending means that the key's call is still under way, as a ticket or for another
+	// caller; see [Async]. [Error.Place] has its place in line. The code is NotFound.
+	ErrPending = errors.New("the key is still waiting for a game server")
+	// ErrCanceled means that the key was released while the call was under way. The code is Canceled.
+	ErrCanceled = errors.New("the key was released before it got a game server")
 	// ErrShared means that Release left a server alone. The code is FailedPrecondition.
 	ErrShared = errors.New("the game server may host other matches")
 )
@@ -72,6 +77,8 @@ var kinds = map[wire.Reason]struct {
 	wire.NoRegion:       {ErrNoRegion, codes.FailedPrecondition, "allow a higher ping, or add a cluster nearer to the players"},
 	wire.NotFound:       {ErrNotFound, codes.NotFound, "check the namespace and the key"},
 	wire.Ended:          {ErrEnded, codes.FailedPrecondition, "release the key, or use a new one"},
+	wire.Pending:        {ErrPending, codes.NotFound, "ask again within a minute"},
+	wire.Canceled:       {ErrCanceled, codes.Canceled, "none is needed"},
 	wire.Shared:         {ErrShared, codes.FailedPrecondition, fixShared},
 }
 
@@ -88,7 +95,8 @@ type Error struct {
 	// headline, if set, opens the text in place of the sentinel's words, which speak of allocating.
 	headline string
 	// fix, if set, is particular to this error, and ends its text.
-	fix string
+	fix   string
+	place int
 }
 
 // Reason names the kind of error as it travels over gRPC and REST, such as "NO_CAPACITY".
@@ -96,6 +104,9 @@ func (e *Error) Reason() string { return string(e.reason) }
 
 // Attempts returns what the call tried, in order.
 func (e *Error) Attempts() []Attempt { return slices.Clone(e.attempts) }
+
+// Place is that of a pending call in line, from 1. It is 0 if the call stands in none, as before it has asked its clusters.
+func (e *Error) Place() int { return e.place }
 
 // Fix says in words what is most likely to help. If a cluster could not be reached, that is the remedy for its fault.
 func (e *Error) Fix() string {
@@ -117,7 +128,13 @@ func invalidRequestError(cause error) *Error {
 
 // keyError is the error of a call whose key has no server to give, or was not released.
 func keyError(ctx context.Context, failure *keys.Failure) *Error {
-	e := &Error{reason: failure.Reason, headline: failure.Headline, detail: failure.Detail, fix: failure.Fix}
+	e := &Error{reason: failure.Reason, headline: failure.Headline, detail: failure.Detail, fix: failure.Fix, place: failure.Place}
+	if e.place > 0 {
+		e.detail = fmt.Sprintf("it is number %d in line", e.place)
+	}
+	if _, known := kinds[e.reason]; !known { // a later release has stored it
+		e.reason = wire.Unavailable
+	}
 	switch e.reason {
 	case wire.Shared, wire.Ended:
 		e.fix = kinds[e.reason].fix
@@ -178,6 +195,17 @@ func (e *Error) lastOutcomes() map[Outcome]bool {
 }
 
 func (e *Error) Error() string {
+	text := cmp.Or(e.headline, kinds[e.reason].sentinel.Error())
+	if explanation := e.explanation(); explanation != "" {
+		text += ": " + explanation
+	}
+	if e.fix != "" {
+		text += " (fix: " + e.fix + ")"
+	}
+	return text
+}
+
+func (e *Error) explanation() string {
 	var parts []string
 	if e.ended != nil {
 		parts = append(parts, e.ended.Error())
@@ -197,14 +225,7 @@ func (e *Error) Error() string {
 			parts = append(parts, text)
 		}
 	}
-	text := cmp.Or(e.headline, kinds[e.reason].sentinel.Error())
-	if len(parts) > 0 {
-		text += ": " + strings.Join(parts, "; ")
-	}
-	if e.fix != "" {
-		text += " (fix: " + e.fix + ")"
-	}
-	return text
+	return strings.Join(parts, "; ")
 }
 
 // Is matches the sentinel. It leaves out the attempts' errors, which may match other sentinels when the
@@ -228,5 +249,9 @@ func (e *Error) GRPCStatus() *status.Status {
 	} else if e.reason == wire.Unavailable && len(last) == 1 && last[OutcomeContention] {
 		code = codes.Aborted
 	}
-	return e.reason.Status(code, strings.ToValidUTF8(e.Error(), "?"))
+	message := strings.ToValidUTF8(e.Error(), "?")
+	if e.reason == wire.Pending {
+		return wire.PendingStatus(message, e.place)
+	}
+	return e.reason.Status(code, message)
 }

@@ -27,7 +27,9 @@ func (r *Router) finishCall(ctx context.Context, span trace.Span, request *reque
 	defer span.End()
 	record := request.record(end)
 	record.TraceID = span.SpanContext().TraceID()
-	r.telemetry.CountCall(ctx, telemetry.Call{Fleet: request.fleet(), Result: record.Result, Began: request.began, Took: record.Duration})
+	if !errors.Is(record.Err, ErrPending) { // a ticket counts once, when it ends
+		r.telemetry.CountCall(ctx, telemetry.Call{Fleet: request.fleet(), Result: record.Result, Began: request.began, Took: record.Duration})
+	}
 	r.publish(span, &record, request.recordTo)
 }
 
@@ -107,7 +109,7 @@ func spanFacts(record *Record) telemetry.Facts {
 	for _, passed := range record.PassedOver {
 		facts.PassedOver = append(facts.PassedOver, passed.Cluster+": "+passed.Reason)
 	}
-	if !errors.Is(record.Err, ErrNoCapacity) {
+	if !errors.Is(record.Err, ErrNoCapacity) && !errors.Is(record.Err, ErrPending) {
 		facts.Fault = record.Err
 	}
 	return facts

@@ -26,8 +26,9 @@ type Allocation struct {
 // Find returns the game server that an [IdempotencyKey] was given, and allocates
 // nothing. namespace is that of the request, or empty for the default.
 //
-// The error is [ErrEnded] if the match is known to be over. It is [ErrNotFound]
-// if the key has no server yet, has released it, or has outlived [WithKeyLifetime].
+// The error is [ErrPending] while the key's call is under way, and after a ticket's
+// wait it is the error that ended it. It is [ErrEnded] if the match is known to be
+// over, and [ErrNotFound] if the key is unused, released, or past [WithKeyLifetime].
 // Without [WithStore], a Router knows its own keys, and those in clusters that run
 // our allocator. While the store is away, any other key is [ErrUnavailable].
 func (r *Router) Find(ctx context.Context, namespace, key string) (Allocation, error) {

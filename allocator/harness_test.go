@@ -176,7 +176,7 @@ func (w *world) wantServed(a answer, cluster string, within time.Duration) answe
 
 var sentinels = []error{
 	allocator.ErrNoCapacity, allocator.ErrUnavailable, allocator.ErrOutcomeUnknown, allocator.ErrNoPolicy, allocator.ErrInvalidRequest,
-	allocator.ErrClosed, allocator.ErrNoRegion, allocator.ErrNotFound, allocator.ErrShared,
+	allocator.ErrClosed, allocator.ErrNoRegion, allocator.ErrNotFound, allocator.ErrShared, allocator.ErrPending, allocator.ErrCanceled,
 }
 
 func (w *world) wantError(a answer, sentinel error, code codes.Code, phrases ...string) {

@@ -13,17 +13,16 @@ func (r *Router) allocateOncePerKey(ctx context.Context, request *request) resul
 	if ended(ctx) != nil {
 		return new(callLog).failed(ctx)
 	}
+	if err := request.setTicket(ctx); err != nil {
+		return result{err: invalidRequestError(err)}
+	}
 	caller, claim, background, failure := r.keys.Join(ctx, request.intent)
 	if failure != nil {
 		return result{err: keyError(ctx, failure)}
 	}
 	var own result // complete before Finish, and so before Wait returns a result
 	if claim != nil {
-		call := r.newCall(request.detached(), claim)
-		go func() {
-			own = call.run(background)
-			claim.Finish(own.error())
-		}()
+		r.runInBackground(background, r.newCall(request.detached(), claim), &own)
 	}
 	shared, failure := caller.Wait(ctx)
 	switch {
@@ -43,6 +42,17 @@ func (r *Router) allocateOncePerKey(ctx context.Context, request *request) resul
 		end.report.Unconfirmed = end.report.Unconfirmed && shared.Replayed
 		return end
 	}
+}
+
+// runInBackground runs a keyed call, and sets end before its callers hear of it. Its caller must have entered the Router.
+func (r *Router) runInBackground(ctx context.Context, c *call, end *result) {
+	r.calls.Go(func() {
+		own := c.run(ctx)
+		*end = own
+		if hasTicket := c.claim.Finish(own.error()); hasTicket {
+			r.finishTicket(ctx, c.request, own)
+		}
+	})
 }
 
 func (r *result) error() error {

@@ -250,15 +250,18 @@ func TestASilentStreamIsNoticed(t *testing.T) {
 			ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption,
 		) (grpc.ClientStream, error) {
 			stream, err := open(ctx, desc, conn, method, opts...)
+			if muted.Load() {
+				return stream, err
+			}
 			return mutedStream{stream, &muted}, err
 		})))
 		want(w, "fleets", len(router.Status().Capacity), 1)
 		muted.Store(true)
-		w.pass(13 * time.Second)
-		want(w, "fleets while it is silent", len(router.Status().Capacity), 0)
-		muted.Store(false)
-		w.pass(20 * time.Second)
-		want(w, "fleets afterwards", len(router.Status().Capacity), 1)
+		ask(w.Context(), router, &request{})
+		w.pass(10 * time.Second)
+		want(w, "Allocated while it is silent", router.Status().Capacity[0].Allocated, 0)
+		w.pass(4 * time.Second)
+		want(w, "Allocated on a new stream", router.Status().Capacity[0].Allocated, 1)
 	})
 }
 

@@ -27,7 +27,8 @@ func ByKey(namespace, key string) ServerRef {
 func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRef{reply: reply} }
 
 // Release gives back what a match took, and frees its key for another server.
-// It returns nil only once that is done.
+// It returns nil only once that is done. If the key's call is still under way,
+// as a ticket or with callers, it cancels that; see [ErrCanceled].
 //
 // Where the cluster runs our allocator, it shuts a whole server down, or gives
 // back exactly the rooms and seats that the match took on a shared one. With
@@ -39,8 +40,7 @@ func ByReply(reply *allocationpb.AllocationResponse) ServerRef { return ServerRe
 //
 // The error is [ErrNotFound] if there is nothing to give back. If the match was
 // seen to have ended, its key is free. If Agones' allocator merely does not show
-// the server, the key stays, since that can hide a running one. A call that is
-// still under way has no server yet: cancel its context first. After
+// the server, the key stays, since that can hide a running one. After
 // [ErrUnavailable], try again, and do not use the server: the release may have taken effect.
 //
 // The error is [ErrInvalidRequest] for a reply without the Router's labels, and

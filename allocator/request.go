@@ -77,6 +77,7 @@ func (r *request) setIntent(ctx context.Context, config *config, relayed bool) {
 	deadline, _ := ctx.Deadline()
 	r.intent = keys.Intent{
 		KeyText: r.options.Key,
+		Arrived: r.began,
 		Terms: keys.Terms{
 			Deadline:   cmp.Or(deadline, r.began.Add(config.totalTimeout+r.options.Wait)),
 			AtMostOnce: r.options.AtMostOnce || config.atMostOnce || relayed,

@@ -39,6 +39,10 @@ type Router struct {
 	scaler    *scaler.Scaler
 	telemetry *telemetry.Telemetry
 
+	stopSharing func()
+	// resuming is the goroutine that takes in other routers' tickets.
+	resuming sync.WaitGroup
+
 	budget        retryBudget
 	unknownLabels unknownLabels
 
@@ -109,6 +113,8 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 		Telemetry:      r.telemetry,
 		OnOrphan:       config.onOrphan,
 	})
+	r.stopSharing = r.queue.Share(r.store, r.id)
+	r.resuming.Go(r.resumeTickets)
 	err = r.telemetry.PublishGauges(func() telemetry.State { return gaugeState(r.Status()) })
 	if err != nil {
 		_ = r.Close()
@@ -118,14 +124,16 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 
 // Close refuses new calls and waits for those in flight, since cutting one off
 // could leak its server. Calls that wait for capacity end at once, with
-// [ErrClosed]. Orphan searches that are still open are left in the store for
-// another router, or else reported. It may be called more than once.
+// [ErrClosed]. Tickets and open searches are left in the store for another
+// router; without one, tickets end and searches are reported. It may be called more than once.
 func (r *Router) Close() (err error) {
 	r.closing.Do(func() {
 		r.gate.Lock()
 		close(r.closed)
 		r.gate.Unlock()
+		r.resuming.Wait()
 		r.calls.Wait()
+		r.stopSharing()
 		r.keys.Close()
 		r.agones.Close()
 		r.scaler.Close()

@@ -43,7 +43,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 	began := time.Now()
 	request := c.request
 	place, err := c.router.queue.Join(queue.Call{
-		Arrived:   request.began,
+		Arrived:   c.claim.Arrived(),
 		Fleet:     queue.Fleet{Namespace: request.Namespace, Name: fmt.Sprintf("%.*s", maxFleetName, request.Fleet)},
 		OnlyFleet: request.OnlyFleet(),
 		Cost:      1 + request.size/bytesPerWaiter,
@@ -55,7 +55,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 	c.inLine = true
 	w := waiter{call: c, place: place}
 	w.standInLines()
-	c.claim.Wait(ctx, why.reason)
+	c.claim.Wait(ctx, why.reason, place)
 	end := w.run(ctx)
 	place.Leave(end.reply != nil)
 	c.countWaitEnded(w.clusters, &end)
@@ -101,16 +101,17 @@ func (w *waiter) run(ctx context.Context) result {
 func (w *waiter) standInLines() {
 	request := w.call.request
 	now := time.Now()
+	waited := now.Sub(w.call.claim.Arrived())
 	w.snapshot = w.call.router.routes.Snapshot()
 	w.reviewAt = now.Add(wire.MaxWait)
 	if latency := request.options.Latency; latency != nil {
-		if _, left := latency.StepAfter(now.Sub(request.began)); left > 0 {
+		if _, left := latency.StepAfter(waited); left > 0 {
 			w.reviewAt = now.Add(left)
 		}
 	}
 	w.clusters = w.clusters[:0]
 	demands := make([]backend.Demand, 0, cap(w.clusters))
-	all := request.clusters(w.snapshot, now.Sub(request.began))
+	all := request.clusters(w.snapshot, waited)
 	for next, ok := all.next(); ok && len(demands) < maxLines; next, ok = all.next() {
 		if !next.capped {
 			w.clusters = append(w.clusters, next)
@@ -177,7 +178,7 @@ func (w *waiter) endTurn() {
 func (w *waiter) giveUp(ctx context.Context) result {
 	c := w.call
 	end := c.log.failed(ctx)
-	end.err.detail = fmt.Sprintf("it waited %v", time.Since(c.request.began).Round(time.Millisecond))
+	end.err.detail = fmt.Sprintf("it waited %v", time.Since(c.claim.Arrived()).Round(time.Millisecond))
 	if end.err.reason == wire.OutcomeUnknown {
 		return end
 	}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"strconv"
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -23,6 +24,9 @@ const (
 	NoRegion       Reason = "NO_REGION"
 	// NoFleet is NoCapacity for a fleet that no cluster has.
 	NoFleet Reason = "NO_FLEET"
+	// Pending means that a key's call is still under way, and Canceled that its key was released meanwhile.
+	Pending  Reason = "PENDING"
+	Canceled Reason = "CANCELED"
 	// Ended means that the match of a key is over.
 	Ended Reason = "ENDED"
 	// NotFound and Shared come only from finding and releasing.
@@ -34,25 +38,45 @@ const (
 	Refused Reason = "REFUSED"
 )
 
-const domain = "allocrouter"
+const (
+	domain   = "allocrouter"
+	placeKey = "place"
+)
 
 // Status returns a status that carries the reason.
 func (r Reason) Status(code codes.Code, message string) *status.Status {
+	return r.status(code, message, nil)
+}
+
+// PendingStatus returns the status of Pending, which carries the call's place in line.
+func PendingStatus(message string, place int) *status.Status {
+	return Pending.status(codes.NotFound, message, map[string]string{placeKey: strconv.Itoa(place)})
+}
+
+func (r Reason) status(code codes.Code, message string, facts map[string]string) *status.Status {
 	plain := status.New(code, message)
-	if detailed, err := plain.WithDetails(&errdetails.ErrorInfo{Domain: domain, Reason: string(r)}); err == nil {
+	if detailed, err := plain.WithDetails(&errdetails.ErrorInfo{Domain: domain, Reason: string(r), Metadata: facts}); err == nil {
 		return detailed
 	}
 	return plain
 }
 
 // ReasonOf returns the reason that s carries, or "".
-func ReasonOf(s *status.Status) Reason {
+func ReasonOf(s *status.Status) Reason { return Reason(infoOf(s).GetReason()) }
+
+// PlaceOf returns the place in line that s carries, or 0.
+func PlaceOf(s *status.Status) int {
+	place, _ := strconv.Atoi(infoOf(s).GetMetadata()[placeKey])
+	return place
+}
+
+func infoOf(s *status.Status) *errdetails.ErrorInfo {
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
-			return Reason(info.GetReason())
+			return info
 		}
 	}
-	return ""
+	return nil
 }
 
 // Meaning reads the error of a request that was sent, to Agones or to one of our

@@ -56,11 +56,7 @@ func (n *notes) write(id store.ID) {
 	}
 	n.writers.Go(func() {
 		defer n.writing.Delete(id)
-		note := store.Write{Value: []byte("note"), Expiry: noteExpiry}
-		now, swapped, err := n.link.Swap(context.Background(), id, "", note)
-		if err == nil && !swapped {
-			_, _, _ = n.link.Swap(context.Background(), id, now.Version, note) // if it loses, another router has renewed it
-		}
+		_ = n.link.Overwrite(context.Background(), id, store.Write{Value: []byte("note"), Expiry: noteExpiry}) // a note is only a hint
 	})
 }
 

@@ -1,5 +1,7 @@
 package backend
 
+import "cmp"
+
 // Place is where a game server is, in words that outlast a change of policies
 // and that another router understands.
 type Place struct {
@@ -26,4 +28,9 @@ type Demand struct {
 	Area
 	// Selectors is the Request's SelectorsHash.
 	Selectors uint64
+}
+
+// Compare orders demands in the same way everywhere.
+func (d Demand) Compare(other Demand) int {
+	return cmp.Or(cmp.Compare(d.Cluster, other.Cluster), cmp.Compare(d.Namespace, other.Namespace), cmp.Compare(d.Selectors, other.Selectors))
 }

@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -14,7 +15,7 @@ import (
 
 // Why an attempt was not sent, or its server did not go to the caller.
 var (
-	errSuperseded  = errors.New("another router has taken over the key")
+	errSuperseded  = errors.New("the key was released, or another router has taken it over")
 	errStoreSlow   = errors.New("the store did not answer in the call's time")
 	errStillMarked = errors.New("its server has an orphan mark, which could not be cleared")
 	errCallerLeft  = errors.New("the reply came after the caller had left")
@@ -187,10 +188,11 @@ func (c *Call) commit(ctx context.Context, server *Allocation, inherited bool) (
 	// A write that is cut off may or may not have landed, so this one does not end with its caller.
 	err := e.update(context.WithoutCancel(ctx), func(r *record) bool {
 		listed := r.find(id)
-		c.superseded.Store(!c.mayHold(r))
+		if !c.mayHold(r) {
+			c.lose(r)
+		}
 		proven = listed != nil && listed.state == sent && !c.Superseded()
-		r.remove(id)
-		r.give(server, c.intent.Key.Label)
+		c.giveIn(r, server)
 		return proven
 	})
 	if err != nil || !proven {
@@ -218,7 +220,7 @@ func keepRoom(ctx context.Context, site native.Site, tag agones.Tag) bool {
 }
 
 // record settles an attempt whose server no search can take away, and gives that
-// server to the key, if there is one. It fails if the key has got another meanwhile.
+// server to the key, if there is one. It fails if the key has got another meanwhile, or was released.
 func (c *Call) record(ctx context.Context, server *Allocation, inherited bool) error {
 	if server == nil && c.listedIn == 0 {
 		return nil
@@ -226,18 +228,19 @@ func (c *Call) record(ctx context.Context, server *Allocation, inherited bool) e
 	e := c.lockEntry()
 	defer e.unlock()
 	id := c.attempt.Tag.ID
-	hasAnother := false
+	isLost := false
 	e.apply(context.WithoutCancel(ctx), func(r *record) bool {
-		hasAnother = server != nil && r.server != nil && r.server.id.name != server.id.name
-		r.remove(id)
-		r.give(server, c.intent.Key.Label)
-		return !hasAnother
+		hasAnother := server != nil && r.server != nil && r.server.id.name != server.id.name
+		isLost = hasAnother || r.canceled == c.id
+		c.giveIn(r, server)
+		return !isLost
 	})
-	if hasAnother {
-		c.superseded.Store(true)
+	if isLost {
+		c.lose(&e.record)
 		return errSuperseded
 	}
-	if e.dirty || !c.keys.link.HasStore() {
+	e.dropSearch(id)
+	if e.dirty && e.record.offeredBy != id {
 		e.settle(id)
 	}
 	e.sending = ""
@@ -245,7 +248,20 @@ func (c *Call) record(ctx context.Context, server *Allocation, inherited bool) e
 	return nil
 }
 
+// giveIn replaces the attempt with its server. A ticket's server is only offered, until a caller collects it.
+func (c *Call) giveIn(r *record, server *Allocation) {
+	r.remove(c.attempt.Tag.ID)
+	if r.ticket == nil && c.ticket == nil {
+		r.give(server, c.intent.Key.Label)
+		return
+	}
+	r.owner = c.keys.config.Owner
+	r.askedAt = cmp.Or(r.askedAt, time.Now())
+	r.offer(server, c.intent.Key.Label, c.attempt)
+}
+
 func (c *Call) gave(e *entry, server *Allocation, inherited bool) {
+	c.offered = e.record.state == offered
 	c.given = Found{Allocation: server}
 	e.call = nil
 	e.inherited = inherited

@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 	"crypto/rand"
+	mathrand "math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +19,10 @@ type Intent struct {
 	// Key is not set for a call that has none. KeyText is as the caller wrote it.
 	Key     agones.Key
 	KeyText string
+	Arrived time.Time
 	Terms   Terms
+	// Ticket is set if the caller does not wait itself.
+	Ticket *Ticket
 	// Shared and Counted describe the request: it may share its server, and it has counter actions.
 	Shared, Counted bool
 	// Unlabelled is set if this router writes no labels. Relayed is set if an earlier router has, and searches.
@@ -36,20 +40,27 @@ type Call struct {
 	limit time.Time
 
 	entry *entry // nil until it is needed
-	// waitingFor is set once it stands in line. The entry's lock guards it.
+	id    uint32
+	// The entry's lock guards these. waitingFor and line are set once it stands in line.
+	arrived    time.Time
 	waitingFor wire.Reason
-	superseded atomic.Bool
+	line       Line
+	ticket     *Ticket
+
+	superseded, canceled atomic.Bool
 
 	// attempt is the one in flight. listedIn is the generation in which it was recorded, or 0.
 	attempt  Attempt
 	listedIn uint32
 	given    Found
 	replayed bool
+	// offered is set if its server went to a ticket, and must be collected.
+	offered bool
 }
 
 // Begin returns the Call of an intent that has no key.
 func (k *Keys) Begin(intent Intent) *Call {
-	c := &Call{keys: k, intent: intent}
+	c := &Call{keys: k, intent: intent, id: mathrand.Uint32() | 1, arrived: intent.Arrived}
 	c.Restart()
 	return c
 }
@@ -89,9 +100,16 @@ func (c *Call) TimeForLookups() time.Duration {
 // TimeForStore is what an attempt needs beside its answer: a write before it, and one after.
 func (c *Call) TimeForStore() time.Duration { return 2 * c.keys.link.Latency() }
 
-// Superseded reports whether another router has taken the key over, as it does
-// when this one is paused past its lease. The call must then End, and Claim again.
+// Superseded reports whether the call has lost the key: it was cancelled, or another
+// router has taken over, as when this one is paused past its lease. The call must
+// then End, and Claim again unless it was cancelled.
 func (c *Call) Superseded() bool { return c.superseded.Load() }
+
+// Canceled reports whether the key was released while the call was under way.
+func (c *Call) Canceled() bool { return c.canceled.Load() }
+
+// Arrived is when the call came, or the earlier one whose place in line it has. Claim sets it.
+func (c *Call) Arrived() time.Time { return c.arrived }
 
 func (c *Call) lockEntry() *entry {
 	if c.entry == nil {
@@ -115,51 +133,92 @@ func (c *Call) hold(r *record) (ok bool) {
 		return true
 	}
 	r.request = c.intent.Key.Label
+	r.callID = c.id
 	r.state.apply(claim)
+	r.failure = nil
+	if r.ticket == nil && c.ticket != nil { // the store has lost it
+		r.ticket = c.ticket
+		r.askedAt = time.Now()
+	}
 	if c.waitingFor != "" {
 		r.state.apply(wait)
 		r.waitingFor = c.waitingFor
+		r.arrived = c.arrived
+		r.place = c.place()
 	}
 	return true
 }
 
 func (c *Call) mayHold(r *record) bool {
-	return r.state == free || r.state.hasCall() && c.entry.isOurs(r)
+	return r.canceled != c.id && (r.state.isFree() || r.state.hasCall() && c.entry.isOurs(r))
 }
 
-// keepHolding is hold for a call that has its claim, and is superseded if it has lost it.
+// keepHolding is hold for a call that has its claim. It takes in what others have written to r.
 func (c *Call) keepHolding(r *record) bool {
-	if c.hold(r) {
-		return true
+	if !c.hold(r) {
+		c.lose(r)
+		return false
 	}
+	c.setTicket(r.ticket)
+	return true
+}
+
+// lose stops a call that may not hold r. Its ticket is then another's matter.
+func (c *Call) lose(r *record) {
 	c.superseded.Store(true)
+	c.setTicket(nil)
+	if r.canceled == c.id {
+		c.canceled.Store(true)
+		c.keys.flights.stop(c.flight)
+	}
 	signal(c.flight.changed)
-	return false
+}
+
+func (c *Call) setTicket(ticket *Ticket) {
+	if (ticket == nil) != (c.ticket == nil) {
+		c.keys.flights.setTicket(c.flight, ticket, c.keys.config.CallTimeout)
+	}
+	c.ticket = ticket
+}
+
+func (c *Call) place() int {
+	if c.line == nil {
+		return 0
+	}
+	return c.line.Place()
 }
 
 // Wait records that the call stands in line, so that the key's other callers need not outwait it.
-func (c *Call) Wait(ctx context.Context, reason wire.Reason) {
+func (c *Call) Wait(ctx context.Context, reason wire.Reason, line Line) {
 	if !c.intent.Key.IsSet() {
 		return
 	}
-	c.flight.setInLine(reason)
+	defer c.flight.setInLine(reason)
 	e := c.lockEntry()
 	defer e.unlock()
 	c.waitingFor = reason
-	_ = e.update(ctx, c.keepHolding) // if it fails, the next renewal says so
+	c.line = line
+	e.apply(ctx, c.keepHolding)
 }
 
-// End lets other calls have the key.
-func (c *Call) End(ctx context.Context) {
+// End lets other calls have the key. failure is why the call got no server. It is
+// nil if the call was cut short, and its key then keeps its ticket and its place.
+func (c *Call) End(ctx context.Context, failure *Failure) {
 	if c.entry == nil {
 		return
 	}
 	e := c.lockEntry()
 	if e.call == c {
 		e.call = nil
+		e.lastFailure = failure
 	}
 	c.waitingFor = ""
-	dropped := e.mergeClaim(&e.record)
+	c.line = nil
+	next := e.record.clone()
+	dropped := e.mergeClaim(&next)
+	if dropped {
+		e.set(next)
+	}
 	mayBeStored := e.copyOf.version != ""
 	e.dirty = e.dirty || mayBeStored && (dropped || len(e.settled) > 0)
 	if e.dirty && e.save(ctx) != nil {

@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -30,15 +31,21 @@ func (c *Call) Claim(ctx context.Context) (Found, *Failure) {
 		switch {
 		case mine:
 			return Found{}, nil
+		case seen.canceled == c.id:
+			c.canceled.Store(true)
+			return Found{}, &Failure{Reason: wire.Canceled}
+		case seen.state.hasServer() && ctx.Err() != nil:
+			return Found{}, storeFailure("the key could not be checked in time", ctx.Err())
 		case seen.state.hasServer():
 			given, failure := c.replay(ctx, seen)
 			if failure == nil || failure.Reason != wire.NotFound { // if it was released, the key is free again
 				return given, failure
 			}
 			pause = firstPoll
-		case seen.state == free:
+		case seen.state.isFree():
 			return Found{}, storeFailure("the store did not answer in the call's time", ctx.Err())
 		default:
+			c.id = cmp.Or(seen.callID, c.id) // so that cancelling that call cancels this one too
 			pause = min(pause, maxPollIn(seen.state))
 			if failure := c.awaitOther(ctx, seen, pause); failure != nil {
 				return Found{}, failure
@@ -64,10 +71,12 @@ func (c *Call) tryClaim(ctx context.Context, waited time.Duration) (seen record,
 	}
 	if err == nil {
 		err = e.update(ctx, func(r *record) bool {
-			if r.lapsed || !r.intact && waited >= doubtfulClaimWait {
-				r.state.apply(drop)
+			isOthersTicket := r.ticket != nil && r.request != c.intent.Key.Label
+			isUnattended := r.lapsed || r.owner == "" || !r.intact && waited >= doubtfulClaimWait
+			if r.state.hasCall() && isUnattended && !isOthersTicket {
+				r.interrupt()
 			}
-			mine = c.hold(r)
+			mine = c.claim(r)
 			return mine
 		})
 	}
@@ -75,17 +84,35 @@ func (c *Call) tryClaim(ctx context.Context, waited time.Duration) (seen record,
 	case err != nil && ctx.Err() != nil:
 		return record{}, false
 	case err != nil: // the call goes on as it does without a store
-		e.record.state.apply(drop)
-		mine = c.hold(&e.record)
+		e.record.interrupt()
+		mine = c.claim(&e.record)
 	}
 	if mine {
 		e.call = c
+		e.lastFailure = nil
+		c.arrived = cmp.Or(e.record.arrived, c.arrived)
+		c.setTicket(e.record.ticket)
+	} else {
+		c.setTicket(nil) // if it was resumed for one, another router has got that first
 	}
 	return e.record.clone(), mine
 }
 
+// claim is the call's first hold on r. It takes over the place of an equal call that was cut short.
+func (c *Call) claim(r *record) bool {
+	isRecent := r.ticket != nil || time.Since(r.leftAt) < keepPlaceFor
+	if r.state.isFree() && (r.request != c.intent.Key.Label || !isRecent) {
+		r.forgetWait()
+	}
+	r.leftAt = time.Time{}
+	return c.hold(r)
+}
+
 // replay returns the server that the key already has.
 func (c *Call) replay(ctx context.Context, seen record) (Found, *Failure) {
+	if seen.state == offered && seen.request != c.intent.Key.Label { // only its own caller may collect it
+		return Found{}, differentRequest()
+	}
 	found, failure := c.keys.check(ctx, c.entry, seen, c.intent.Options)
 	if (failure == nil || failure.Reason == wire.Ended) && seen.request != c.intent.Key.Label {
 		return Found{}, differentRequest()

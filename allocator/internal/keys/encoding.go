@@ -2,6 +2,7 @@ package keys
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -38,6 +39,18 @@ type storedRecord struct {
 	Released        string          `json:"released,omitempty"`
 	ReleasedAttempt string          `json:"releasedAttempt,omitempty"`
 	Over            []string        `json:"over,omitempty"`
+
+	Call     uint32    `json:"call,omitempty"`
+	Canceled uint32    `json:"canceled,omitempty"`
+	Arrived  time.Time `json:"arrived,omitzero"`
+	Place    int       `json:"place,omitempty"`
+	LeftAt   time.Time `json:"leftAt,omitzero"`
+	Ticket   *Ticket   `json:"ticket,omitempty"`
+	AskedAt  time.Time `json:"askedAt,omitzero"`
+	Failure  *Failure  `json:"failure,omitempty"`
+	// Offered is not Given, since an older router would give it out without collecting it. That one sees a claim.
+	Offered   *storedServer `json:"offered,omitempty"`
+	OfferedBy string        `json:"offeredBy,omitempty"`
 }
 
 type storedPlace struct {
@@ -73,6 +86,11 @@ func (r *record) encode() []byte {
 	stored := storedRecord{
 		Format: format, Generation: r.generation, Owner: r.owner, Calling: r.state.hasCall(), Request: r.request,
 		Released: r.released.name, ReleasedAttempt: r.released.attempt, Over: r.over,
+		Canceled: r.canceled, Arrived: r.arrived.UTC(), Place: r.place, LeftAt: r.leftAt.UTC(),
+		Ticket: r.ticket, AskedAt: r.askedAt.UTC(), Failure: r.failure, OfferedBy: r.offeredBy,
+	}
+	if r.state.hasCall() {
+		stored.Call = r.callID
 	}
 	if r.state == waiting {
 		stored.Waiting = r.waitingFor
@@ -83,8 +101,12 @@ func (r *record) encode() []byte {
 	if r.server != nil {
 		stored.Given = &storedServer{
 			storedPlace: storedPlace(r.server.Place), Name: r.server.id.name, Choice: r.server.Choice,
-			Doubtful: r.state != held, Ended: r.state == ended,
+			Doubtful: r.state > held, Ended: r.state == ended,
 		}
+	}
+	if r.state == offered {
+		stored.Calling = true
+		stored.Offered, stored.Given = stored.Given, nil
 	}
 	header, _ := json.Marshal(stored) // it has no value that can fail
 	if r.server == nil {
@@ -131,8 +153,13 @@ func decodeValue(id store.ID, value []byte) (record, error) {
 		return record{}, fmt.Errorf("it has format %d, and this release reads format %d", stored.Format, format)
 	}
 	r := record{
-		state: stored.state(), owner: stored.Owner, request: stored.Request, waitingFor: stored.Waiting,
+		state: stored.state(), owner: stored.Owner, request: stored.Request, callID: stored.Call, canceled: stored.Canceled,
 		released: serverID{stored.Released, stored.ReleasedAttempt}, over: stored.Over, generation: stored.Generation,
+		offeredBy: stored.OfferedBy,
+		waitRecord: waitRecord{
+			waitingFor: stored.Waiting, arrived: stored.Arrived, place: stored.Place, leftAt: stored.LeftAt,
+			ticket: stored.Ticket, askedAt: stored.AskedAt, failure: stored.Failure,
+		},
 	}
 	for _, attempt := range stored.Attempts {
 		if attempt.Request != "" && len(attempt.Request) != agones.KeyLabelLength {
@@ -140,7 +167,8 @@ func decodeValue(id store.ID, value []byte) (record, error) {
 		}
 		r.attempts = append(r.attempts, attempt.decode(id))
 	}
-	if stored.Given == nil {
+	server := cmp.Or(stored.Given, stored.Offered)
+	if server == nil {
 		return r, nil
 	}
 	reply := new(allocationpb.AllocationResponse)
@@ -148,7 +176,7 @@ func decodeValue(id store.ID, value []byte) (record, error) {
 		return record{}, err
 	}
 	r.server = &Allocation{
-		Place: backend.Place(stored.Given.storedPlace), Choice: stored.Given.Choice, id: idOf(reply), encodedReply: encodedReply,
+		Place: backend.Place(server.storedPlace), Choice: server.Choice, id: idOf(reply), encodedReply: encodedReply,
 	}
 	return r, nil
 }
@@ -161,10 +189,14 @@ func (s *storedRecord) state() keyState {
 		return unconfirmed
 	case s.Given != nil:
 		return held
+	case s.Offered != nil:
+		return offered
 	case s.Calling && s.Waiting != "":
 		return waiting
 	case s.Calling:
 		return claimed
+	case s.Failure != nil:
+		return failed
 	default:
 		return free
 	}

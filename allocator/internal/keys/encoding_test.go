@@ -56,7 +56,10 @@ func TestARecordThatMayHaveLostWritesProvesNothing(t *testing.T) {
 
 func TestEveryStateSurvivesTheStore(t *testing.T) {
 	for state := range transitions {
-		r := record{state: state, waitingFor: "NO_CAPACITY"}
+		r := record{state: state, waitRecord: waitRecord{waitingFor: "NO_CAPACITY"}}
+		if state == failed {
+			r.failure = &Failure{Reason: "NO_CAPACITY"}
+		}
 		if state.hasServer() {
 			r.server = mustDecode(t, goldenGiven, true).server
 		}

@@ -39,11 +39,14 @@ type entry struct {
 	// settled has the attempts that were taken off the record since it was last written.
 	settled []string
 
-	call     *Call  // the call that has claimed the key
-	sending  string // the id of the attempt in flight
-	searches map[string]*search
-	// unstarted has the searches that begin when the lock is released.
+	call *Call // the call that has claimed the key
+	// lastFailure is why the last call here ended, or nil if it was cut short.
+	lastFailure *Failure
+	sending     string // the id of the attempt in flight
+	searches    map[string]*search
+	// These searches begin, and this ticket is resumed, when the lock is released.
 	unstarted []*search
+	unresumed *Ticket
 	// inherited is set while the key's server has a count that an earlier attempt made, and whose search has yet to end.
 	inherited bool
 }
@@ -64,11 +67,17 @@ func newEntry(k *Keys, id store.ID) *entry {
 func (e *entry) lock() { e.mutex <- struct{}{} }
 
 func (e *entry) unlock() {
-	unstarted := e.unstarted
-	e.unstarted = nil
+	unstarted, unresumed := e.unstarted, e.unresumed
+	e.unstarted, e.unresumed = nil, nil
 	<-e.mutex
 	for _, search := range unstarted {
 		search.start()
+	}
+	if unresumed != nil {
+		select {
+		case e.keys.takenOver <- unresumed:
+		case <-e.keys.config.Stopping: // its lease will run out again
+		}
 	}
 }
 
@@ -207,7 +216,7 @@ func (e *entry) saw(now store.Record, r *record, asked time.Time) {
 func (e *entry) takeOver(r *record) {
 	r.owner = e.keys.config.Owner
 	for i, attempt := range r.attempts {
-		if attempt.state == sent && attempt.Tag.ID != e.sending {
+		if attempt.state == sent && attempt.Tag.ID != e.sending && attempt.Tag.ID != r.offeredBy {
 			r.attempts[i].state = abandoned
 		}
 	}

@@ -32,12 +32,21 @@ type Found struct {
 func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Found, *Failure) {
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
-	var found Found
 	seen, failure := e.read(ctx)
+	switch {
+	case seen.state == failed:
+		return Found{}, seen.failure
+	case seen.state.hasCall():
+		e.lock()
+		defer e.unlock()
+		return Found{}, pending(e.noteAsked(ctx))
+	}
+	var found Found
 	if failure == nil {
 		found, failure = k.check(ctx, e, seen, nil)
 	}
-	if failure != nil && failure.Reason != wire.Ended && !e.isKnownToStore() {
+	hasNone := seen.server == nil || failure != nil && failure.Reason == wire.NotFound
+	if hasNone && !e.isKnownToStore() {
 		return k.findInClusters(ctx, namespace, key, failure)
 	}
 	return found, failure
@@ -84,18 +93,24 @@ func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.
 	return Found{}, otherwise
 }
 
-// read returns the record of a key that has a server.
+// read returns the key's record, and fails if it has no server. A claim counts only while somebody answers for it.
 func (e *entry) read(ctx context.Context) (record, *Failure) {
 	e.lock()
 	defer e.unlock()
 	err := e.refresh(ctx)
+	seen := e.record.clone()
+	if seen.state.hasCall() && e.call == nil && (err != nil || seen.lapsed && seen.ticket == nil) {
+		seen.interrupt()
+	}
 	switch {
-	case err != nil && (e.record.server == nil || ctx.Err() != nil):
+	case err != nil && ctx.Err() != nil:
 		return record{}, storeFailure("the store cannot be asked for the key", err)
-	case e.record.server == nil:
-		return record{}, noServer()
+	case seen.server != nil:
+		return seen, nil
+	case err != nil:
+		return seen, storeFailure("the store cannot be asked for the key", err)
 	default:
-		return e.record.clone(), nil
+		return seen, noServer()
 	}
 }
 
@@ -112,6 +127,11 @@ func (k *Keys) check(ctx context.Context, e *entry, seen record, opts []grpc.Cal
 	server := seen.server
 	if seen.state == ended {
 		return Found{}, matchEnded(server.id.name)
+	}
+	if seen.state == offered || seen.offeredBy != "" {
+		if failure := k.collect(ctx, e, server); failure != nil {
+			return Found{}, failure
+		}
 	}
 	site := k.siteAt(server.Place, opts)
 	sighting := site.Confirm(ctx, server.id.name, server.id.attempt)

@@ -11,13 +11,6 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-const (
-	// leaveGrace lets a call that ends at a caller's own deadline say why.
-	leaveGrace = time.Second
-	// lastCallerPoll is how often the last caller, whose wait is over, checks whether another has come.
-	lastCallerPoll = 100 * time.Millisecond
-)
-
 // Terms are what a caller asks of its call.
 type Terms struct {
 	Deadline   time.Time
@@ -35,8 +28,10 @@ type flights struct {
 // flight is one Call, and the callers who share it.
 type flight struct {
 	request string
-	// callers is empty once all have left, and the call is being cancelled. The flights' lock guards it.
-	callers []*Caller
+	// The flights' lock guards these. ticket stands among the callers for a wait that needs none.
+	callers  []*Caller
+	ticket   *Caller
+	stopping bool
 	// terms suit all who are still there: the most patient, and the most careful.
 	terms  atomic.Pointer[Terms]
 	cancel context.CancelFunc
@@ -58,14 +53,8 @@ type Result struct {
 	Given Found
 	// Replayed is set if the key had it before this call.
 	Replayed bool
+	offered  bool
 	Err      error
-}
-
-// Caller is one of those who wait for a keyed call.
-type Caller struct {
-	flights *flights
-	flight  *flight
-	terms   Terms
 }
 
 func differentRequest() *Failure {
@@ -76,23 +65,45 @@ func differentRequest() *Failure {
 // too, which must be run in the background under that context, and end with Finish.
 // The context has the values of ctx, and ends when the last caller has left.
 func (k *Keys) Join(ctx context.Context, intent Intent) (*Caller, *Call, context.Context, *Failure) {
-	fs := &k.flights
-	f := fs.lockLive(intent.Key.ID)
-	defer fs.mu.Unlock()
+	if k.flights.isInLine(intent.Key.ID) {
+		k.catchUp(ctx, intent)
+	}
+	f := k.flights.lockLive(intent.Key.ID)
+	defer k.flights.mu.Unlock()
 	if f != nil && f.request != intent.Key.Label {
 		return nil, nil, nil, differentRequest()
 	}
 	var call *Call
 	if f == nil {
-		f = &flight{request: intent.Key.Label, changed: make(chan struct{}, 1), inLine: make(chan struct{}), done: make(chan struct{})}
-		ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
-		fs.byKey[intent.Key.ID] = f
-		call = k.Begin(intent)
-		call.flight = f
+		ctx, call = k.launchLocked(ctx, intent)
+		f = call.flight
 	}
-	caller := &Caller{flights: fs, flight: f, terms: intent.Terms}
+	caller := &Caller{keys: k, flight: f, intent: intent}
 	f.setCallers(append(f.callers, caller))
 	return caller, call, ctx, nil
+}
+
+// Resume is Join for a ticket from [Keys.Tickets]. The Call is nil if the key has one here already.
+func (k *Keys) Resume(ctx context.Context, intent Intent, ticket *Ticket) (*Call, context.Context) {
+	f := k.flights.lockLive(intent.Key.ID)
+	defer k.flights.mu.Unlock()
+	if f != nil {
+		return nil, nil
+	}
+	ctx, call := k.launchLocked(ctx, intent)
+	call.ticket = ticket
+	call.flight.setTicket(ticket, k.config.CallTimeout)
+	return call, ctx
+}
+
+func (k *Keys) launchLocked(ctx context.Context, intent Intent) (context.Context, *Call) {
+	f := &flight{request: intent.Key.Label, changed: make(chan struct{}, 1), inLine: make(chan struct{}), done: make(chan struct{})}
+	f.terms.Store(&intent.Terms)
+	ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	k.flights.byKey[intent.Key.ID] = f
+	call := k.Begin(intent)
+	call.flight = f
+	return ctx, call
 }
 
 // lockLive takes the lock, and returns the key's flight unless there is none or it is being cancelled.
@@ -103,7 +114,7 @@ func (fs *flights) lockLive(key agones.KeyID) *flight {
 			fs.byKey = map[agones.KeyID]*flight{}
 		}
 		f := fs.byKey[key]
-		if f == nil || len(f.callers) > 0 {
+		if f == nil || !f.stopping {
 			return f
 		}
 		fs.mu.Unlock()
@@ -117,19 +128,58 @@ func (fs *flights) has(key agones.KeyID) bool {
 	return fs.byKey[key] != nil
 }
 
+func (fs *flights) isInLine(key agones.KeyID) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.byKey[key] != nil && fs.byKey[key].isInLine()
+}
+
+// stop cancels a flight that has callers. Those who come later wait for its end, and start another.
+func (fs *flights) stop(f *flight) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	f.stopping = true
+	f.cancel()
+}
+
+func (fs *flights) setTicket(f *flight, ticket *Ticket, lastTurn time.Duration) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	f.setTicket(ticket, lastTurn)
+}
+
+// setTicket adds or removes the caller that stands for a ticket. lastTurn is how long after its wait a turn may still last.
+func (f *flight) setTicket(ticket *Ticket, lastTurn time.Duration) {
+	callers := slices.DeleteFunc(f.callers, func(caller *Caller) bool { return caller == f.ticket })
+	f.ticket = nil
+	if ticket != nil {
+		f.ticket = &Caller{intent: Intent{Terms: Terms{WaitUntil: ticket.Until, Deadline: ticket.Until.Add(lastTurn)}}}
+		callers = append(callers, f.ticket)
+	}
+	f.setCallers(callers)
+}
+
+func (f *flight) isInLine() bool {
+	select {
+	case <-f.inLine:
+		return true
+	default:
+		return false
+	}
+}
+
 func (f *flight) setCallers(callers []*Caller) {
 	f.callers = callers
 	if len(callers) == 0 {
+		f.stopping = true
+		f.cancel()
 		return
 	}
-	var terms Terms
-	if old := f.terms.Load(); old != nil {
-		terms.AtMostOnce = old.AtMostOnce
-	}
+	terms := Terms{AtMostOnce: f.terms.Load().AtMostOnce}
 	for _, caller := range callers {
-		terms.Deadline = later(terms.Deadline, caller.terms.Deadline)
-		terms.WaitUntil = later(terms.WaitUntil, caller.terms.WaitUntil)
-		terms.AtMostOnce = terms.AtMostOnce || caller.terms.AtMostOnce
+		terms.Deadline = later(terms.Deadline, caller.intent.Terms.Deadline)
+		terms.WaitUntil = later(terms.WaitUntil, caller.intent.Terms.WaitUntil)
+		terms.AtMostOnce = terms.AtMostOnce || caller.intent.Terms.AtMostOnce
 	}
 	f.terms.Store(&terms)
 	signal(f.changed)
@@ -142,75 +192,16 @@ func (f *flight) setInLine(reason wire.Reason) {
 	})
 }
 
-// Finish hands the result of a keyed call to its callers.
-func (c *Call) Finish(err error) {
+// Finish hands the result of a keyed call to its callers. It reports whether a ticket is among them.
+func (c *Call) Finish(err error) (hasTicket bool) {
 	fs := &c.keys.flights
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	delete(fs.byKey, c.intent.Key.ID)
-	c.flight.result = Result{Given: c.given, Replayed: c.replayed, Err: err}
+	c.flight.result = Result{Given: c.given, Replayed: c.replayed, offered: c.offered, Err: err}
 	c.flight.cancel()
 	close(c.flight.done)
-}
-
-// Wait returns the call's result. It fails if the caller's own wait or deadline
-// ends while the call goes on for others. The last to leave cancels the call and
-// takes its result, so that a server cannot slip through unseen.
-func (c *Caller) Wait(ctx context.Context) (Result, *Failure) {
-	f := c.flight
-	deadline := time.NewTimer(time.Until(c.terms.Deadline) + leaveGrace)
-	defer deadline.Stop()
-	inLine := f.inLine
-	var waitOver <-chan time.Time
-	for {
-		select {
-		case <-f.done:
-			return f.result, nil
-		case <-inLine:
-			inLine = nil
-			waitOver = time.After(time.Until(c.terms.WaitUntil))
-			continue
-		case <-waitOver:
-			if c.leaveOthers(false) {
-				return Result{}, c.othersGoOn()
-			}
-			waitOver = time.After(lastCallerPoll) // the call has this caller's terms, and is about to end
-			continue
-		case <-ctx.Done():
-		case <-deadline.C:
-		}
-		if c.leaveOthers(true) {
-			return Result{}, c.othersGoOn()
-		}
-		f.cancel()
-		<-f.done
-		return f.result, nil
-	}
-}
-
-// leaveOthers reports whether the call has other callers. It leaves if so, or if it must.
-func (c *Caller) leaveOthers(must bool) (others bool) {
-	c.flights.mu.Lock()
-	defer c.flights.mu.Unlock()
-	f := c.flight
-	others = len(f.callers) > 1
-	if others || must {
-		f.setCallers(slices.DeleteFunc(f.callers, func(other *Caller) bool { return other == c }))
-	}
-	return others
-}
-
-func (c *Caller) othersGoOn() *Failure {
-	select {
-	case <-c.flight.inLine:
-		return stillWaiting(c.flight.waitingFor)
-	default:
-		return &Failure{Reason: wire.OutcomeUnknown, Detail: "other calls with the key are still waiting for it"}
-	}
-}
-
-func stillWaiting(reason wire.Reason) *Failure {
-	return &Failure{Reason: reason, Detail: "another call with the key is still waiting in line"}
+	return c.flight.ticket != nil
 }
 
 func signal(wake chan<- struct{}) {

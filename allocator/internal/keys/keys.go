@@ -69,6 +69,7 @@ type Keys struct {
 	flights  flights
 	searches *searches
 
+	takenOver chan *Ticket
 	// unwritten wakes the background writer.
 	unwritten  chan struct{}
 	stopUpkeep context.CancelFunc
@@ -78,6 +79,7 @@ type Keys struct {
 // New returns Keys whose background work runs until Close.
 func New(config Config) *Keys {
 	k := &Keys{config: config, link: config.Store, searches: newSearches(config.SearchLimit), unwritten: make(chan struct{}, 1)}
+	k.takenOver = make(chan *Ticket)
 	k.table = newTable(k)
 	k.startUpkeep()
 	return k
@@ -101,12 +103,14 @@ func (k *Keys) siteAt(place backend.Place, opts []grpc.CallOption) native.Site {
 
 // Failure is why a key has no server to give, or was not released.
 type Failure struct {
-	Reason wire.Reason
+	Reason wire.Reason `json:"reason"`
 	// Headline is set where the reason's usual words, which speak of allocating, would mislead.
-	Headline string
-	Detail   string
+	Headline string `json:"headline,omitempty"`
+	Detail   string `json:"detail,omitempty"`
 	// Fix is set where there is a better one than the reason's usual.
-	Fix string
+	Fix string `json:"fix,omitempty"`
+	// Place is that of a pending call in line, or 0.
+	Place int `json:"-"`
 }
 
 func storeFailure(headline string, cause error) *Failure {

@@ -1,10 +1,12 @@
 package keys
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/store"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // merge replaces this router's copy with the store's, plus what only this router
@@ -22,6 +24,9 @@ func (e *entry) merge(now store.Record, asked time.Time) error {
 		return err
 	}
 	stored := r.clone()
+	if r.ticket != nil {
+		r.askedAt = later(r.askedAt, e.record.askedAt)
+	}
 	mayHaveLostWrites := !e.copyOf.stayedWhole(now, asked)
 	changes := []bool{e.mergeAttempts(&r), e.mergeServer(&r, mayHaveLostWrites), e.mergeClaim(&r), r.addOver(e.record.over)}
 	e.set(r)
@@ -71,6 +76,11 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 	wasStored := e.copyOf.server == mine.server.id
 	releasedSince := r.released != mine.released && r.released.name != "" && (wasStored || r.released.name == mine.server.id.name)
 	switch {
+	case r.server == nil && !releasedSince && !wasStored && mine.state == offered:
+		r.owner = mine.owner
+		r.askedAt = mine.askedAt
+		r.offer(mine.server, mine.request, *cmp.Or(mine.find(mine.offeredBy), &Attempt{}))
+		changed = true
 	case r.server == nil && !releasedSince && (!wasStored || mayHaveLostWrites):
 		r.give(mine.server, mine.request)
 		r.state.apply(doubt) // its caller has had it for a while, and may have released it through another router
@@ -79,13 +89,42 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 		e.keys.config.Logger.Warn("a key got two game servers while the store was away; it keeps the one in the store",
 			"cluster", r.server.Cluster, "server", r.server.id.name, "otherCluster", mine.server.Cluster, "otherServer", mine.server.id.name)
 	}
+	if mine.state == held && r.state == offered { // this router has collected it while the store was away
+		changed = r.collect(mine.server.id) || changed
+	}
 	if mine.state == ended && r.holds(mine.server.id) {
 		changed = r.state.apply(end) || changed
 	}
 	return changed
 }
 
-// mergeClaim drops a claim of this router's whose call has ended.
+// mergeClaim lets go of a claim of this router's whose call has ended.
 func (e *entry) mergeClaim(r *record) (changed bool) {
-	return e.call == nil && e.isOurs(r) && r.state.apply(drop)
+	if !r.state.hasCall() || e.call != nil || !e.isOurs(r) {
+		return false
+	}
+	failure := e.lastFailure
+	switch {
+	case r.callID != 0 && r.callID == e.record.canceled:
+		r.canceled = r.callID
+		r.state.apply(drop)
+		r.forgetWait()
+	case r.ticket != nil && e.keys.link.HasStore() && (failure == nil || couldStillWait(r.ticket, failure)):
+		r.owner = "" // another router carries it on
+	case failure == nil:
+		r.ticket = nil
+		r.interrupt()
+	case r.ticket != nil:
+		r.state.apply(fail)
+		r.waitRecord = waitRecord{failure: failure}
+	default:
+		r.state.apply(drop)
+		r.forgetWait()
+	}
+	return true
+}
+
+// couldStillWait is for a ticket that another router opened just as the wait of this one's callers ended.
+func couldStillWait(ticket *Ticket, failure *Failure) bool {
+	return time.Now().Before(ticket.Until) && (failure.Reason == wire.NoCapacity || failure.Reason == wire.Unavailable)
 }

@@ -19,9 +19,12 @@ type record struct {
 	owner string
 	// request is the key's label, which tells the request of the call or the server from a different one.
 	request string
-	// waitingFor is why the call waits: its clusters are full, or unavailable.
-	waitingFor wire.Reason
-	server     *Allocation
+	// callID names the call that has claimed the key, and canceled the last one that was cancelled.
+	callID, canceled uint32
+	waitRecord
+	server *Allocation
+	// offeredBy is the attempt that got the server of a ticket. It stays open until that server is collected.
+	offeredBy string
 	// released is the last server that the key gave back.
 	released serverID
 	attempts []Attempt
@@ -33,6 +36,31 @@ type record struct {
 	generation uint32
 	// lapsed and intact are as in store.Record.
 	lapsed, intact bool
+}
+
+// waitRecord is the part of a record that is about waiting for capacity.
+type waitRecord struct {
+	// waitingFor is why the call waits: its clusters are full, or unavailable.
+	waitingFor wire.Reason
+	// arrived is what gives the call its place in line. place is that place, as of the last write.
+	arrived time.Time
+	place   int
+	// leftAt is when a call that was waiting lost its callers or its router.
+	leftAt time.Time
+
+	ticket  *Ticket
+	askedAt time.Time
+	// failure is set in the state failed.
+	failure *Failure
+}
+
+func (r *record) forgetWait() { r.waitRecord = waitRecord{} }
+
+// interrupt ends a claim whose callers or router have gone, and keeps its place and its ticket.
+func (r *record) interrupt() {
+	if r.state.apply(drop) && !r.arrived.IsZero() {
+		r.leftAt = time.Now()
+	}
 }
 
 // Allocation is the server that a key was given. It never changes.
@@ -115,9 +143,40 @@ func (r *record) holds(id serverID) bool { return r.server != nil && r.server.id
 
 // give makes server the key's, unless it has one.
 func (r *record) give(server *Allocation, request string) {
-	if server == nil || !r.state.apply(give) {
+	if server != nil && r.state.apply(give) {
+		r.setServer(server, request)
+	}
+}
+
+// offer is give for a ticket. attempt is the one that got the server.
+func (r *record) offer(server *Allocation, request string, attempt Attempt) {
+	if !r.state.apply(offer) {
 		return
 	}
+	askedAt := r.askedAt
+	r.setServer(server, request)
+	r.askedAt = askedAt
+	if attempt.Tag.IsSet() {
+		attempt.state = sent
+		r.put(attempt)
+		r.offeredBy = attempt.Tag.ID
+	}
+}
+
+// collect reports whether the key has that server.
+func (r *record) collect(id serverID) bool {
+	if !r.holds(id) {
+		return false
+	}
+	r.state.apply(collect)
+	r.remove(r.offeredBy)
+	r.offeredBy = ""
+	r.forgetWait()
+	return true
+}
+
+func (r *record) setServer(server *Allocation, request string) {
+	r.forgetWait()
 	r.server = server
 	r.request = request
 	if r.released.name == server.id.name { // the game server has been reused, or was not released after all
@@ -132,6 +191,8 @@ func (r *record) release(id serverID) {
 	if r.holds(id) {
 		r.state.apply(release)
 		r.server = nil
+		r.offeredBy = ""
+		r.forgetWait()
 	}
 }
 
@@ -148,10 +209,11 @@ func (r *record) distrust() {
 
 // needsOwner reports whether a router must answer for the record.
 func (r *record) needsOwner() bool {
-	return r.state.hasCall() || slices.ContainsFunc(r.attempts, Attempt.MayStillTakeServer)
+	return r.state.hasCall() || r.state == offered || slices.ContainsFunc(r.attempts, Attempt.MayStillTakeServer)
 }
 
 // hasHistory reports whether the record says something that must outlast its calls.
 func (r *record) hasHistory() bool {
-	return r.server != nil || r.released.name != "" || len(r.attempts) > 0 || len(r.over) > 0
+	hasWait := r.state == failed || r.canceled != 0 || !r.leftAt.IsZero()
+	return hasWait || r.server != nil || r.released.name != "" || len(r.attempts) > 0 || len(r.over) > 0
 }

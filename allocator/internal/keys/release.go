@@ -27,12 +27,22 @@ type giveBack struct {
 	reply *allocationpb.AllocationResponse
 }
 
-// ReleaseKey gives back a key's server, and returns the reply that the key had, if any.
+// ReleaseKey gives back a key's server, or cancels its call. It returns the reply that the key had, if any.
 func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyID) (*allocationpb.AllocationResponse, *Failure) {
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
 	seen, failure := e.read(ctx)
-	if failure != nil && !e.isKnownToStore() {
+	if seen.state.hasCall() || seen.state == failed {
+		canceled, cancelFailure := e.cancel(ctx)
+		if canceled || cancelFailure != nil {
+			return nil, cancelFailure
+		}
+		seen, failure = e.read(ctx) // it may have just got its server
+	}
+	if failure == nil && seen.offeredBy != "" { // so that its attempt is not left open
+		failure = k.collect(ctx, e, seen.server)
+	}
+	if seen.server == nil && !e.isKnownToStore() {
 		var found Found
 		found, failure = k.findInClusters(ctx, namespace, key, failure)
 		seen.server = found.Allocation

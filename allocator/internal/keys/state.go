@@ -6,10 +6,14 @@ type keyState int
 const (
 	// free means that the key has no server, and that no call is getting one.
 	free keyState = iota
+	// failed is free, with the error that ended its ticket's wait.
+	failed
 	// claimed means that one router's call is asking the clusters.
 	claimed
 	// waiting means that this call stands in line for capacity.
 	waiting
+	// offered means that its ticket has got a server, which nobody has been told of yet.
+	offered
 	// held means that the key has a server.
 	held
 	// unconfirmed means that it has one, whose release the store may have missed.
@@ -24,6 +28,9 @@ const (
 	claim event = iota
 	wait
 	drop
+	fail
+	offer
+	collect
 	give
 	doubt
 	confirm
@@ -33,9 +40,11 @@ const (
 
 // transitions has every change of a key's state. An event that is not listed changes nothing.
 var transitions = map[keyState]map[event]keyState{
-	free:        {claim: claimed, give: held},
-	claimed:     {wait: waiting, drop: free, give: held},
-	waiting:     {drop: free, give: held},
+	free:        {claim: claimed, offer: offered, give: held},
+	failed:      {claim: claimed, offer: offered, give: held, drop: free},
+	claimed:     {wait: waiting, drop: free, fail: failed, offer: offered, give: held},
+	waiting:     {drop: free, fail: failed, offer: offered, give: held},
+	offered:     {collect: held, doubt: unconfirmed, end: ended, release: free},
 	held:        {doubt: unconfirmed, end: ended, release: free},
 	unconfirmed: {confirm: held, end: ended, release: free},
 	ended:       {release: free},
@@ -51,7 +60,8 @@ func (s *keyState) apply(e event) bool {
 }
 
 func (s keyState) hasCall() bool   { return s == claimed || s == waiting }
-func (s keyState) hasServer() bool { return s >= held }
+func (s keyState) hasServer() bool { return s >= offered }
+func (s keyState) isFree() bool    { return s <= failed }
 
 // attemptState is what is known of an open attempt's server. The values are stored.
 type attemptState string

@@ -104,6 +104,9 @@ func (t *table) unpin(e *entry) {
 	// Nobody else can reach it now, so it needs no lock of its own.
 	t.backlog -= e.backlog
 	e.backlog = 0
+	if e.record.state == offered && e.isOurs(&e.record) { // upkeep must end it if nobody comes
+		return
+	}
 	if size := entryBytes + e.record.bytes(); e.dirty && t.backlog+size <= maxBacklog {
 		e.backlog = size
 		t.backlog += size

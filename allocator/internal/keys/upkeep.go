@@ -12,7 +12,7 @@ import (
 const (
 	upkeepEvery = time.Second
 	// maxTakeovers is how many lapsed records one round takes over.
-	maxTakeovers = 256
+	maxTakeovers = 1024
 	// parallelWrites is how many records each background task writes at once.
 	parallelWrites = 128
 	// takeoverGrace is how long after an outage, which lets every lease run out, their owners have to renew them.
@@ -25,13 +25,13 @@ const (
 func (k *Keys) startUpkeep() {
 	var ctx context.Context
 	ctx, k.stopUpkeep = context.WithCancel(context.Background())
+	k.upkeep.Go(func() { k.writeChanges(ctx) })
 	if !k.link.HasStore() {
 		return
 	}
 	lapsed := make(chan []store.ID, 1)
 	k.upkeep.Go(func() { k.checkStore(ctx, lapsed) })
 	k.upkeep.Go(func() { k.takeOverLapsed(ctx, lapsed) })
-	k.upkeep.Go(func() { k.writeChanges(ctx) })
 	k.upkeep.Go(func() { k.writeBackLosses(ctx) })
 }
 
@@ -78,9 +78,9 @@ func (k *Keys) writeChanges(ctx context.Context) {
 	}
 }
 
-// writeAll renews the leases that are due, and writes what the store lacks.
+// writeAll ends abandoned tickets, renews the leases that are due, and writes what the store lacks.
 func (k *Keys) writeAll(ctx context.Context) {
-	if k.link.Err() == nil {
+	if !k.link.HasStore() || k.link.Err() == nil {
 		k.each(ctx, k.table.activeIDs(), (*entry).renew)
 	}
 }
@@ -122,9 +122,14 @@ func (k *Keys) each(ctx context.Context, ids []store.ID, task func(*entry, conte
 }
 
 func (e *entry) renew(ctx context.Context) error {
+	if e.isOurs(&e.record) && e.isAbandoned(&e.record) {
+		if err := e.endIfAbandoned(ctx); err != nil {
+			return err
+		}
+	}
 	holdsLease := e.call != nil || e.isOurs(&e.record) && (e.record.needsOwner() || len(e.settled) > 0)
 	isDue := holdsLease && time.Since(e.copyOf.writtenAt) >= renewAfter
-	if !e.dirty && !isDue {
+	if !e.keys.link.HasStore() || !e.dirty && !isDue {
 		return nil
 	}
 	return e.update(ctx, func(r *record) bool {
@@ -136,11 +141,34 @@ func (e *entry) takeOverIfLapsed(ctx context.Context) error {
 	if err := e.refresh(ctx); err != nil {
 		return err
 	}
-	return e.update(ctx, func(r *record) bool {
-		if e.call == nil || !e.isOurs(r) {
-			r.state.apply(drop)
+	var resumed *Ticket
+	err := e.update(ctx, func(r *record) bool {
+		resumed = nil
+		switch {
+		case !r.lapsed, r.ticket != nil && e.keys.isStopping():
+			return false
+		case e.call != nil && e.isOurs(r):
+		case r.ticket != nil && r.state.hasCall() && time.Since(r.ticket.Until) < abandonAfter:
+			resumed = r.ticket
+		case r.state.hasCall():
+			r.ticket = nil
+			r.interrupt()
 		}
 		e.takeOver(r)
-		return r.lapsed
+		return true
 	})
+	if err == nil && resumed != nil {
+		e.lastFailure = nil
+		e.unresumed = resumed
+	}
+	return err
+}
+
+func (k *Keys) isStopping() bool {
+	select {
+	case <-k.config.Stopping:
+		return true
+	default:
+		return false
+	}
 }

@@ -41,8 +41,9 @@ type line struct {
 	askedAt        moment
 	notBefore      moment
 	heldSince      moment
-	queued         bool // in its pacer
-	parked         bool // until its cluster announces room
+	last           Ending // of the latest turn that got no server, since the last that did
+	queued         bool   // in its pacer
+	parked         bool   // until its cluster announces room
 	alarm          alarm
 }
 
@@ -62,6 +63,7 @@ func (q *Queue) enterLocked(demand backend.Demand, w *Waiter) *line {
 	}
 	if at, present := slices.BinarySearchFunc(l.waiters, w, byArrival); !present {
 		l.waiters = slices.Insert(l.waiters, at, w)
+		q.shareLocked(l)
 	}
 	return l
 }
@@ -88,6 +90,7 @@ func (q *Queue) leaveLocked(l *line, w *Waiter) {
 	}
 	l.alarm.stop()
 	delete(q.lines, l.demand)
+	delete(q.shared, l)
 	if area := q.watched[l.demand.Area]; area != nil {
 		area.forget(l, w.call.OnlyFleet)
 	}
@@ -103,9 +106,18 @@ func (q *Queue) leaveLocked(l *line, w *Waiter) {
 
 func (l *line) isFlowing(now moment) bool { return now-l.servedAt < flowingFor }
 
+func (l *line) holds(now moment, full bool) bool {
+	able := len(l.waiters) - len(l.troubled)
+	if l.isFlowing(now) {
+		return able > l.asking
+	}
+	return (full || l.parked) && able > 0
+}
+
 func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
 
 func (l *line) served(now moment) {
+	l.last = 0
 	l.parked = false
 	l.window = min(l.window+growth, maxWindow)
 	l.servedAt = now
@@ -184,7 +196,7 @@ func (l *line) isReady(now moment) bool {
 // giveTurn reports whether a waiter took the turn.
 func (l *line) giveTurn(now moment) bool {
 	w := l.next(now)
-	if w == nil {
+	if w == nil || l.mustYield(w) {
 		l.wakeAt(now + probeEvery)
 		return false
 	}

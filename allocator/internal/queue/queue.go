@@ -42,8 +42,10 @@ type Call struct {
 type Queue struct {
 	limit int
 	began time.Time
-	// waiting lets calls skip the lock while nobody waits.
-	waiting atomic.Int64
+	// These two let calls skip the lock while nobody waits, here or at another router.
+	waiting     atomic.Int64
+	othersWait  atomic.Bool
+	firstJoined chan struct{}
 
 	mu      sync.Mutex
 	cost    int
@@ -52,18 +54,21 @@ type Queue struct {
 	lines   map[backend.Demand]*line
 	pacers  map[uint64]*pacer // by the demands' cluster
 	watched map[backend.Area]*watched
+	// shared has the lines that other routers are told of, and others has theirs.
+	shared map[*line]bool
+	others map[backend.Demand][]summary
 }
 
 // New returns a Queue for waiters whose costs add up to at most limit.
 func New(limit int) *Queue {
 	return &Queue{
-		limit: limit, began: time.Now(), waiters: map[*Waiter]bool{},
+		limit: limit, began: time.Now(), waiters: map[*Waiter]bool{}, firstJoined: make(chan struct{}, 1), shared: map[*line]bool{},
 		lines: map[backend.Demand]*line{}, pacers: map[uint64]*pacer{}, watched: map[backend.Area]*watched{},
 	}
 }
 
 // IsEmpty reports whether nobody waits.
-func (q *Queue) IsEmpty() bool { return q.waiting.Load() == 0 }
+func (q *Queue) IsEmpty() bool { return q.waiting.Load() == 0 && !q.othersWait.Load() }
 
 // Holds reports whether a newcomer must not ask, because it could only take a
 // server that is due to a waiter. full is whether the cluster's last answer to
@@ -71,15 +76,10 @@ func (q *Queue) IsEmpty() bool { return q.waiting.Load() == 0 }
 func (q *Queue) Holds(demand backend.Demand, full bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.lines[demand]
-	if l == nil {
-		return false
+	if l := q.lines[demand]; l != nil && l.holds(q.now(), full) {
+		return true
 	}
-	able := len(l.waiters) - len(l.troubled)
-	if l.isFlowing(q.now()) {
-		return able > l.asking
-	}
-	return (full || l.parked) && able > 0
+	return slices.ContainsFunc(q.others[demand], func(other summary) bool { return other.Holds })
 }
 
 // Join adds a waiter, who stands in no line yet. It must Leave.
@@ -94,7 +94,12 @@ func (q *Queue) Join(call Call) (*Waiter, error) {
 	w := &Waiter{queue: q, call: call, number: q.joined, turns: make(chan backend.Demand, 1)}
 	q.cost += call.Cost
 	q.waiters[w] = true
-	q.waiting.Add(1)
+	if q.waiting.Add(1) == 1 {
+		select {
+		case q.firstJoined <- struct{}{}:
+		default:
+		}
+	}
 	return w, nil
 }
 

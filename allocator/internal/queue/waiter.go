@@ -30,12 +30,12 @@ type turn struct {
 }
 
 // Ending is how a turn that got no server ended.
-type Ending int
+type Ending uint8
 
 // The endings.
 const (
 	// Full means that the cluster said "no server".
-	Full Ending = iota
+	Full Ending = iota + 1
 	// Failed means that the request failed, which may be its own fault.
 	Failed
 	// Unreachable means that the cluster could not be asked, by this waiter or any other.
@@ -91,6 +91,7 @@ func (w *Waiter) End(how Ending) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	asked := w.turn.line
+	asked.last = how
 	switch how {
 	case Full:
 		delete(asked.troubled, w)

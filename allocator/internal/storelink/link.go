@@ -125,6 +125,15 @@ func (l *Link) Swap(ctx context.Context, id store.ID, version string, write stor
 	return now, swapped, err
 }
 
+// Overwrite writes a record whatever it holds. If another router does so at the same moment, either may win.
+func (l *Link) Overwrite(ctx context.Context, id store.ID, write store.Write) error {
+	now, swapped, err := l.Swap(ctx, id, "", write)
+	if err == nil && !swapped {
+		_, _, err = l.Swap(ctx, id, now.Version, write)
+	}
+	return err
+}
+
 // Check is store.Store's. It alone asks a store that is away, and ends the outage if it can.
 func (l *Link) Check(ctx context.Context, limit int) (health store.Health, err error) {
 	err = l.run(ctx, func(ctx context.Context) (err error) {

@@ -10,7 +10,8 @@ import (
 
 var (
 	callResults = []string{
-		"allocated", "no_capacity", "unavailable", "outcome_unknown", "no_policy", "no_region", "invalid_request", "overloaded", "closed", "ended",
+		"allocated", "no_capacity", "unavailable", "outcome_unknown", "no_policy", "no_region", "invalid_request", "overloaded", "closed",
+		"ended", "canceled",
 	}
 	releaseResults = []string{"released", "not_found", "shared", "unavailable", "no_policy", "invalid_request", "closed"}
 	orphanStates   = []string{"marked", "released", "unmarked", "unresolved"}
