@@ -129,7 +129,9 @@ func TestATicketThatNobodyAsksForEnds(t *testing.T) {
 		a := w.cluster("a", ours, noServers)
 		opener, asked := w.ticketRouters(withStore)
 		w.ticket(opener, "served", &request{})
-		w.ticket(opener, "room", roomRequest())
+		firstRoom := roomRequest()
+		firstRoom.GameServerSelectors = firstRoom.GameServerSelectors[1:]
+		w.ticket(opener, "room", firstRoom)
 		w.ticket(opener, "waiting", fromFleet("duel"))
 		a.AddServers(2, allocatortest.GameServer{})
 		w.pass(59 * time.Second)
