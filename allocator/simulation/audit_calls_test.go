@@ -21,7 +21,9 @@ func (a *auditor) auditCalls(m *match) {
 			a.auditAllocate(m, c)
 		case c.kind == findCall:
 			a.auditFind(m, c)
-		case isShared(m.fleet) && c.err == nil:
+		case a.allocators == onlyOurs && a.hasNoFaults() && m.fleet == roomsFleet && errors.Is(c.err, allocator.ErrShared):
+			a.complainOf(m, "a room could not be given back")
+		case isShared(m.fleet) && c.err == nil && a.allocators == onlyAgones:
 			a.complainOf(m, "a shared server was released")
 		}
 		switch {
@@ -123,6 +125,9 @@ func (a *auditor) countCall(m *match, c *call) {
 	case c.err != nil:
 	case c.kind == findCall:
 		a.events["found"]++
+		if !c.unconfirmed {
+			a.events["confirmed by the cluster"]++
+		}
 	case c.kind == releaseCall:
 		a.events["released"]++
 	default:

@@ -89,6 +89,10 @@ func (a *auditor) auditDestination(m *match, c *call) {
 	case own == nil:
 		a.complainOf(m, "%s was given %s, which never hosted it", m.name, c.server)
 	case !own.ended.Before(c.began):
+	case a.allocators == onlyOurs && !c.unconfirmed:
+		a.complainOf(m, "%s was sent at %v to %s as if it ran, and had ended", m.name, c.ended.Sub(a.start), c.server)
+	case a.allocators == onlyOurs && a.hasNoFaults():
+		a.complainOf(m, "%s was sent at %v to %s, though its cluster could have been asked", m.name, c.ended.Sub(a.start), c.server)
 	case slices.ContainsFunc(a.tenures[c.server][own.number:], func(later *tenure) bool { return a.wasKnown(later, m, c) }):
 		a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match", m.name, c.ended.Sub(a.start), c.server)
 	default:

@@ -10,7 +10,10 @@ import (
 func (a *auditor) auditLedgers(clusters []*cluster) {
 	allocated := map[string]bool{}
 	for _, c := range clusters {
-		for _, gs := range c.Allocated() {
+		for _, gs := range c.Servers() {
+			if !gs.Allocated && !gs.Shutdown {
+				continue
+			}
 			allocated[gs.Name] = true
 			switch fleet := gs.Labels[fleetLabel]; {
 			case fleet == reusedFleet: // auditTenures has it
@@ -42,6 +45,7 @@ func (a *auditor) auditSingleServer(gs allocatortest.GameServer) {
 		}
 	}
 	switch {
+	case gs.Shutdown:
 	case gs.Labels[orphanLabel] == "true":
 		if !gs.IsReapable() {
 			a.events["marked, and not to be reaped"]++
@@ -85,12 +89,7 @@ func (a *auditor) auditMark(m *match, gave *call, s *server) {
 // auditReleases is for a server that was given out, and has been neither marked nor reported.
 func (a *auditor) auditReleases(m *match, name string) {
 	for _, release := range m.calls {
-		succeeded := release.kind == releaseCall && release.err == nil && !release.unheard
-		isOfServer := release.server == name || release.server == "" && len(m.serversGiven(nil)) == 1
-		givenAgain := func(c *call) bool {
-			return c.kind == allocateCall && c.server == name && !c.ended.Before(release.began)
-		}
-		if !succeeded || !isOfServer || slices.ContainsFunc(m.calls, givenAgain) {
+		if !m.isLastWordOn(name, release) {
 			continue
 		}
 		if a.hasMarkedTwin(m, name) {
@@ -117,23 +116,24 @@ func (a *auditor) auditSharedServer(gs allocatortest.GameServer) {
 	if s.marked {
 		a.complain("%s hosts several matches, and was marked", gs.Name)
 	}
-	rooms := 0
 	for name, ids := range s.attempts {
-		m := a.matches[name]
-		if m.fleet == lobbyFleet {
+		if m := a.matches[name]; m.fleet == lobbyFleet {
 			a.auditSeat(gs, m, ids)
-			continue
 		}
-		rooms += len(ids)
-		a.auditRooms(gs.Name, m, ids)
+	}
+	rooms := 0
+	for name, ids := range s.roomsOf {
+		rooms += len(ids) - len(s.givenBack[name])
+		a.auditRooms(gs.Name, a.matches[name], ids)
 	}
 	if count := gs.Counters["rooms"].Count; count != int64(rooms) {
-		a.complain("%s counts %d rooms after %d increments", gs.Name, count, rooms)
+		a.complain("%s counts %d rooms, and %d were taken and not given back", gs.Name, count, rooms)
 	}
 }
 
 func (a *auditor) auditSeat(gs allocatortest.GameServer, m *match, ids []string) {
 	switch {
+	case len(a.server(gs.Name).givenBack[m.name]) > 0 && !slices.Contains(m.serversGiven(nil), gs.Name):
 	case !slices.Contains(gs.Lists["players"].Values, m.name):
 		a.complainOf(m, "%s has lost the seat of %s", gs.Name, m.name)
 	case slices.Contains(m.serversGiven(nil), gs.Name), slices.ContainsFunc(ids, a.isReported):
@@ -144,7 +144,8 @@ func (a *auditor) auditSeat(gs allocatortest.GameServer, m *match, ids []string)
 	}
 }
 
-// auditRooms checks that each room which a match took on a server was given to it, or reported.
+// auditRooms checks that each room which a match took on a server was given to it, given
+// back or reported, and that a match which has not released its room still has one.
 func (a *auditor) auditRooms(name string, m *match, ids []string) {
 	// Routers that share no store can each give the key a room.
 	givers := map[*process]bool{}
@@ -157,8 +158,15 @@ func (a *auditor) auditRooms(name string, m *match, ids []string) {
 	if a.hadHealthyStore(m) {
 		given = min(given, 1)
 	}
+	givenBack := a.server(name).givenBack[m.name]
+	if len(givenBack) >= len(ids) && m.stillHolds(name) {
+		a.complainOf(m, "%s lost its room on %s", m.name, name)
+	}
+	if m.hasReleased(name) {
+		given--
+	}
 	unreported := slices.DeleteFunc(slices.Clone(ids), a.isReported)
-	leaked := len(unreported) - given
+	leaked := len(unreported) - len(slices.DeleteFunc(slices.Clone(givenBack), a.isReported)) - max(given, 0)
 	for _, id := range unreported {
 		if leaked > 0 && a.excuseLeak(m, id) {
 			leaked--
@@ -167,6 +175,28 @@ func (a *auditor) auditRooms(name string, m *match, ids []string) {
 	if leaked > 0 {
 		a.complainOf(m, "a room on %s leaked: %v were not reported, and %d were given", name, unreported, given)
 	}
+}
+
+// stillHolds reports whether a caller was given a room on that server, and no release can have ended that.
+func (m *match) stillHolds(name string) bool {
+	return slices.ContainsFunc(m.calls, func(gave *call) bool {
+		mayEndIt := func(c *call) bool { return c.mayHaveReleased() && (gave.unconfirmed || !c.ended.Before(gave.began)) }
+		return gave.gave() && gave.server == name && !slices.ContainsFunc(m.calls, mayEndIt)
+	})
+}
+
+// hasReleased reports whether a release of that server succeeded, and the match has not been given it since.
+func (m *match) hasReleased(name string) bool {
+	return slices.ContainsFunc(m.calls, func(release *call) bool { return m.isLastWordOn(name, release) })
+}
+
+func (m *match) isLastWordOn(name string, release *call) bool {
+	succeeded := release.kind == releaseCall && release.err == nil && !release.unheard
+	isOfServer := release.server == name || release.server == "" && len(m.serversGiven(nil)) == 1
+	givenAgain := func(c *call) bool {
+		return c.kind == allocateCall && c.server == name && !c.ended.Before(release.began)
+	}
+	return succeeded && isOfServer && !slices.ContainsFunc(m.calls, givenAgain)
 }
 
 // diedOnItsWay reports whether a router had settled on that server as its answer when it was killed.

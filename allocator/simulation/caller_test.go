@@ -43,6 +43,7 @@ func (c *caller) allocate() (server *allocationpb.AllocationResponse) {
 	heard := c.ask(allocateCall, func(ctx context.Context, call *call) {
 		server, call.err = call.process.Allocate(ctx, c.match.request, append(c.options, allocator.ReportTo(&call.report))...)
 		call.server = server.GetGameServerName()
+		call.unconfirmed = call.report.Unconfirmed
 	})
 	if !heard {
 		return nil
@@ -55,6 +56,7 @@ func (c *caller) find() {
 		var found allocator.Allocation
 		found, call.err = call.process.Find(ctx, "", c.match.name)
 		call.server = found.Server.GetGameServerName()
+		call.unconfirmed = found.Unconfirmed
 	})
 }
 

@@ -38,7 +38,9 @@ func (r *round) startClusters() {
 func (r *round) startCluster(name string, priority int32, weight int64, shape ...allocatortest.Option) {
 	c := &cluster{history: r.history, shortcuts: &r.shortcuts, lateness: make(chan time.Duration, 4)}
 	c.games = &games{cluster: c, history: r.history, seed: r.random.Uint64(), closed: r.closed}
-	c.Cluster = allocatortest.New(r.t, name, append(shape, allocatortest.WithWatch(c.games.watch),
+	shape = append(shape, r.allocators.options(name)...)
+	shape = append(shape, allocatortest.WithWatch(c.watch), allocatortest.WithServiceInterceptor(c.interceptService))
+	c.Cluster = allocatortest.New(r.t, name, append(shape,
 		allocatortest.WithNetwork(r.network), allocatortest.WithBatches(r.batch), allocatortest.WithInterceptor(c.intercept))...)
 	c.policy = c.Policy(priority, weight)
 	c.addServers(*roundRequests/3, arenaFleet)
@@ -54,6 +56,16 @@ func (c *cluster) addServers(n int, fleet string) {
 		Counters: map[string]allocatortest.Counter{},
 		Lists:    map[string]allocatortest.List{},
 	})
+}
+
+// watch hears of every write to the cluster's servers.
+func (c *cluster) watch(gs allocatortest.GameServer) {
+	switch gs.Labels[fleetLabel] {
+	case reusedFleet:
+		c.games.watch(gs)
+	case roomsFleet:
+		c.history.counted(gs)
+	}
 }
 
 func (c *cluster) intercept(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
@@ -87,6 +99,9 @@ func (r *round) planClusterFaults() {
 	}
 	for _, c := range r.clusters {
 		r.planFaults(2*time.Second, 4*time.Second, func() fault {
+			if r.allocators == bothKinds && r.chance(10) {
+				return r.drawRollout(c)
+			}
 			if r.chance(35) {
 				return r.drawOutage(c)
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 )
 
 // The labels as operators know them. The audit shares no code with the router.
@@ -88,6 +89,8 @@ type call struct {
 	unheard bool
 	// withoutStore is set if the store failed its router at about that time.
 	withoutStore bool
+	// unconfirmed is set if its answer says that no cluster has vouched for it.
+	unconfirmed bool
 	// foundEnded is set for a release that found nothing, of a match that can end.
 	foundEnded bool
 }
@@ -105,9 +108,15 @@ type server struct {
 	attempts map[string][]string // by match, the ids of the attempts that took effect
 	marked   bool
 	markedAt time.Time // zero if only a failed update marked it
+	// rooms is its counter, and roomsOf has the attempts that raised it, by match.
+	rooms   int64
+	roomsOf map[string][]string
+	// givenBack has the attempts whose rooms or seats were given back, by match.
+	givenBack map[string][]string
 }
 
 type attempt struct {
+	match   *match
 	process *process
 	sentAt  time.Time
 }
@@ -146,7 +155,7 @@ func (h *history) sending(p *process, req *allocationpb.AllocationRequest) (answ
 	if m == nil { // a lookup
 		return func() {}
 	}
-	h.attempts[labels[attemptLabel]] = &attempt{process: p, sentAt: sentAt}
+	h.attempts[labels[attemptLabel]] = &attempt{match: m, process: p, sentAt: sentAt}
 	if !m.waits() {
 		return func() {}
 	}
@@ -175,10 +184,23 @@ func (h *history) landed(req *allocationpb.AllocationRequest, name string, late 
 	}
 }
 
+// counted records a write to a server that counts rooms.
+func (h *history) counted(gs allocatortest.GameServer) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := h.server(gs.Name)
+	rooms := gs.Counters["rooms"].Count
+	if rooms > s.rooms {
+		name := gs.Labels[matchLabel]
+		s.roomsOf[name] = append(s.roomsOf[name], gs.Labels[attemptLabel])
+	}
+	s.rooms = rooms
+}
+
 // server needs h.mu.
 func (h *history) server(name string) *server {
 	if h.servers[name] == nil {
-		h.servers[name] = &server{attempts: map[string][]string{}}
+		h.servers[name] = &server{attempts: map[string][]string{}, roomsOf: map[string][]string{}, givenBack: map[string][]string{}}
 	}
 	return h.servers[name]
 }

@@ -31,7 +31,7 @@ type tenure struct {
 	server string
 	number int    // which of the server's matches it is
 	owner  string // the name of a match, or outsider
-	// backfilledAt and reapableAt are when that first happened, or zero.
+	// backfilledAt and reapableAt are when that first happened, or zero. A server that was given back counts as reapable.
 	backfilledAt, reapableAt time.Time
 	// reapableWithPlayers is set if it was reapable after a backfill.
 	reapableWithPlayers bool
@@ -50,11 +50,8 @@ func (g *games) addServers(n int) {
 	g.cluster.AddServers(n, allocatortest.GameServer{Labels: inFleet(reusedFleet), Counters: map[string]allocatortest.Counter{}})
 }
 
-// watch hears of every allocation in the cluster.
+// watch hears of every write to a reused server.
 func (g *games) watch(gs allocatortest.GameServer) {
-	if gs.Labels[fleetLabel] != reusedFleet {
-		return
-	}
 	h := g.history
 	now := time.Now()
 	h.mu.Lock()
@@ -66,8 +63,11 @@ func (g *games) watch(gs allocatortest.GameServer) {
 	if len(gs.Lists["players"].Values) > 0 && t.backfilledAt.IsZero() {
 		t.backfilledAt = now
 	}
-	t.marked = t.marked || gs.Labels[orphanLabel] == "true"
-	if gs.IsReapable() {
+	t.marked = t.marked || gs.Labels[orphanLabel] == "true" || gs.Shutdown
+	if gs.Shutdown {
+		t.ended = now
+	}
+	if gs.IsReapable() || gs.Shutdown {
 		t.reapableWithPlayers = !t.backfilledAt.IsZero()
 		if t.reapableAt.IsZero() {
 			t.reapableAt = now
@@ -95,7 +95,7 @@ func (g *games) end(name string, percentile int) (event string) {
 	c := g.cluster
 	gs, _ := c.Server(name)
 	switch {
-	case gs.IsReapable() && percentile < 50: // the reaper does not always come before the game gives up
+	case gs.Shutdown, gs.IsReapable() && percentile < 50: // the reaper does not always come before the game gives up
 		c.Release(name)
 		event = "servers reaped"
 	case percentile < 85:

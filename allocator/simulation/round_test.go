@@ -26,10 +26,12 @@ type scenario struct {
 	store                                    bool
 	clusterFaults, routerFaults, storeFaults bool
 	takesShortcuts                           bool
+	allocators                               allocators
 
 	// These take a safeguard away, to test the audit.
 	options           []allocator.Option
 	storeClaimsIntact bool
+	releasesTooMuch   bool
 	waitersPoll       bool
 	marksDatedNow     bool
 }
@@ -44,7 +46,12 @@ var scenarios = []scenario{
 	{name: "no faults, with a store", store: true},
 }
 
-func scenarioOf(seed uint64) scenario { return scenarios[seed%uint64(len(scenarios))] }
+// scenarioOf goes through every pair of a scenario and its allocators in 21 seeds.
+func scenarioOf(seed uint64) scenario {
+	s := scenarios[seed%uint64(len(scenarios))]
+	s.allocators = allAllocators[seed%uint64(len(allAllocators))]
+	return s
+}
 
 func (s scenario) hasAllFaults() bool { return s.clusterFaults && s.routerFaults && s.storeFaults }
 

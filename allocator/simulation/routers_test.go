@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -62,6 +63,9 @@ func (r *round) startProcess(s *slot) *process {
 	}
 	if r.marksDatedNow {
 		options = append(options, allocator.WithDialOptions(grpc.WithChainUnaryInterceptor(dateMarksNow)))
+	}
+	if r.releasesTooMuch {
+		options = append(options, allocator.WithDialOptions(grpc.WithChainUnaryInterceptor(giveBackTheNeighbourToo)))
 	}
 	if r.takesShortcuts {
 		options = append(options, allocator.WithDialOptions(grpc.WithChainUnaryInterceptor(r.shortcuts.intercept)))
@@ -145,14 +149,17 @@ func (p *process) waitOutPause() (wasPaused bool) {
 func (p *process) intercept(
 	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
 ) error {
-	if method != allocationpb.AllocateMethod {
+	if method == grpc_health_v1.Health_Check_FullMethodName {
 		return invoke(ctx, method, req, reply, conn, opts...)
 	}
 	p.waitOutPause()
 	if p.killed.Load() {
 		return errKilled
 	}
-	answered := p.history.sending(p, req.(*allocationpb.AllocationRequest))
+	answered := func() {}
+	if allocation, ok := req.(*allocationpb.AllocationRequest); ok {
+		answered = p.history.sending(p, allocation)
+	}
 	err := invoke(ctx, method, req, reply, conn, opts...)
 	answered()
 	p.waitOutPause()

@@ -42,6 +42,7 @@ var expectedEvents = []string{
 	"a waiter's request fails", "a waiter's request hangs",
 	"servers reused", "servers shut down", "servers crashed", "servers reaped", "matches of other clients", "matches backfilled",
 	"told that the match has ended", "reused servers released for the reaper", "marks that spared a later match",
+	"servers given back", "rooms given back", "orphans given back", "allocator replaced", "confirmed by the cluster",
 }
 
 // The seed fixes the requests and the faults. How goroutines interleave is left to chance.
@@ -99,7 +100,7 @@ func (s *totals) run(t *testing.T, seed uint64) {
 	s.events["rounds"]++
 	s.violations += len(violations)
 	for _, violation := range violations {
-		t.Errorf("seed %d (%s): %s", seed, scenario.name, violation)
+		t.Errorf("seed %d (%s, %s): %s", seed, scenario.name, scenario.allocators, violation)
 	}
 }
 
@@ -120,6 +121,10 @@ func TestAuditCatchesMarksWithoutProof(t *testing.T) {
 
 func TestAuditCatchesMarksThatOutliveTheirMatch(t *testing.T) {
 	wantViolation(t, "would be reaped", scenario{marksDatedNow: true})
+}
+
+func TestAuditCatchesReleasesThatTouchAnotherMatch(t *testing.T) {
+	wantViolation(t, "lost its room", scenario{allocators: onlyOurs, releasesTooMuch: true})
 }
 
 func TestAuditCatchesRoutersThatShareNoKeys(t *testing.T) {
