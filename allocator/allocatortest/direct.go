@@ -108,7 +108,7 @@ func (l *ledger) take(e *entry, req *allocationpb.AllocationRequest) (allocation
 	for _, earlier := range e.record.shares {
 		earlier.whole = false
 	}
-	s := newShare(req, &before, &after)
+	s := e.record.newShare(req, &before, &after)
 	e.record.shares = append(e.record.shares, s)
 	e.record.tookWhole = e.record.tookWhole || s.whole
 	e.record.overwritten = false

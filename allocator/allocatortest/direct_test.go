@@ -183,7 +183,9 @@ func TestARoomIsTakenOnceAndGivenBackOnce(t *testing.T) {
 
 		w.take(w.ours, room("4", "b"))
 		w.giveBack("1", true, pb.AllocationStatus_RELEASED)
-		w.wantServer("shutdown=false rooms=2 players=[4]")
+		w.wantServer("shutdown=false rooms=2 players=[host 4]")
+		w.giveBack("4", false, pb.AllocationStatus_RELEASED)
+		w.wantServer("shutdown=false rooms=0 players=[]")
 	})
 }
 

@@ -53,19 +53,23 @@ func (l *ledger) giveBack(req *allocationpb.GiveBackRequest) (status *allocation
 		return found.status(), false
 	}
 	e, s := found.entry, found.share
-	after := e.clone()
-	switch wasWhole := e.record.tookWhole && s == e.record.shares[0]; {
+	hasServerToItself := s.whole && !e.record.overwritten
+	tookWhole := e.record.tookWhole && s == e.record.shares[0]
+	switch {
 	case req.GetOrphan() && (s.kept || e.Labels[attemptLabel] == s.attempts[0]+keptSuffix):
 		return finding{kept, e, s}.status(), false
-	case s.whole && !e.record.overwritten:
+	case tookWhole && !hasServerToItself && len(s.counts) == 0:
+		return finding{shared, e, s}.status(), false
+	}
+
+	s.released = true
+	after := e.clone()
+	if hasServerToItself {
 		after.Allocated = false
 		after.Shutdown = true
-	case wasWhole && len(s.counts) == 0:
-		return finding{shared, e, s}.status(), false
-	default:
-		s.takeFrom(&after)
+	} else {
+		e.record.free(s, &after)
 	}
-	s.released = true
 	l.write(e, after)
 	return finding{released, e, s}.status(), true
 }

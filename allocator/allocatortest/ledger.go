@@ -150,7 +150,7 @@ func (l *ledger) allocateAside(req *allocationpb.AllocationRequest) (GameServer,
 		if e := l.best(try{req: req, batch: noBatch}, selector); e != nil {
 			after := e.clone()
 			after.allocate(req)
-			e.record.overwritten = true
+			e.record.noteOtherAllocator()
 			l.write(e, after)
 			return e.clone(), true
 		}
@@ -240,7 +240,7 @@ func (l *ledger) update(t try, e *entry) (allocation, error) {
 	}
 
 	e.batch = t.batch
-	e.record.overwritten = true
+	e.record.noteOtherAllocator()
 	l.write(e, after)
 	l.contention.recordUpdate(t, before)
 

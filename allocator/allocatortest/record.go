@@ -40,7 +40,7 @@ type share struct {
 	values         map[string][]string
 }
 
-func newShare(req *allocationpb.AllocationRequest, before, after *GameServer) *share {
+func (r *record) newShare(req *allocationpb.AllocationRequest, before, after *GameServer) *share {
 	labels := wire.Patch(req).GetLabels()
 	wantsAllocated := func(s *allocationpb.GameServerSelector) bool { return !wantsReady(s) && !isLookup(req, s) }
 	s := &share{
@@ -56,14 +56,26 @@ func newShare(req *allocationpb.AllocationRequest, before, after *GameServer) *s
 			s.counts[name] = added
 		}
 	}
-	for name := range req.GetLists() {
-		s.values[name] = without(after.Lists[name].Values, before.Lists[name].Values)
+	for name, action := range req.GetLists() {
+		// A value that another share holds is held by both.
+		notAdded := without(before.Lists[name].Values, r.valuesHeld(name))
+		isAbsent := func(value string) bool { return !slices.Contains(after.Lists[name].Values, value) }
+		s.values[name] = slices.DeleteFunc(without(action.GetAddValues(), notAdded), isAbsent)
 	}
 	return s
 }
 
-// takeFrom removes the share's rooms and seats from gs, as far as the game has not done so.
-func (s *share) takeFrom(gs *GameServer) {
+func (r *record) valuesHeld(list string) (values []string) {
+	for _, s := range r.shares {
+		if !s.released {
+			values = append(values, s.values[list]...)
+		}
+	}
+	return values
+}
+
+// free removes the rooms and seats of a released share from gs, as far as the game has not done so.
+func (r *record) free(s *share, gs *GameServer) {
 	for name, count := range s.counts {
 		if counter, ok := gs.Counters[name]; ok {
 			gs.Counters[name] = Counter{Count: max(counter.Count-count, 0), Capacity: counter.Capacity}
@@ -71,7 +83,7 @@ func (s *share) takeFrom(gs *GameServer) {
 	}
 	for name, values := range s.values {
 		if list, ok := gs.Lists[name]; ok {
-			gs.Lists[name] = List{Values: without(list.Values, values), Capacity: list.Capacity}
+			gs.Lists[name] = List{Values: without(list.Values, without(values, r.valuesHeld(name))), Capacity: list.Capacity}
 		}
 	}
 }
@@ -88,6 +100,14 @@ func (r *record) find(matches func(*share) bool) *share {
 		}
 	}
 	return nil
+}
+
+// noteOtherAllocator is for an allocation that is not in the record. It may have been a repeat of any key or seat.
+func (r *record) noteOtherAllocator() {
+	r.overwritten = true
+	for _, s := range r.shares {
+		s.kept = s.kept || s.key != "" || len(s.values) > 0
+	}
 }
 
 // isCurrent reports whether the record is of the match that the server has now.

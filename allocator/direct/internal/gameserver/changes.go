@@ -19,8 +19,9 @@ func (s *Server) ForgetEarlierMatches() {
 	}
 }
 
-// Allocate makes the server Allocated, and enters that in its record. before is the server without the allocation's actions.
-func (s *Server) Allocate(entry Entry, before *Server) {
+// Allocate makes the server Allocated, and enters that in its record. before is the server without the allocation's actions,
+// and asked has the values that those add, by list.
+func (s *Server) Allocate(entry Entry, before *Server, asked map[string][]string) {
 	if s.State != Allocated {
 		s.State = Allocated
 		s.stateManager = FieldManager
@@ -35,7 +36,7 @@ func (s *Server) Allocate(entry Entry, before *Server) {
 			record.Entries = append(record.Entries, earlier)
 		}
 	}
-	entry.Shares = s.gainsOver(before)
+	entry.Shares = s.gainsOver(before, asked)
 	record.Entries = append(record.Entries, entry)
 	record.trim(s.taken() + spareEntries)
 
@@ -80,7 +81,7 @@ func (s *Server) ShutDown(entry *Entry) {
 	s.release(entry)
 }
 
-// Free gives back the rooms and seats that an allocation added.
+// Free gives back the rooms and seats that an allocation added, but for the seats that another holds too.
 func (s *Server) Free(entry *Entry) {
 	for _, share := range s.stillHeld(entry.Shares) {
 		if counter := s.Counters[share.Name]; share.Count > 0 {
@@ -88,7 +89,7 @@ func (s *Server) Free(entry *Entry) {
 			s.Counters[share.Name] = counter
 		}
 		if list := s.Lists[share.Name]; len(share.Values) > 0 {
-			list.Values = Without(list.Values, share.Values)
+			list.Values = Without(list.Values, Without(share.Values, s.valuesHeld(share.Name, entry.ID)))
 			s.Lists[share.Name] = list
 		}
 	}
@@ -106,18 +107,35 @@ func (s *Server) release(entry *Entry) {
 	})
 }
 
-func (s *Server) gainsOver(before *Server) (shares []Share) {
+// gainsOver also has the values that were asked for and that another allocation holds. They then hold them together.
+func (s *Server) gainsOver(before *Server, asked map[string][]string) (shares []Share) {
 	for _, name := range slices.Sorted(maps.Keys(s.Counters)) {
 		if added := s.Counters[name].Count - before.Counters[name].Count; added > 0 {
 			shares = append(shares, Share{Name: name, Count: added})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Lists)) {
-		if added := Without(s.Lists[name].Values, before.Lists[name].Values); len(added) > 0 {
+		heldTogether := Without(asked[name], Without(asked[name], before.valuesHeld(name, "")))
+		if added := Without(s.Lists[name].Values, Without(before.Lists[name].Values, heldTogether)); len(added) > 0 {
 			shares = append(shares, Share{Name: name, Values: added})
 		}
 	}
 	return shares
+}
+
+// valuesHeld returns the values of a list that the record's entries hold, but for the entry with that id.
+func (s *Server) valuesHeld(list, exceptID string) (values []string) {
+	if !s.hasCurrentRecord() {
+		return nil
+	}
+	for _, entry := range s.Record.Entries {
+		for _, share := range entry.Shares {
+			if entry.ID != exceptID && share.Name == list {
+				values = append(values, share.Values...)
+			}
+		}
+	}
+	return values
 }
 
 // stillHeld cuts shares to what the server has. The game has given back the

@@ -39,10 +39,12 @@ func (s *Server) IsUnsure(e *Entry) bool {
 	return e.Unsure || s.allocatedByAnother() && s.stateManager != FieldManager
 }
 
-// IsKept reports whether a caller may have the entry's allocation. A key that Agones' allocator looked up leaves no other trace.
+// IsKept reports whether a caller may have the entry's allocation. A key that Agones'
+// allocator looked up leaves no other trace, and nor does a seat that it was asked for again.
 func (s *Server) IsKept(e *Entry) bool {
 	attempt, kept := strings.CutSuffix(s.Labels[AttemptLabel], keptSuffix)
-	return e.Kept || kept && slices.Contains(e.Attempts, attempt) || e.Key != "" && s.allocatedByAnother()
+	hasSeats := slices.ContainsFunc(e.Shares, func(share Share) bool { return len(share.Values) > 0 })
+	return e.Kept || kept && slices.Contains(e.Attempts, attempt) || (e.Key != "" || hasSeats) && s.allocatedByAnother()
 }
 
 // HasOwnLabel reports whether a label of routers has the id of that attempt or key.

@@ -145,7 +145,11 @@ func (r *Request) allocate(s *gameserver.Server) *gameserver.Server {
 	if attempt := r.Attempt(); attempt != "" {
 		entry.Attempts = []string{attempt}
 	}
-	next.Allocate(entry, s)
+	asked := map[string][]string{}
+	for name, action := range r.lists {
+		asked[name] = action.GetAddValues()
+	}
+	next.Allocate(entry, s, asked)
 	return next
 }
 
