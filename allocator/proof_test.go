@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -139,5 +140,35 @@ func TestAnEmptyKeyIsInvalid(t *testing.T) {
 			w.wantError(ask(overTheWire, router, &request{}), allocator.ErrInvalidRequest, codes.InvalidArgument, "key")
 		}
 		want(w, "requests", a.Calls(), 0)
+	})
+}
+
+// A repeat finds its key's server, Agones takes that update for failed and allocates another, and the reply is lost.
+func TestASearchMarksTheOrphanAndNotTheMatchThatHasItsLabelToo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		match := w.wantServed(w.ask(w.router(), key("m")), "a", time.Second)
+		a.FailUpdates(1, 3*time.Second)
+		a.SetDelay(time.Minute)
+		other := w.router()
+		w.askWithin(1500*time.Millisecond, other, key("m"))
+		want(w, "servers taken", taken(a), 2)
+		a.SetDelay(2 * time.Second) // so the search sees only the orphan, and its mark sees both
+		w.pass(time.Minute)
+		want(w, "the match is marked", slices.Contains(markedIn(a), match.name()), false)
+		want(w, "marked", len(markedIn(a)), 1)
+	})
+}
+
+func TestAServerThatFindShowedIsNotGivenBackAsAnOrphan(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithDirect())
+		router, other := w.router(), w.router()
+		a.SetDelay(time.Second)
+		w.askWithin(100*time.Millisecond, router, key("m"))
+		a.SetDelay(0)
+		w.wantServed(w.find(other, "", "m"), "a", 0)
+		w.pass(time.Minute)
+		want(w, "servers in play", taken(a), 1)
 	})
 }

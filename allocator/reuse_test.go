@@ -152,6 +152,18 @@ func TestASearchThatComesLateSparesAnotherClientsMatch(t *testing.T) {
 	})
 }
 
+func TestClearingOldLabelsLeavesAMatchItsOwnDate(t *testing.T) {
+	withOneServer(t, func(w *world, a *allocatortest.Cluster, router, _ *allocator.Router) {
+		server := w.wantServed(w.ask(router, key("old")), "a", 2*time.Second).name()
+		w.playOut(a, server)
+		began := time.Now()
+		given := w.wantServed(w.ask(router), "a", 2*time.Second)
+		dated, _ := time.Parse(time.RFC3339Nano, given.server.GetMetadata().GetAnnotations()["agones.dev/last-allocated"])
+		want(w, "the old key", given.server.GetMetadata().GetLabels()["allocrouter/key"], "")
+		want(w, "it is dated by the first batch", dated.After(began) && dated.Sub(began) <= batchWait, true)
+	})
+}
+
 func TestAKeyWhoseServerWentToAnotherKeyHasEnded(t *testing.T) {
 	withOneServer(t, func(w *world, a *allocatortest.Cluster, router, other *allocator.Router) {
 		server := w.wantServed(w.ask(router, key("A")), "a", 2*time.Second).name()

@@ -13,6 +13,8 @@ const (
 	orphanLabel = "allocrouter/orphan"
 	// keyIDLabel lets a reply name its key. The first release did not write it.
 	keyIDLabel = "allocrouter/key-id"
+	// seenLabel is random, and tells the server that a search saw from any other.
+	seenLabel = "allocrouter/seen"
 
 	trailPrefix   = "allocrouter/trail."
 	keySlotPrefix = keyLabel + "."

@@ -3,6 +3,8 @@ package agones
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -56,7 +58,11 @@ func (s Site) Search(ctx context.Context, tag Tag, thorough bool, timeout time.D
 	defer s.cluster.budget.release()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	answer := s.lookup(ctx, wanted, nil)
+	var patch *allocationpb.MetaPatch
+	if tag.Key.IsSet() && !tag.Shared { // see MarkSeen
+		patch = &allocationpb.MetaPatch{Labels: map[string]string{seenLabel: strconv.FormatUint(rand.Uint64(), 16)}}
+	}
+	answer := s.lookup(ctx, wanted, patch)
 	return sighting(answer, HistoryOf(answer.Reply).stateOf(tag))
 }
 
@@ -89,6 +95,16 @@ func (s Site) Mark(ctx context.Context, tag Tag, allocatedAt time.Time) backend.
 	return sighting(s.lookupWithRetries(ctx, tag.latestSelectors(), mark(allocatedAt), usualMisses), backend.Released)
 }
 
+// MarkSeen is Mark for the very server that Search has just returned. Agones' own retry
+// can leave a keyed attempt on two servers, one of which hosts the key's running match.
+func (s Site) MarkSeen(ctx context.Context, tag Tag, seen *allocationpb.AllocationResponse, allocatedAt time.Time) backend.Sighting {
+	wanted := map[string]string{attemptLabel: tag.ID}
+	if token := HistoryOf(seen).labels[seenLabel]; token != "" {
+		wanted[seenLabel] = token
+	}
+	return sighting(s.lookupWithRetries(ctx, selectors{allocated(wanted)}, mark(allocatedAt), usualMisses), backend.Released)
+}
+
 func mark(allocatedAt time.Time) *allocationpb.MetaPatch {
 	patch := &allocationpb.MetaPatch{Labels: map[string]string{orphanLabel: "true", keyLabel: ""}}
 	if !allocatedAt.IsZero() {
@@ -113,7 +129,7 @@ func (s Site) ClearStaleLabels(ctx context.Context, tag Tag, server *allocationp
 	for range usualMisses {
 		found := s.lookup(ctx, tag.selectors(), &allocationpb.MetaPatch{Labels: labels}).Reply
 		if found.GetGameServerName() == server.GetGameServerName() { // Agones' own retry can label two
-			server.Metadata = found.GetMetadata()
+			server.Metadata.Labels = found.GetMetadata().GetLabels() // the annotations keep the allocation's own time
 			return true
 		}
 	}

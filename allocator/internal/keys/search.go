@@ -167,7 +167,7 @@ func (s *search) mark(ctx context.Context) (found finding, done bool) {
 	if allocatedAt.IsZero() {
 		allocatedAt = agones.EstimateAllocatedAt(s.server, s.sentAt)
 	}
-	marked := s.site.Mark(ctx, s.Tag, allocatedAt)
+	marked := s.site.MarkSeen(ctx, s.Tag, s.server, allocatedAt)
 	return finding{state: Marked, reason: "no caller was given it", server: marked.Server}, marked.State == backend.Released
 }
 

@@ -91,9 +91,10 @@ func (s Site) Confirm(ctx context.Context, name, attempt string) Sighting {
 	return s.inspect(ctx, &allocationpb.AllocationRef{Attempt: attempt, GameServerName: name}, false)
 }
 
-// FindKey asks our allocator for a key's match. It makes no lookup.
+// FindKey asks our allocator for a key's match. It makes no lookup. It keeps what
+// it finds, which may be an orphan that a search is about to give back.
 func (s Site) FindKey(ctx context.Context, key agones.KeyID) Sighting {
-	return s.inspect(ctx, &allocationpb.AllocationRef{KeyId: hex.EncodeToString(key[:])}, false)
+	return s.inspect(ctx, &allocationpb.AllocationRef{KeyId: hex.EncodeToString(key[:])}, true)
 }
 
 // GiveBack has our allocator end the match that attempt got on the named server. It makes no lookup.
