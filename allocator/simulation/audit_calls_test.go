@@ -45,8 +45,8 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 	mayFail := m.fleet == reusedFleet && (errors.Is(c.err, allocator.ErrNoCapacity) || errors.Is(c.err, allocator.ErrEnded))
 	switch {
 	case c.err == nil || mayFail:
-	case m.fleet == reusedFleet && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
-		a.events["excused: the store failed under a call whose reused server had an old mark"]++
+	case c.atMostOnce && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
+		a.events["excused: the store failed under an at-most-once call"]++
 	default:
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
 	}
@@ -72,20 +72,17 @@ func (a *auditor) auditFind(m *match, c *call) {
 // auditAgreement checks that a key has one server, and one more for each release.
 func (a *auditor) auditAgreement(m *match) {
 	allowed := 1 + m.releases()
-	if a.hadHealthyStore(m) && len(m.serversGiven(nil)) > allowed {
-		a.complainOf(m, "the callers of %s disagree: they were given %v", m.name, m.serversGiven(nil))
+	if a.hadHealthyStore(m) && len(m.serversGiven()) > allowed {
+		a.complainOf(m, "the callers of %s disagree: they were given %v", m.name, m.serversGiven())
 	}
 	// Whatever becomes of the store, a router remembers its own keys. It may yield to the store's server, but takes no other.
 	taken := map[*process][]string{}
 	for _, c := range m.calls {
-		if c.gave() && c.kind == allocateCall && !c.report.Replayed && !slices.Contains(taken[c.process], c.server) {
+		// Without a store, a replay is the router's own word too. A Find may be the cluster's.
+		if c.gave() && c.kind == allocateCall && (!c.report.Replayed || !a.store) && !slices.Contains(taken[c.process], c.server) {
 			taken[c.process] = append(taken[c.process], c.server)
 		}
-		given := taken[c.process]
-		if !a.store {
-			given = m.serversGiven(c.process)
-		}
-		if len(given) > allowed {
+		if given := taken[c.process]; len(given) > allowed {
 			a.complainOf(m, "one router gave %s all of %v", m.name, given)
 			return
 		}
@@ -101,10 +98,9 @@ func (m *match) releases() (n int) {
 	return n
 }
 
-// serversGiven returns those that one router gave the match, or all routers if by is nil.
-func (m *match) serversGiven(by *process) (names []string) {
+func (m *match) serversGiven() (names []string) {
 	for _, c := range m.calls {
-		if c.gave() && (by == nil || c.process == by) && !slices.Contains(names, c.server) {
+		if c.gave() && !slices.Contains(names, c.server) {
 			names = append(names, c.server)
 		}
 	}

@@ -85,14 +85,18 @@ func (a *auditor) auditEnded(m *match, c *call) {
 // auditDestination checks that a caller was not sent to a server that its router knew to have had another match since.
 func (a *auditor) auditDestination(m *match, c *call) {
 	own := a.tenureOf(m, c)
+	// Other clients use Agones' allocator, for whose matches no record can vouch.
+	isOutsiders := func(t *tenure) bool { return t.owner == outsider && c.overlaps(t.period) }
 	switch {
 	case own == nil:
 		a.complainOf(m, "%s was given %s, which never hosted it", m.name, c.server)
 	case !own.ended.Before(c.began):
-	case a.allocators == onlyOurs && !c.unconfirmed:
+	case !c.unconfirmed && (c.kind == findCall || c.report.Replayed || a.allocators == onlyOurs):
 		a.complainOf(m, "%s was sent at %v to %s as if it ran, and had ended", m.name, c.ended.Sub(a.start), c.server)
-	case a.allocators == onlyOurs && a.hasNoFaults():
-		a.complainOf(m, "%s was sent at %v to %s, though its cluster could have been asked", m.name, c.ended.Sub(a.start), c.server)
+	case a.allocators == onlyOurs && a.hasNoFaults() && !slices.ContainsFunc(a.tenures[c.server][own.number:], isOutsiders):
+		a.complainOf(m, "%s was sent at %v to %s, though its cluster could have told", m.name, c.ended.Sub(a.start), c.server)
+	case a.allocators != onlyAgones:
+		a.events["excused: an ended match was answered as unconfirmed"]++
 	case slices.ContainsFunc(a.tenures[c.server][own.number:], func(later *tenure) bool { return a.wasKnown(later, m, c) }):
 		a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match", m.name, c.ended.Sub(a.start), c.server)
 	default:

@@ -54,7 +54,7 @@ func (a *auditor) auditSingleServer(gs allocatortest.GameServer) {
 			a.events["marked for a killed router"]++
 		}
 	case slices.ContainsFunc(ids, a.isReported):
-	case slices.Contains(m.serversGiven(nil), gs.Name):
+	case slices.Contains(m.serversGiven(), gs.Name):
 		a.auditReleases(m, gs.Name)
 	case m.diedOnItsWay(gs.Name):
 		a.events["excused: the router died as it answered"]++
@@ -133,10 +133,10 @@ func (a *auditor) auditSharedServer(gs allocatortest.GameServer) {
 
 func (a *auditor) auditSeat(gs allocatortest.GameServer, m *match, ids []string) {
 	switch {
-	case len(a.server(gs.Name).givenBack[m.name]) > 0 && !slices.Contains(m.serversGiven(nil), gs.Name):
+	case len(a.server(gs.Name).givenBack[m.name]) > 0 && !slices.Contains(m.serversGiven(), gs.Name):
 	case !slices.Contains(gs.Lists["players"].Values, m.name):
 		a.complainOf(m, "%s has lost the seat of %s", gs.Name, m.name)
-	case slices.Contains(m.serversGiven(nil), gs.Name), slices.ContainsFunc(ids, a.isReported):
+	case slices.Contains(m.serversGiven(), gs.Name), slices.ContainsFunc(ids, a.isReported):
 	case m.diedOnItsWay(gs.Name):
 		a.events["excused: the router died as it answered"]++
 	case !slices.ContainsFunc(ids, func(id string) bool { return a.excuseLeak(m, id) }):
@@ -192,7 +192,7 @@ func (m *match) hasReleased(name string) bool {
 
 func (m *match) isLastWordOn(name string, release *call) bool {
 	succeeded := release.kind == releaseCall && release.err == nil && !release.unheard
-	isOfServer := release.server == name || release.server == "" && len(m.serversGiven(nil)) == 1
+	isOfServer := release.server == name || release.server == "" && len(m.serversGiven()) == 1
 	givenAgain := func(c *call) bool {
 		return c.kind == allocateCall && c.server == name && !c.ended.Before(release.began)
 	}

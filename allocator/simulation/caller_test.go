@@ -13,10 +13,11 @@ import (
 
 // caller asks the router of one slot about one match, and records what it is told.
 type caller struct {
-	history *history
-	match   *match
-	slot    *slot
-	options []grpc.CallOption
+	history    *history
+	match      *match
+	slot       *slot
+	options    []grpc.CallOption
+	atMostOnce bool
 	// Each of these is 0 for a caller who stays.
 	deadline, cancelAfter time.Duration
 }
@@ -27,6 +28,7 @@ func (r *round) newCaller(m *match, s *slot, options ...grpc.CallOption) *caller
 		c.options = append(c.options, allocator.IdempotencyKey(m.name))
 	}
 	if r.chance(10) {
+		c.atMostOnce = true
 		c.options = append(c.options, allocator.AtMostOnce())
 	}
 	switch {
@@ -85,7 +87,7 @@ func (c *caller) ask(kind callKind, do func(context.Context, *call)) (heard bool
 		defer cancel()
 	}
 
-	record := &call{kind: kind, process: p}
+	record := &call{kind: kind, process: p, atMostOnce: c.atMostOnce}
 	record.began = time.Now()
 	do(ctx, record)
 	record.ended = time.Now()

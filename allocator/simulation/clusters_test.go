@@ -136,6 +136,9 @@ func (r *round) drawOutage(c *cluster) fault {
 // drawMishap returns a fault that befalls the next few requests.
 func (r *round) drawMishap(c *cluster) fault {
 	lateness := r.upTo(latestLanding >> r.random.IntN(8))
+	if r.allocators != onlyAgones { // ours writes nothing long after a request's deadline, and routers rely on that
+		lateness /= 4
+	}
 	hideFor := r.upTo(3 * time.Second)
 	loseReplies := c.overConnections(momentary("replies lost", func() { c.LoseReplies(2) }))
 	holdRequest := momentary("request held up", func() {

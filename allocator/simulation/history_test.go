@@ -79,8 +79,9 @@ const (
 
 type call struct {
 	period
-	kind    callKind
-	process *process
+	kind       callKind
+	process    *process
+	atMostOnce bool
 	// server is the one that it was told of, or that it gave back. A release by key has none.
 	server string
 	err    error
@@ -258,7 +259,7 @@ func (h *history) describe(m *match) string {
 			fmt.Fprintf(&text, "\n  %s %q was %s: %s", orphan.Attempt, orphan.Server.GetGameServerName(), orphan.State, orphan.Reason)
 		}
 	}
-	for _, name := range m.serversGiven(nil) {
+	for _, name := range m.serversGiven() {
 		for _, t := range h.tenures[name] {
 			fmt.Fprintf(&text, "\n  %s hosted %s from %v to %v", name, t.owner, t.began.Sub(h.start), t.ended.Sub(h.start))
 		}
