@@ -172,3 +172,23 @@ func TestAServerThatFindShowedIsNotGivenBackAsAnOrphan(t *testing.T) {
 		want(w, "servers in play", taken(a), 1)
 	})
 }
+
+func TestARoomThatAgonesFoundAgainIsGivenBackAndNotTheNextOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithDirect())
+		router := w.router()
+		for _, name := range []string{"ann", "bob"} {
+			req := roomRequest()
+			req.Lists = addPlayer(name)
+			w.wantServed(ask(w.Context(), router, req, key(name)), "a", 0)
+		}
+		a.SetDirect(false)
+		req := roomRequest()
+		req.Lists = addPlayer("ann")
+		again := w.wantServed(ask(w.Context(), w.router(), req, key("ann")), "a", time.Second)
+
+		a.SetDirect(true)
+		want(w, "error", w.release(w.router(), allocator.ByReply(again.server)).err, nil)
+		want(w, "players", fmt.Sprint(w.onlyAllocated(a).Lists["players"].Values), "[bob]")
+	})
+}

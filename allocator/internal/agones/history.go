@@ -139,6 +139,12 @@ func (h History) stateOf(t Tag) backend.State {
 	}
 }
 
+// wentOnFrom reports whether t took a whole server, which another match has taken from Ready since.
+func (h History) wentOnFrom(t Tag) bool {
+	latest := h.Attempt()
+	return !t.Shared && latest != "" && matchOf(latest) != matchOf(t.ID) && !h.wasShared(latest)
+}
+
 // endedBy returns the keyed attempts whose matches are over, given that t took the server from Ready.
 func (h History) endedBy(t Tag) []string {
 	if h.labels[attemptLabel] != t.ID { // the trail may have attempts that came after t

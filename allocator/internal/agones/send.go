@@ -135,6 +135,7 @@ func (s *Sender) findKey(ctx context.Context, order Order) Answer {
 	case outcome.Allocated:
 		answer.Outcome = outcome.Recovered
 		answer.Inherited = true
+		order.Tag.sign(answer.Reply)
 	case outcome.Unknown: // of the lookup; the request itself has not left
 		answer.Outcome = outcome.NotSent
 		answer.Hung = true

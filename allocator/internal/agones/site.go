@@ -20,7 +20,12 @@ var (
 
 // Recover looks for the server of an attempt whose reply was lost.
 func (s Site) Recover(ctx context.Context, tag Tag) backend.Sighting {
-	return sighting(s.lookupWithRetries(ctx, tag.selectors(), nil, usualMisses), backend.Running)
+	answer := s.lookupWithRetries(ctx, tag.selectors(), nil, usualMisses)
+	if HistoryOf(answer.Reply).wentOnFrom(tag) {
+		return backend.Sighting{State: backend.Ended}
+	}
+	tag.sign(answer.Reply)
+	return sighting(answer, backend.Running)
 }
 
 // Keep puts the server of an attempt out of the reach of every search, so that a
@@ -39,6 +44,7 @@ func (s Site) Keep(ctx context.Context, tag Tag) backend.Sighting {
 	if HistoryOf(answer.Reply).IsMarked() {
 		return sighting(answer, backend.Released)
 	}
+	tag.sign(answer.Reply)
 	return sighting(answer, backend.Kept)
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -69,6 +70,30 @@ func (t Tag) write(labels map[string]string) {
 		for _, name := range t.Key.ID.slots() {
 			labels[name] = t.Key.Label
 		}
+	}
+}
+
+// sign makes the reply to a lookup name t's match. Agones shows the labels of whichever
+// attempt came last, and a release goes by the reply: it would give back that one's room.
+func (t Tag) sign(reply *allocationpb.AllocationResponse) {
+	history := HistoryOf(reply)
+	if history.Attempt() == "" || matchOf(history.Attempt()) == matchOf(t.ID) {
+		return
+	}
+	id := t.ID
+	if trail := history.trail(); !slices.Contains(trail, id) { // the lookup was for t's key
+		if i := slices.IndexFunc(trail, func(other string) bool { return matchOf(other) == matchOf(id) }); i >= 0 {
+			id = trail[i]
+		}
+	}
+	history.labels[attemptLabel] = id
+	if !t.Shared { // so that the backfills in its trail count
+		history.labels[attemptLabel] += keptSuffix
+	}
+	history.labels[keyLabel] = t.Key.Label
+	history.labels[keyIDLabel] = ""
+	if t.Key.IsSet() {
+		history.labels[keyIDLabel] = hex.EncodeToString(t.Key.ID[:])
 	}
 }
 
