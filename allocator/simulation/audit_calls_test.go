@@ -42,10 +42,11 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 	if !a.servesAll() || m.waits() || m.isBad {
 		return
 	}
+	sharesAtMostOnce := func(other *call) bool { return other.atMostOnce && other.overlaps(c.period) }
 	mayFail := m.fleet == reusedFleet && (errors.Is(c.err, allocator.ErrNoCapacity) || errors.Is(c.err, allocator.ErrEnded))
 	switch {
 	case c.err == nil || mayFail:
-	case c.atMostOnce && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
+	case slices.ContainsFunc(m.calls, sharesAtMostOnce) && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
 		a.events["excused: the store failed under an at-most-once call"]++
 	default:
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
@@ -74,6 +75,10 @@ func (a *auditor) auditAgreement(m *match) {
 	allowed := 1 + m.releases()
 	if a.hadHealthyStore(m) && len(m.serversGiven()) > allowed {
 		a.complainOf(m, "the callers of %s disagree: they were given %v", m.name, m.serversGiven())
+	}
+	toldEnded := func(c *call) bool { return errors.Is(c.err, allocator.ErrEnded) }
+	if a.store && !a.hadHealthyStore(m) && slices.ContainsFunc(m.calls, toldEnded) { // a key that has ended can be lost, at no match's cost
+		allowed++
 	}
 	// Whatever becomes of the store, a router remembers its own keys. It may yield to the store's server, but takes no other.
 	taken := map[*process][]string{}

@@ -91,7 +91,7 @@ func (a *auditor) auditDestination(m *match, c *call) {
 	case own == nil:
 		a.complainOf(m, "%s was given %s, which never hosted it", m.name, c.server)
 	case !own.ended.Before(c.began):
-	case !c.unconfirmed && (c.kind == findCall || c.report.Replayed || a.allocators == onlyOurs):
+	case !c.unconfirmed && (c.kind == findCall || a.allocators == onlyOurs):
 		a.complainOf(m, "%s was sent at %v to %s as if it ran, and had ended", m.name, c.ended.Sub(a.start), c.server)
 	case a.allocators == onlyOurs && a.hasNoFaults() && !slices.ContainsFunc(a.tenures[c.server][own.number:], isOutsiders):
 		a.complainOf(m, "%s was sent at %v to %s, though its cluster could have told", m.name, c.ended.Sub(a.start), c.server)

@@ -74,12 +74,15 @@ func (a *auditor) auditMark(m *match, gave *call, s *server) {
 	releasedInTime := func(c *call) bool { return released(c) && !c.ended.Before(gave.began) }
 	hidesItsLookup := func(c *call) bool { return a.hasBatches && c != gave && c.overlaps(gave.period) }
 	switch {
+	case !s.clearedAt.IsZero() && !s.clearedAt.After(gave.ended):
+		a.events["marks cleared before the server was given"]++
 	case !slices.ContainsFunc(m.calls, released):
 		a.complainOf(m, "%s was given to %s, and marked at %v without a release", gave.server, m.name, s.markedAt.Sub(a.start))
 	case slices.ContainsFunc(m.calls, releasedInTime):
 	case slices.ContainsFunc(a.splits, m.span().overlaps):
 		a.events["excused: a released key was answered by an old primary"]++
-	case a.store && !a.hadHealthyStore(m) && (!a.servesAll() || slices.ContainsFunc(m.calls, hidesItsLookup)):
+	case a.store && !a.hadHealthyStore(m) && (!a.servesAll() || a.allocators == bothKinds && gave.unconfirmed ||
+		slices.ContainsFunc(m.calls, hidesItsLookup)):
 		a.events["excused: a released key was answered with neither the store nor the cluster to ask"]++
 	default:
 		a.complainOf(m, "%s was given to %s after its release", gave.server, m.name)

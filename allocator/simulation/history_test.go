@@ -109,6 +109,8 @@ type server struct {
 	attempts map[string][]string // by match, the ids of the attempts that took effect
 	marked   bool
 	markedAt time.Time // zero if only a failed update marked it
+	// clearedAt is when a router last emptied a mark that was still on it.
+	clearedAt time.Time
 	// rooms is its counter, and roomsOf has the attempts that raised it, by match.
 	rooms   int64
 	roomsOf map[string][]string
@@ -180,6 +182,12 @@ func (h *history) landed(req *allocationpb.AllocationRequest, name string, late 
 	}
 	s := h.server(name)
 	s.update(req.GetMetadata().GetLabels())
+	if mark, isSet := req.GetMetadata().GetLabels()[orphanLabel]; isSet {
+		s.clearedAt = time.Time{}
+		if s.marked && mark == "" {
+			s.clearedAt = time.Now()
+		}
+	}
 	if s.marked && s.markedAt.IsZero() {
 		s.markedAt = time.Now()
 	}
