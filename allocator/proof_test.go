@@ -192,3 +192,14 @@ func TestARoomThatAgonesFoundAgainIsGivenBackAndNotTheNextOne(t *testing.T) {
 		want(w, "players", fmt.Sprint(w.onlyAllocated(a).Lists["players"].Values), "[bob]")
 	})
 }
+
+func TestAServerThatWasReleasedByAMarkIsNotFoundRunning(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithDirect())
+		given := w.wantServed(w.ask(w.router(), key("m")), "a", 0)
+		a.SetDirect(false)
+		want(w, "error", w.release(w.router(), allocator.ByReply(given.server)).err, nil)
+		a.SetDirect(true)
+		w.wantError(w.find(w.router(), "", "m"), allocator.ErrNotFound, codes.NotFound)
+	})
+}

@@ -63,11 +63,15 @@ func (s Site) ask(ask question) Sighting {
 
 func (s Site) inspect(ctx context.Context, ref *allocationpb.AllocationRef, keep bool) Sighting {
 	ref.Namespace = s.Namespace
-	return s.ask(func(service *backend.Service) (*allocationpb.AllocationStatus, error) {
+	seen := s.ask(func(service *backend.Service) (*allocationpb.AllocationStatus, error) {
 		ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 		defer cancel()
 		return service.Inspect(ctx, &allocationpb.InspectRequest{Allocation: ref, Keep: keep}, s.Options)
 	})
+	if seen.State == backend.Running && agones.HistoryOf(seen.Server).IsMarked() { // by a router that could not use the service
+		seen.State = backend.Released
+	}
+	return seen
 }
 
 func (s Site) giveBack(ctx context.Context, ref *allocationpb.AllocationRef, orphan bool) Sighting {
