@@ -217,8 +217,9 @@ func TestAWaitingCallClaimsItsKeyOnce(t *testing.T) {
 		a.AddServers(1, allocatortest.GameServer{})
 		w.wantServed(waiter(), "a", 2*time.Minute)
 
-		// Each probe is recorded before it is sent. The rest is the claim, its renewals and the result.
-		const others = 25
+		// Each probe is recorded before it is sent. The rest is the claim, its renewals and the result,
+		// and a write each second that tells other routers of the line.
+		const others = 10 + 60
 		wantBetween(w, fmt.Sprintf("writes for %d probes", a.Calls()), int(counted.swaps.Load()), 2, a.Calls()+others)
 	})
 }
