@@ -10,7 +10,7 @@ import (
 )
 
 // maxKeptAttempts bounds the report of a call that asks for a long time.
-const maxKeptAttempts = 32
+const maxKeptAttempts = 16
 
 // result is the end of a call: a reply or an error, and the report.
 type result struct {
@@ -46,6 +46,9 @@ func (l *callLog) noteOrder(candidates *candidates) {
 
 // trim keeps the latest attempts, and the older ones that may have left an orphan.
 func (l *callLog) trim() {
+	if len(l.attempts) > maxKeptAttempts {
+		defer func() { l.attempts = slices.Clone(l.attempts) }() // or a long first pass would keep its memory
+	}
 	for len(l.attempts) >= maxKeptAttempts {
 		oldest := max(slices.IndexFunc(l.attempts, func(a Attempt) bool { return a.Outcome != OutcomeUnknown }), 0)
 		l.attempts = slices.Delete(l.attempts, oldest, oldest+1)

@@ -181,3 +181,14 @@ func TestManyLinesShareOneClustersBudget(t *testing.T) {
 		want(w, "a short line had its turn within two rounds", time.Since(added) < 2*shortLines/perSecond*time.Second, true)
 	})
 }
+
+func TestAWaiterNoticesAnyOfManyClustersComingBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for i := range 8 {
+			w.cluster(fmt.Sprint("c", i)).SetDown(true)
+		}
+		waiter := w.queueUp(w.router(), 1, &request{})[0]
+		w.clusters[7].SetDown(false)
+		w.wantServed(waiter(), "c7", 7*time.Second)
+	})
+}

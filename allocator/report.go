@@ -25,7 +25,7 @@ type Report struct {
 	// Waited is how long the call stood in line; see [WaitForCapacity].
 	Waited time.Duration
 	// Attempts are in order. One with [OutcomeUnknown] may have left an
-	// [Orphan], even if a later one served. A call that waits keeps about 32.
+	// [Orphan], even if a later one served. A call that waits keeps about 16.
 	Attempts []Attempt
 	// PassedOver lists up to 16 clusters that were not asked in their turn.
 	PassedOver []PassedOver

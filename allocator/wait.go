@@ -17,6 +17,9 @@ import (
 const (
 	// maxLines is how many of its clusters a call waits for, the best first.
 	maxLines = 64
+	// maxDownLines is how many of those may be down. It checks on the others about once in watchDownEvery.
+	maxDownLines   = 4
+	watchDownEvery = time.Second
 	// bytesPerWaiter makes large requests count for more, so that the limit on waiters bounds memory.
 	bytesPerWaiter = 4 << 10
 	// maxFleetName is the longest that a label's value can be.
@@ -36,6 +39,8 @@ type waiter struct {
 	clusters []cluster
 	snapshot *routes.Snapshot
 	reviewAt time.Time
+	// down has the clusters that it stands in no line for until they are back.
+	down []*routes.Route
 }
 
 // wait stands in line at each of the call's clusters, and asks whenever it has a turn. why is how its first pass ended.
@@ -53,6 +58,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 		return result{err: &Error{reason: wire.Overloaded, detail: detail}, report: c.log.report()}
 	}
 	c.inLine = true
+	c.log.trim()
 	w := waiter{call: c, place: place}
 	w.standInLines()
 	c.claim.Wait(ctx, why.reason, place)
@@ -73,9 +79,12 @@ func (w *waiter) run(ctx context.Context) result {
 		if ended(ctx) != nil || left <= 0 || c.claim.Superseded() {
 			return w.giveUp(ctx)
 		}
-		if !time.Now().Before(w.reviewAt) {
+		if !time.Now().Before(w.reviewAt) || slices.ContainsFunc(w.down, isUp) {
 			w.standInLines()
 			replaced = w.snapshot.Replaced
+		}
+		if len(w.down) > 0 {
+			left = min(left, watchDownEvery/2+rand.N(watchDownEvery))
 		}
 		timer.Reset(min(left, time.Until(w.reviewAt)))
 		select {
@@ -110,16 +119,30 @@ func (w *waiter) standInLines() {
 		}
 	}
 	w.clusters = w.clusters[:0]
-	demands := make([]backend.Demand, 0, cap(w.clusters))
+	w.down = w.down[:0]
+	var demands []backend.Demand
+	downLines := 0
 	all := request.clusters(w.snapshot, waited)
-	for next, ok := all.next(); ok && len(demands) < maxLines; next, ok = all.next() {
-		if !next.capped {
-			w.clusters = append(w.clusters, next)
-			demands = append(demands, next.route.Demand(&request.Request))
+	for next, ok := all.next(); ok && len(w.clusters) < maxLines; next, ok = all.next() {
+		if next.capped {
+			continue
 		}
+		w.clusters = append(w.clusters, next)
+		if !isUp(next.route) {
+			downLines++
+			if downLines > maxDownLines {
+				w.down = append(w.down, next.route)
+				continue
+			}
+		}
+		demands = append(demands, next.route.Demand(&request.Request))
 	}
 	w.place.StandIn(demands)
 	w.call.countWaiting(w.clusters)
+}
+
+func isUp(route *routes.Route) bool {
+	return slices.ContainsFunc(route.Endpoints, func(endpoint *routes.Endpoint) bool { return !endpoint.Health.Down() })
 }
 
 // takeTurn asks one cluster, and reports whether that ends the wait.
