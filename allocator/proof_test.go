@@ -203,3 +203,19 @@ func TestAServerThatWasReleasedByAMarkIsNotFoundRunning(t *testing.T) {
 		w.wantError(w.find(w.router(), "", "m"), allocator.ErrNotFound, codes.NotFound)
 	})
 }
+
+func TestARoomThatLandsAfterItsKeyHasAnotherIsReported(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var requests tap
+		a := w.cluster("a", allocatortest.WithDirect(), requests.option())
+		router := w.replica(seasonedStore())
+		requests.landLate(500 * time.Millisecond)
+		ask(w.Context(), router.Router, roomRequest(), key("m"), allocator.AtMostOnce())
+		w.wantServed(ask(w.Context(), router.Router, roomRequest(), key("m")), "a", 0)
+		w.pass(600 * time.Millisecond)
+		a.AllocateAsOtherClient(backfillRequest("ann")) // so the late room cannot be given back
+		w.pass(time.Minute)
+		want(w, "rooms", taken(a), 2)
+		w.wantOrphan(allocator.OrphanUnmarked, "a caller may have it")
+	})
+}

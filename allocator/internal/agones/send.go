@@ -78,7 +78,8 @@ func (s *Sender) exchange(ctx context.Context, order Order) Answer {
 	if !order.Endpoint.Recent.Load() {
 		addDeprecatedForms(req)
 	}
-	answer := Answer{Answer: order.send(ctx, req), Inherited: order.FindKey}
+	answer := Answer{Answer: order.send(ctx, req)}
+	answer.Inherited = order.FindKey && HistoryOf(answer.Reply).hasRepeatOf(order.Tag.ID)
 	if answer.Outcome == outcome.Unknown {
 		answer.Hung = timedOut(ctx)
 		s.keyMissedIn = nil // this attempt may yet land
