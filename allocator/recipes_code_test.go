@@ -39,15 +39,15 @@ func (d director) place(ctx context.Context, matchID string, pings []map[string]
 
 // Recipe: backfill
 
-func (d director) backfill(ctx context.Context, cluster, matchID, player string) (*pb.AllocationResponse, error) {
+func (d director) backfill(ctx context.Context, cluster, matchID, partyID string, party []string) (*pb.AllocationResponse, error) {
 	return d.router.Allocate(ctx, &pb.AllocationRequest{
 		GameServerSelectors: []*pb.GameServerSelector{{
 			GameServerState: pb.GameServerSelector_ALLOCATED,
 			MatchLabels:     map[string]string{"match": matchID},
-			Lists:           map[string]*pb.ListSelector{"players": {MinAvailable: 1}},
+			Lists:           map[string]*pb.ListSelector{"players": {MinAvailable: int64(len(party))}},
 		}},
-		Lists: map[string]*pb.ListAction{"players": {AddValues: []string{player}}},
-	}, allocator.InCluster(cluster), allocator.WaitForCapacity(5*time.Second))
+		Lists: map[string]*pb.ListAction{"players": {AddValues: party}},
+	}, allocator.IdempotencyKey(matchID+"/"+partyID), allocator.InCluster(cluster), allocator.WaitForCapacity(5*time.Second))
 }
 
 // Recipe: rooms
@@ -83,21 +83,39 @@ func (d director) placeWithin(ctx context.Context, matchID string, wait time.Dur
 
 // Recipe: cancel
 
-func (d director) cancel(ctx context.Context, matchID string) error {
-	err := d.router.Release(ctx, allocator.ByKey("default", matchID))
-	if errors.Is(err, allocator.ErrNotFound) { // it has no server, or has given it back already
+func (d director) cancel(ctx context.Context, key string) error {
+	err := d.router.Release(ctx, allocator.ByKey("default", key))
+	if errors.Is(err, allocator.ErrNotFound) { // it has no server, has ended, or was given back already
 		return nil
 	}
 	return err
 }
 
+// Recipe: crash
+
+// serverFor returns the match's server, or a new one if that has ended.
+func (d director) serverFor(ctx context.Context, matchID string) (*pb.AllocationResponse, error) {
+	server, err := d.router.Allocate(ctx, matchRequest(matchID), allocator.IdempotencyKey(matchID))
+	if !errors.Is(err, allocator.ErrEnded) {
+		return server, err
+	}
+	if err := d.cancel(ctx, matchID); err != nil {
+		return nil, err
+	}
+	return d.router.Allocate(ctx, matchRequest(matchID), allocator.IdempotencyKey(matchID))
+}
+
 // Recipe: restart
 
-// resume returns nil for a match that has no server yet.
-func (d director) resume(ctx context.Context, matchID string) (*pb.AllocationResponse, error) {
+// resume returns nil for a match that has no server yet. over is set for one that has ended.
+func (d director) resume(ctx context.Context, matchID string) (server *pb.AllocationResponse, over bool, err error) {
 	found, err := d.router.Find(ctx, "default", matchID)
-	if errors.Is(err, allocator.ErrNotFound) {
-		return nil, nil
+	switch {
+	case errors.Is(err, allocator.ErrNotFound), errors.Is(err, allocator.ErrPending):
+		return nil, false, nil
+	case errors.Is(err, allocator.ErrEnded):
+		return nil, true, nil
+	default:
+		return found.Server, false, err
 	}
-	return found.Server, err
 }

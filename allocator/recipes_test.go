@@ -150,28 +150,71 @@ func TestRecipePeakWidensItsLimit(t *testing.T) {
 	})
 }
 
+// withEitherAllocator runs test on a cluster "eu" that has Agones' allocator, and on one that has ours.
+func withEitherAllocator(t *testing.T, servers int, test func(w *world, eu *allocatortest.Cluster, isOurs bool)) {
+	for name, isOurs := range map[string]bool{"Agones' allocator": false, "our allocator": true} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				eu := recipeCluster(w, "eu", servers)
+				eu.SetDirect(isOurs)
+				test(w, eu, isOurs)
+			})
+		})
+	}
+}
+
 func TestRecipeBackfill(t *testing.T) {
-	inWorld(t, func(w *world) {
-		eu := recipeCluster(w, "eu", 2)
+	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
 		us := recipeCluster(w, "us", 2)
 		first := director{w.router()}
 		recipeServer(w, recipeMatch(w, first, "other", 0), "eu", recipeBatch)
 		match := recipeMatch(w, first, "m", 0)
+		wantPlayers := func(what string, n int) {
+			gs, _ := eu.Server(match.name())
+			want(w, what, len(gs.Lists["players"].Values), n)
+		}
 
 		drained := director{w.routerFor([]policy.Policy{eu.Policy(1, 0), us.Policy(1, 100)})}
-		join := func(i int) answer {
-			return recipeAnswer(func() (*reply, error) { return drained.backfill(w.Context(), "eu", "m", fmt.Sprint("player-", i)) })
+		join := func(d director, id, size int) answer {
+			var party []string
+			for i := range size {
+				party = append(party, fmt.Sprint("player-", id, "-", i))
+			}
+			return recipeAnswer(func() (*reply, error) { return d.backfill(w.Context(), "eu", "m", fmt.Sprint(id), party) })
 		}
-		for _, a := range w.askAtOnce(4, join) {
+		for _, a := range w.askAtOnce(4, func(i int) answer { return join(drained, i, 2) }) {
 			recipeServer(w, a, match.name(), 5*time.Second)
 		}
-		for i := range 10 { // the first four are repeats
-			recipeServer(w, join(i), match.name(), time.Second)
+		recipeError(w, join(drained, 4, 3).err, allocator.ErrNoCapacity)
+		wantPlayers("players after a party that does not fit", 8)
+		for _, d := range []director{drained, drained, first} { // it takes the last seats, and is repeated
+			recipeServer(w, join(d, 5, 2), match.name(), time.Second)
 		}
-		recipeError(w, join(10).err, allocator.ErrNoCapacity)
-		want(w, "players", len(eu.Allocated()[1].Lists["players"].Values), 10)
+		wantPlayers("players", 10)
 		want(w, "calls to the other cluster", us.Calls(), 0)
 		recipeError(w, first.cancel(w.Context(), "m"), allocator.ErrShared)
+
+		err := drained.cancel(w.Context(), "m/0")
+		if !isOurs {
+			recipeError(w, err, allocator.ErrShared)
+			return
+		}
+		want(w, "a party leaves", err, nil)
+		wantPlayers("players after a party has left", 8)
+	})
+}
+
+func TestRecipeRoomsComeBackWithOurAllocator(t *testing.T) {
+	inWorld(t, func(w *world) {
+		eu := w.cluster("eu", allocatortest.WithDirect())
+		d, other := director{w.router()}, director{w.router()}
+		w.askAtOnce(10, func(i int) answer {
+			return recipeAnswer(func() (*reply, error) { return d.takeRoom(w.Context(), fmt.Sprint("m", i)) })
+		})
+		for _, d := range []director{other, d} {
+			want(w, "cancelling", d.cancel(w.Context(), "m3"), nil)
+			want(w, "rooms", w.onlyAllocated(eu).Counters["rooms"].Count, 9)
+		}
 	})
 }
 
@@ -297,36 +340,68 @@ func TestRecipeDeadlinesAllowForASilentCluster(t *testing.T) {
 }
 
 func TestRecipeCancel(t *testing.T) {
-	inWorld(t, func(w *world) {
-		eu := recipeCluster(w, "eu", 2)
+	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
 		d := director{w.router()}
 		recipeServer(w, recipeMatch(w, d, "m", 0), "eu-1", recipeBatch)
 		want(w, "cancelling", d.cancel(w.Context(), "m"), nil)
 		want(w, "cancelling again", d.cancel(w.Context(), "m"), nil)
-		want(w, "the mark", eu.Allocated()[0].Labels["allocrouter/orphan"], "true")
+		gs, _ := eu.Server("eu-1")
+		want(w, "shut down", gs.Shutdown, isOurs)
+		want(w, "left to the reaper", gs.IsReapable(), !isOurs)
 		recipeServer(w, recipeMatch(w, d, "m", 0), "eu-2", recipeBatch)
+
+		waiting := w.start(func() answer { return recipeMatch(w, d, "late", time.Minute) })
+		w.pass(3 * time.Second)
+		want(w, "cancelling a wait", d.cancel(w.Context(), "late"), nil)
+		recipeError(w, waiting().err, allocator.ErrCanceled)
+	})
+}
+
+func TestRecipeCrash(t *testing.T) {
+	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
+		d := director{w.router()}
+		serverFor := func() answer { return recipeAnswer(func() (*reply, error) { return d.serverFor(w.Context(), "m") }) }
+		recipeServer(w, serverFor(), "eu-1", recipeBatch)
+		recipeServer(w, serverFor(), "eu-1", 0)
+		eu.Crash("eu-1")
+		if isOurs {
+			recipeServer(w, serverFor(), "eu-2", 0)
+			return
+		}
+		recipeServer(w, serverFor(), "eu-1", 0)
+		want(w, "unconfirmed", ask(w.Context(), d.router, matchRequest("m"), key("m")).Unconfirmed, true)
 	})
 }
 
 func TestRecipeRestart(t *testing.T) {
-	inWorld(t, func(w *world) {
-		eu := recipeCluster(w, "eu", 2)
-		store := storetest.NewMemory()
-		before := director{w.router(allocator.WithStore(store))}
+	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
+		memory := storetest.NewMemory()
+		var options []allocator.Option
+		if !isOurs {
+			options = append(options, allocator.WithStore(memory))
+		}
+		before := director{w.router(options...)}
 		recipeServer(w, recipeMatch(w, before, "placed", 0), "eu-1", recipeBatch)
+		recipeServer(w, recipeMatch(w, before, "crashed", 0), "eu-2", recipeBatch)
 		before.router.Close()
+		eu.Crash("eu-2")
 		w.pass(time.Minute)
 
-		after := director{w.router(allocator.WithStore(store))}
-		resume := func(id string) answer {
-			return recipeAnswer(func() (*reply, error) { return after.resume(w.Context(), id) })
+		after := director{w.router(options...)}
+		resume := func(id string) string {
+			server, over, err := after.resume(w.Context(), id)
+			return fmt.Sprintf("%q over=%t %v", server.GetGameServerName(), over, err)
 		}
-		recipeServer(w, resume("placed"), "eu-1", 0)
-		if a := resume("unplaced"); a.server != nil || a.err != nil {
-			w.Errorf("a match with no server has %v and %v", a.server, a.err)
+		want(w, "a match that runs", resume("placed"), `"eu-1" over=false <nil>`)
+		want(w, "a match with no server", resume("unplaced"), `"" over=false <nil>`)
+		if isOurs {
+			want(w, "a match that has crashed", resume("crashed"), `"" over=true <nil>`)
 		}
-		want(w, "calls to the cluster", eu.Calls(), 1)
-		store.SetState(storetest.Down)
-		recipeError(w, resume("unplaced").err, allocator.ErrUnavailable)
+		want(w, "allocations asked for", eu.Calls(), 2)
+
+		memory.SetState(storetest.Down)
+		eu.SetDown(true)
+		_, _, err := after.resume(w.Context(), "unplaced")
+		recipeError(w, err, allocator.ErrUnavailable)
 	})
 }
