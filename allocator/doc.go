@@ -10,7 +10,9 @@
 //     recovered rather than leaked. See [WithOrphanHandler] and [WithoutLabels].
 //   - A call can carry an [IdempotencyKey], which [WithStore] makes hold across
 //     routers. [Router.Find] returns a key's server, and [Router.Release] gives it back.
-//   - A call can [WaitForCapacity], and choose its region with [WithinLatency],
+//   - Where a cluster runs our allocator, from package direct, the Router knows when a
+//     match has ended, gives back rooms, and is told when there is room.
+//   - A call can [WaitForCapacity], also as a ticket with [Async], and choose its region with [WithinLatency],
 //     [Prefer] or [InCluster].
 //   - Every error matches one sentinel, such as [ErrNoCapacity], and lists the
 //     clusters that were tried.

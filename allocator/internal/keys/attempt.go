@@ -85,7 +85,7 @@ func (c *Call) keyLookup(e *entry) KeyLookup {
 		return NoLookup
 	case len(c.earlier(e)) > 0:
 		return LookupNeeded
-	case c.intent.Shared && e.record.released.name != "": // its label may have outlived that match
+	case e.record.released.name != "" && (c.intent.Shared || c.listedIn != 0): // its label may have outlived that match
 		return NoLookup
 	case c.listedIn == 0:
 		return LookupNeeded
