@@ -123,10 +123,10 @@ func (w *world) replica(opts ...direct.Option) *replica {
 	return r
 }
 
-func (w *world) replicas(n int, opts ...direct.Option) (replicas []*replica) {
+func (w *world) replicas(n int) (replicas []*replica) {
 	w.Helper()
 	for range n {
-		replicas = append(replicas, w.replica(opts...))
+		replicas = append(replicas, w.replica())
 	}
 	return replicas
 }

@@ -93,7 +93,8 @@ func TestInspectGivesARunningMatchItsOwnLabelsAndCurrentCounts(t *testing.T) {
 		other.allocate(lookup("key.k1", "k1")),
 	} {
 		labels := got.GetMetadata().GetLabels()
-		if labels["allocrouter/attempt"] != "a1" || labels["allocrouter/key-id"] != "id-k1" || got.GetCounters()["rooms"].GetCount().GetValue() != 7 {
+		count := got.GetCounters()["rooms"].GetCount().GetValue()
+		if labels["allocrouter/attempt"] != "a1" || labels["allocrouter/key-id"] != "id-k1" || count != 7 {
 			t.Errorf("got %v", got)
 		}
 	}

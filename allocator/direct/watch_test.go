@@ -21,8 +21,9 @@ type stream struct {
 
 func (r *replica) watch() *stream {
 	s := &stream{world: r.world, updates: make(chan *allocationpb.CapacityUpdate, 1000), ended: make(chan error, 1)}
+	req := &allocationpb.WatchRequest{Namespace: r.world.Namespace}
 	go func() {
-		s.ended <- r.Watch(r.world.Context(), &allocationpb.WatchRequest{Namespace: r.world.Namespace}, func(u *allocationpb.CapacityUpdate) error {
+		s.ended <- r.Watch(r.world.Context(), req, func(u *allocationpb.CapacityUpdate) error {
 			s.updates <- u
 			return nil
 		})
@@ -102,7 +103,7 @@ func TestWatchListsEmptyFleetsIfItMay(t *testing.T) {
 
 	w.grant(`[{apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch, patch]}]`)
 	s = w.replica().watch()
-	if s.next().GetListsAllFleets() || s.next().GetListsAllFleets() {
+	if earlier, later := s.next(), s.next(); earlier.GetListsAllFleets() || later.GetListsAllFleets() {
 		t.Error("it claims to list all fleets, and may not read them")
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 )
 
 const (
@@ -27,6 +27,8 @@ const (
 
 	sentinelLabel = "conformance/sentinel"
 )
+
+func hasAgones() bool { return os.Getenv(endpointVariable) != "" }
 
 // agones points s at the real allocator that the environment describes.
 func agones(s *scene) {
@@ -83,19 +85,24 @@ func (s *scene) createGameServers(servers []gameServer) {
 	sentinel := labels{sentinelLabel: s.id}
 	var manifests []byte
 	for i, gs := range slices.Concat(servers, []gameServer{{Labels: sentinel}}) {
-		manifests = append(manifests, s.manifest(fmt.Sprintf("conformance-%s-%03d", s.id, i), gs)...)
+		manifest, err := json.Marshal(resourceOf(fmt.Sprintf("conformance-%s-%03d", s.id, i), gs))
+		s.must(err)
+		manifests = append(manifests, manifest...)
 	}
 	s.Cleanup(func() { s.kubectl(manifests, "delete", "--filename=-", "--ignore-not-found", "--wait=false") })
 	s.kubectl(manifests, "create", "--filename=-", "--validate=false")
 	// The allocator notices a server when it changes, not when it is created.
 	s.kubectl(manifests, "annotate", "--filename=-", "conformance/created=true")
+	s.awaitSentinel(sentinel)
+}
 
+func (s *scene) awaitSentinel(sentinel labels) {
 	req := &allocationpb.AllocationRequest{
 		Namespace:           s.namespace,
 		GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: sentinel}},
 	}
 	for {
-		// No pause is needed: each answer waits for the allocator's next batch.
+		// No pause is needed: each answer waits for Agones' next batch, or for our watch.
 		reply, err := s.send(req)
 		if !s.isNoServer(reply, err) {
 			s.must(err)
@@ -104,61 +111,11 @@ func (s *scene) createGameServers(servers []gameServer) {
 	}
 }
 
-// manifest describes a development server, for which Agones starts no pod.
-func (s *scene) manifest(name string, gs gameServer) []byte {
-	type object = map[string]any
-	annotations := labels{"agones.dev/dev-address": "127.0.0.1"}
-	maps.Copy(annotations, gs.Annotations)
-	counters := object{}
-	lists := object{}
-	for name, c := range gs.Counters {
-		counters[name] = object{"count": c.Count, "capacity": c.Capacity}
-	}
-	for name, l := range gs.Lists {
-		lists[name] = object{"values": append([]string{}, l.Values...), "capacity": l.Capacity}
-	}
-	state := "Ready"
-	if gs.Allocated {
-		state = "Allocated"
-	}
-	manifest, err := json.Marshal(object{
-		"apiVersion": "agones.dev/v1",
-		"kind":       "GameServer",
-		"metadata":   object{"name": name, "labels": gs.Labels, "annotations": annotations},
-		"spec":       object{"template": object{"spec": object{"containers": []object{{"name": "game", "image": "unused"}}}}},
-		"status": object{
-			"state":     state,
-			"address":   "127.0.0.1",
-			"addresses": []object{{"type": "InternalIP", "address": "127.0.0.1"}},
-			"nodeName":  "node-1",
-			"ports":     []object{{"name": "default", "port": 7001}},
-			"counters":  counters,
-			"lists":     lists,
-		},
-	})
-	s.must(err)
-	return manifest
-}
-
-func (s *scene) getGameServers() []gameServer {
-	var list struct {
-		Items []struct {
-			Metadata gameServer
-			Status   struct {
-				State    string
-				Counters counters
-				Lists    lists
-			}
-		}
-	}
+func (s *scene) getGameServers() (servers []gameServer) {
+	var list struct{ Items []controlplane.GameServer }
 	s.must(json.Unmarshal(s.kubectl(nil, "get", "gameservers", "--output=json", "--selector", sceneLabel+"="+s.id), &list))
-	var servers []gameServer
 	for _, item := range list.Items {
-		gs := item.Metadata
-		gs.Allocated = item.Status.State == "Allocated"
-		gs.Counters = item.Status.Counters
-		gs.Lists = item.Status.Lists
-		servers = append(servers, gs)
+		servers = append(servers, serverOf(item))
 	}
 	return servers
 }

@@ -4,24 +4,23 @@ import (
 	"context"
 	"crypto/rand"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 	"github.com/allocrouter/allocrouter/internal/devtools/rig"
 	"github.com/allocrouter/allocrouter/mtls"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { controlplane.Main(m) }
 
 const (
 	// sceneLabel keeps one test's servers apart from those of tests beside it.
@@ -62,31 +61,42 @@ func onEach(t *testing.T, test func(*scene)) {
 
 // onEachAlone is for a test that may take any server in the namespace.
 func onEachAlone(t *testing.T, test func(*scene)) {
-	runOn(t, targets{
+	all := likeAgones()
+	all["in process"] = inProcess
+	runOn(t, all, test)
+}
+
+// likeAgones is the targets that have Agones' faults too, which our own allocator lacks.
+func likeAgones() targets {
+	return targets{
 		"fake":             fake(codes.ResourceExhausted),
 		"fake shared port": fake(codes.Unavailable, allocatortest.WithSharedPort(), allocatortest.WithBatches(time.Millisecond)),
-	}, test)
+	}
 }
 
 // targets maps a name to the function that points a scene at that allocator.
 type targets map[string]func(*scene)
 
-// runOn runs test against the fakes, and against Agones if there is one.
-func runOn(t *testing.T, fakes targets, test func(*scene)) {
-	all := maps.Clone(fakes)
-	if os.Getenv(endpointVariable) != "" {
+// runOn runs test against the targets, and against Agones if there is one.
+func runOn(t *testing.T, own targets, test func(*scene)) {
+	all := maps.Clone(own)
+	if hasAgones() {
 		all["agones"] = agones
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
-			defer cancel()
-			s := &scene{T: t, ctx: ctx, id: strings.ToLower(rand.Text()[:10])}
+			s := newScene(t)
 			all[name](s)
 			s.conn = s.dial(s.secret)
 			test(s)
 		})
 	}
+}
+
+func newScene(t *testing.T) *scene {
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
+	t.Cleanup(cancel)
+	return &scene{T: t, ctx: ctx, id: strings.ToLower(rand.Text()[:10])}
 }
 
 func fake(noServerCode codes.Code, opts ...allocatortest.Option) func(*scene) {

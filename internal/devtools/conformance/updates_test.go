@@ -26,7 +26,8 @@ func (s *scene) annotating(size int) *allocationpb.AllocationRequest {
 }
 
 func TestAnnotationsThatPassValidationCanFailEveryUpdate(t *testing.T) {
-	onEach(t, func(s *scene) {
+	t.Parallel()
+	runOn(t, likeAgones(), func(s *scene) {
 		s.add(slices.Repeat([]gameServer{{Annotations: labels{"own": "counts too"}}}, maxTries)...)
 		room := maxAnnotationBytes - len(lastAllocated)
 		for key, value := range s.servers()[0].Annotations {
@@ -49,7 +50,7 @@ func TestAnnotationsThatPassValidationCanFailEveryUpdate(t *testing.T) {
 
 // It runs alone, because another test's failure would make the allocator resync.
 func TestARefusedUpdateHidesItsServer(t *testing.T) {
-	onEachAlone(t, func(s *scene) {
+	runOn(t, likeAgones(), func(s *scene) {
 		s.add(gameServer{})
 		s.wantNoServer(s.annotating(maxAnnotationBytes))
 		s.wantNoServer(s.request(anyServer))

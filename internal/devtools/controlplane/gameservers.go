@@ -243,6 +243,12 @@ func (g *GameServers) Delete(name string) {
 	g.must(g.request(http.MethodDelete, name).Do(context.Background()).Error())
 }
 
+// DeleteAll deletes the namespace's servers.
+func (g *GameServers) DeleteAll() {
+	g.t.Helper()
+	g.must(g.request(http.MethodDelete).Do(context.Background()).Error())
+}
+
 // WithLabels returns the server with more labels.
 func (gs GameServer) WithLabels(labels map[string]string) GameServer {
 	gs.Labels = maps.Clone(gs.Labels)
