@@ -211,8 +211,9 @@ func (c *chaos) audit() {
 		}
 	}
 	f := &c.faults
-	c.Logf("%d held; %d replies lost, %d writes stored yet failed, %d failed, %d kills, %d dropped watches, %d to the rival, %d calls in doubt",
-		held, f.lostReplies.Load(), f.failedYetStored.Load(), f.failed.Load(), f.kills.Load(), f.drops.Load(), f.rivalTook.Load(), f.inDoubt.Load())
+	c.Logf("%d held, %d of them by the rival; %d calls in doubt", held, f.rivalTook.Load(), f.inDoubt.Load())
+	c.Logf("%d replies lost, %d writes stored yet failed, %d failed, %d kills, %d dropped watches",
+		f.lostReplies.Load(), f.failedYetStored.Load(), f.failed.Load(), f.kills.Load(), f.drops.Load())
 	if held < *chaosCalls/5 || f.lostReplies.Load() == 0 || f.kills.Load() == 0 || f.rivalTook.Load() == 0 {
 		c.Error("too little happened to prove anything")
 	}

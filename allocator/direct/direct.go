@@ -37,7 +37,7 @@ const (
 	// maxCalls bounds the calls in progress. More are refused as contention.
 	maxCalls = 4096
 	// maxRequests bounds the writes in flight. More would only queue in the API server, and be blind to other replicas for longer.
-	maxRequests = 32
+	maxRequests = 16
 	// closeTime is how long Close lets writes settle and events leave.
 	closeTime = 2 * time.Second
 )

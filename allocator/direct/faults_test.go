@@ -121,6 +121,16 @@ func TestABrokenLinkIsUnavailableAndNotFull(t *testing.T) {
 	}
 }
 
+func TestOneDroppedWatchFailsNoCall(t *testing.T) {
+	w := newWorld(t, fleet(20)...)
+	r := w.replica()
+	r.dropWatches()
+	for range 20 {
+		r.allocate(aServer)
+	}
+	r.wantError(aServer, codes.ResourceExhausted)
+}
+
 func TestASilentWatchIsNoticed(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, fleet(1)...)

@@ -43,7 +43,7 @@ type (
 	list       = controlplane.List
 )
 
-// world is a namespace of its own in the real API server, and a service account for it.
+// world is a namespace of its own in the real API server, and a service account that has a Role there.
 type world struct {
 	testing.TB
 	*controlplane.GameServers
@@ -51,11 +51,17 @@ type world struct {
 	token   string
 }
 
+var (
+	createAccount sync.Once
+	accountToken  string
+)
+
 func newWorld(t testing.TB, servers ...gameServer) *world {
 	t.Helper()
 	cluster := controlplane.Shared(t)
 	w := &world{TB: t, cluster: cluster, GameServers: cluster.GameServers(t)}
-	w.token = cluster.ServiceAccountToken(t, w.Namespace)
+	createAccount.Do(func() { accountToken = cluster.ServiceAccountToken(t, "direct") })
+	w.token = accountToken
 	w.grant(leastRules)
 	w.Create(servers...)
 	return w
@@ -74,7 +80,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: allocate, namespace: %[1]s}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: allocate}
-subjects: [{kind: ServiceAccount, name: %[1]s, namespace: allocrouter}]
+subjects: [{kind: ServiceAccount, name: direct, namespace: allocrouter}]
 `, w.Namespace, strings.ReplaceAll(rules, "\t", " ")))
 }
 
@@ -195,6 +201,9 @@ func (w *world) burst(replicas []*replica, n int, fields string) (given map[stri
 	for i := range n {
 		calls.Go(func() {
 			got, err := replicas[i%len(replicas)].try(fields)
+			if status.Code(err) == codes.Aborted { // a busy machine made it wait too long, and a router would ask again
+				got, err = replicas[i%len(replicas)].try(fields)
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {

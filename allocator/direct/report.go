@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -23,9 +24,9 @@ const (
 	maxQueuedEvents = 4096
 	maxEventBytes   = 1024
 	// An event costs the API server nearly as much as an allocation, and no player
-	// waits for it. So it leaves once no write is waiting, or has waited this long.
+	// waits for it. So it leaves once a burst is over, or after maxEventDelay.
 	maxEventDelay = 5 * time.Second
-	idlePoll      = 5 * time.Millisecond
+	burstPause    = 100 * time.Millisecond
 )
 
 // reporter tells operators what the allocator did, in metrics, logs and Kubernetes events.
@@ -40,6 +41,7 @@ type reporter struct {
 	noEvents  bool
 	eventRate *rate.Limiter
 	events    chan apiserver.Event
+	flushing  atomic.Bool
 	// flushed is closed when sendEvents has returned.
 	flushed chan struct{}
 }
@@ -123,8 +125,8 @@ func (r *reporter) dropEvent(err error) {
 func (r *reporter) sendEvents(ctx context.Context) {
 	defer close(r.flushed)
 	for event := range r.events {
-		for !r.plan.Idle() && time.Since(event.Time) < maxEventDelay {
-			time.Sleep(idlePoll)
+		for !r.plan.IdleFor(burstPause) && time.Since(event.Time) < maxEventDelay && !r.flushing.Load() {
+			time.Sleep(min(burstPause, maxEventDelay-time.Since(event.Time)))
 		}
 		err := r.eventRate.Wait(ctx)
 		if err == nil {
@@ -138,6 +140,7 @@ func (r *reporter) sendEvents(ctx context.Context) {
 
 // flushEvents returns when every event has been sent or dropped. No other may be recorded afterwards.
 func (r *reporter) flushEvents() {
+	r.flushing.Store(true)
 	close(r.events)
 	<-r.flushed
 }

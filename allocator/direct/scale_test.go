@@ -77,7 +77,8 @@ func realisticServer(i int) gameServer {
 	}
 	gs.Annotations[lastAllocated] = at
 	gs.Annotations["allocrouter/record"] = fmt.Sprintf(
-		`{"lastAllocated":%q,"entries":[{"id":"3w5e11264sgsf","attempts":[%q],"key":%q,"keyId":%q,"shares":[{"name":"players","values":["%s"]}]}]}`,
+		`{"lastAllocated":%q,"entries":[{"id":"3w5e11264sgsf","attempts":[%q],"key":%q,"keyId":%q,`+
+			`"shares":[{"name":"players","values":["%s"]}]}]}`,
 		at, attempt, key, hexID("id", i), strings.Join(players, `","`))
 	return gs
 }

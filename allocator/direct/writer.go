@@ -56,21 +56,21 @@ func (w *writer) commit(ctx context.Context, f *feed.Feed, claim *plan.Claim) (w
 	defer w.requests.Release(1)
 
 	var before *gameserver.Server // what the latest write was made from
-	for verified := false; ; verified = true {
+	for round := 0; ; round++ {
 		from, to, err := claim.Next()
 		switch {
 		case err != nil:
 			return written{}, err
 		case to == from && before != nil: // reading back has found our write
 			return written{before, from}, nil
-		case to == from && verified:
+		case to == from && round > 0:
 			return written{from, from}, nil
 		case to == from: // no write will prove that the index is right
 			err = w.read(ctx, f, claim)
 		default:
 			before = from
 			var after *gameserver.Server
-			after, err = w.write(ctx, f, claim, from, to)
+			after, err = w.write(ctx, f, claim, from, to, round)
 			if after != nil {
 				return written{before, after}, nil
 			}
@@ -86,17 +86,24 @@ func (w *writer) commit(ctx context.Context, f *feed.Feed, claim *plan.Claim) (w
 //
 // A write in doubt can be stored only while the server is still from. So it is
 // safe to send it again, and no other server is tried until this one has moved on.
-func (w *writer) write(ctx context.Context, f *feed.Feed, claim *plan.Claim, from, to *gameserver.Server) (*gameserver.Server, error) {
+func (w *writer) write(
+	ctx context.Context, f *feed.Feed, claim *plan.Claim, from, to *gameserver.Server, round int,
+) (*gameserver.Server, error) {
 	if err := w.rate.Wait(ctx); err != nil {
 		return nil, errNoTurn
 	}
 	if err := f.Err(); err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	stored, err := w.send(f, claim, from, to)
 	switch result := resultOf(err); {
 	case result == resultStored || result == resultRefused:
 		return stored, err
+	case result == resultConflict && round > 0:
+		// A replica with a line of writes to this server wins every race until that is empty.
+		time.Sleep(min(time.Since(began)<<min(round, 4), longestPause))
+		return nil, w.read(ctx, f, claim)
 	case result == resultConflict && claim.IsNewerThan(from.Version):
 		return nil, nil
 	case result == resultConflict:
@@ -137,6 +144,9 @@ func (w *writer) send(f *feed.Feed, claim *plan.Claim, from, to *gameserver.Serv
 // read brings the claim's server up to date.
 func (w *writer) read(ctx context.Context, f *feed.Feed, claim *plan.Claim) error {
 	stored, err := w.api.Get(ctx, claim.Key)
+	if err != nil && ctx.Err() != nil { // the call's time is up, which says nothing of the API server
+		return errNoTurn
+	}
 	if err != nil {
 		return err
 	}

@@ -54,9 +54,9 @@ func directAccount(t *testing.T) *rest.Config {
 	return cluster.Config(directToken)
 }
 
-func startDirect(t *testing.T, config *rest.Config, namespace string) *direct.Allocator {
+func startDirect(t *testing.T, config *rest.Config, namespaces ...string) *direct.Allocator {
 	t.Helper()
-	allocator, err := direct.New(config, []string{namespace}, direct.WithLogger(slog.New(slog.DiscardHandler)))
+	allocator, err := direct.New(config, namespaces, direct.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,7 +81,7 @@ func inProcess(s *scene) {
 	stored := controlplane.Shared(s).GameServers(s)
 	s.namespace = stored.Namespace
 	s.noServerCode = codes.ResourceExhausted
-	s.serve(allocateOnly{startDirect(s.T, directAccount(s.T), direct.AllNamespaces)})
+	s.serve(allocateOnly{startDirect(s.T, directAccount(s.T), s.namespace, "conformance-absent")})
 	s.create = func(servers []gameServer) {
 		var resources []controlplane.GameServer
 		for i, gs := range servers {

@@ -129,7 +129,9 @@ func (d *dice) selector() *allocationpb.GameServerSelector {
 		s.MatchExpressions = append(s.MatchExpressions, expression)
 	}
 	for _, name := range d.some(5, counterNames) {
-		s.Counters[name] = &allocationpb.CounterSelector{MinCount: d.bound(), MaxCount: d.bound(), MinAvailable: d.bound(), MaxAvailable: d.bound()}
+		s.Counters[name] = &allocationpb.CounterSelector{
+			MinCount: d.bound(), MaxCount: d.bound(), MinAvailable: d.bound(), MaxAvailable: d.bound(),
+		}
 	}
 	for _, name := range d.some(6, listNames) {
 		s.Lists[name] = &allocationpb.ListSelector{MinAvailable: d.bound(), MaxAvailable: d.bound()}

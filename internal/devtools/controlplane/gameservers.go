@@ -3,10 +3,12 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 
@@ -70,12 +72,14 @@ var installGameServers sync.Once
 // InstallGameServers installs definitions of the GameServer and Fleet resources, and waits until they are served.
 func (c *Cluster) InstallGameServers(t testing.TB) {
 	t.Helper()
-	installGameServers.Do(func() { c.Apply(t, []byte(gameServerDefinition)) })
-	for _, resource := range []string{"gameservers", "fleets"} {
-		if err := c.Await("/apis/agones.dev/v1/"+resource, http.StatusOK); err != nil {
-			t.Fatal(err)
+	installGameServers.Do(func() {
+		c.Apply(t, []byte(gameServerDefinition))
+		for _, resource := range []string{"gameservers", "fleets"} {
+			if err := c.Await("/apis/agones.dev/v1/"+resource, http.StatusOK); err != nil {
+				t.Fatal(err)
+			}
 		}
-	}
+	})
 }
 
 // GameServer is the resource. It shares no types with the allocator that it tests.
@@ -164,7 +168,10 @@ type GameServers struct {
 func (c *Cluster) GameServers(t testing.TB) *GameServers {
 	t.Helper()
 	c.InstallGameServers(t)
-	return NewGameServers(t, c.Config(c.AdminToken), c.Namespace(t, "games"))
+	g := NewGameServers(t, c.Config(c.AdminToken), "games-"+strings.ToLower(rand.Text()[:8]))
+	namespace := fmt.Appendf(nil, `{"metadata": {"name": %q}}`, g.Namespace)
+	g.must(g.api.Post().AbsPath("api/v1/namespaces").Body(namespace).Do(context.Background()).Error())
+	return g
 }
 
 // NewGameServers returns a client that lasts as long as the test.

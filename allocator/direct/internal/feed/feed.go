@@ -34,11 +34,10 @@ const (
 var retries = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt, Cap: 3 * time.Second}
 
 var (
-	errListing    = errors.New("the game servers are still being listed")
-	errCatchingUp = errors.New("the watch is catching up")
-	errSilent     = fmt.Errorf("the watch was silent for %v", maxSilence)
-	errCutShort   = errors.New("the watch ended as soon as it began")
-	errStalled    = errors.New("the Kubernetes API server has stopped answering")
+	errListing  = errors.New("the game servers are still being listed")
+	errSilent   = fmt.Errorf("the watch was silent for %v", maxSilence)
+	errCutShort = errors.New("the watch ended as soon as it began")
+	errStalled  = errors.New("the Kubernetes API server has stopped answering")
 )
 
 // Feed is safe for concurrent use.
@@ -133,19 +132,18 @@ func (f *Feed) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	latest, err := f.api.CachedVersion(ctx, f.someNamespace())
-	if err != nil {
-		return err
-	}
 	if version := f.currentVersion(); version == 0 || version > stored { // versions go back when etcd is restored
 		if err := f.list(ctx); err != nil {
 			return err
 		}
 	}
-	for {
-		if err := f.watch(ctx, latest); err != nil {
+	// One watch that breaks off is no outage. Writes are conditional, and a miss checks the plan for itself.
+	for wasCut := false; ; {
+		err := f.watch(ctx)
+		if err != nil && (wasCut || errors.Is(err, errSilent) || apiserver.Code(err) != 0) {
 			return err
 		}
+		wasCut = err != nil
 	}
 }
 
@@ -182,8 +180,8 @@ func (f *Feed) list(ctx context.Context) error {
 	}
 }
 
-// watch runs one watch to its end. The plan is current once that has reached the version latest.
-func (f *Feed) watch(ctx context.Context, latest uint64) error {
+// watch runs one watch to its end.
+func (f *Feed) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(maxSilence, func() {
@@ -198,14 +196,21 @@ func (f *Feed) watch(ctx context.Context, latest uint64) error {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	defer changes.Close()
-	f.advance(from, from >= latest)
+	// The API server first accepts a watch, and only then says that its version is too old.
+	accepted := time.AfterFunc(2*quietTime, func() {
+		f.update(func() {
+			if ctx.Err() == nil {
+				f.err = nil
+			}
+		})
+	})
+	defer accepted.Stop()
 	for {
 		change, err := changes.Next()
 		switch {
 		case errors.Is(err, io.EOF) && time.Since(began) < watchTime/3 && f.currentVersion() == from:
 			return errCutShort
 		case errors.Is(err, io.EOF):
-			f.advance(from, f.currentVersion() == from) // it had nothing to catch up with
 			return nil
 		case err != nil:
 			return cmp.Or(context.Cause(ctx), err)
@@ -215,18 +220,6 @@ func (f *Feed) watch(ctx context.Context, latest uint64) error {
 			f.plan.Observe(change.Server)
 		}
 		silence.Reset(maxSilence)
-		// A bookmark comes only after all the changes that the API server has for us.
-		f.advance(change.Version, change.Version >= latest || change.Server == nil)
+		f.update(func() { f.version = max(f.version, change.Version) })
 	}
-}
-
-func (f *Feed) advance(version uint64, caughtUp bool) {
-	f.update(func() {
-		f.version = max(f.version, version)
-		if caughtUp {
-			f.err = nil
-		} else if f.err != nil {
-			f.err = errCatchingUp
-		}
-	})
 }

@@ -34,7 +34,7 @@ func allocate(t *testing.T, s *Server, id string, values ...string) *Server {
 	t.Helper()
 	next := s.Clone()
 	next.Lists["players"] = List{Values: append(Without(s.Lists["players"].Values, nil), values...), Capacity: 1000}
-	next.Allocate(Entry{ID: id, Attempts: []string{id}, Key: strings.Repeat("k", 32), KeyID: strings.Repeat("i", 32)}, s)
+	next.Allocate(Entry{ID: id, Attempts: []string{id}, Key: strings.Repeat("k", 32), KeyID: strings.Repeat("i", 32)}, s, nil)
 	var patch mergePatch
 	if err := json.Unmarshal(Patch(s, next), &patch); err != nil {
 		t.Fatal(err)

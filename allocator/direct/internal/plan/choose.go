@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -78,7 +79,8 @@ func (p *Plan) choose(ctx context.Context, r *request.Request, avoid []string) (
 			return nil, sl.claims[maxLine/2].ended, nil
 		}
 		claim := p.claim(sl, allocation{request: r, selector: i})
-		claim.exposed = !spread && selector.State == gameserver.Ready && !r.Order.IsRandom()
+		claim.opens = selector.State == gameserver.Ready && !r.Order.IsRandom()
+		claim.moves = p.rivals.moves
 		return claim, nil, nil
 	}
 	return nil, nil, ErrNoServer
@@ -91,21 +93,18 @@ func (p *Plan) pick(servers iter.Seq[*gameserver.Server], order request.Order, a
 	if spread {
 		wanted = min(spreadPerClaim*(p.claimed+1), maxSpread)
 	}
-	var first, best *gameserver.Server
-	var bestDistance uint64
+	var first *gameserver.Server
+	best := make([]*gameserver.Server, 0, wanted)
 	for s := range servers {
 		if slices.Contains(avoid, s.Name) {
 			continue
 		}
-		if first == nil {
-			first = s
-		}
+		first = cmp.Or(first, s)
 		if s.State == gameserver.Allocated && len(p.slots[s.Key].claims) >= longLine {
 			continue
 		}
-		distance := p.rivals.distance(s)
-		if best == nil || distance < bestDistance && order.ComparePriorities(s, best) == 0 {
-			best, bestDistance = s, distance
+		if len(best) == 0 || order.ComparePriorities(s, best[0]) == 0 {
+			best = append(best, s)
 		}
 		wanted--
 		if wanted == 0 {
@@ -113,12 +112,14 @@ func (p *Plan) pick(servers iter.Seq[*gameserver.Server], order request.Order, a
 		}
 	}
 	switch {
-	case best != nil:
-		return p.slots[best.Key]
-	case first != nil:
-		return p.slots[first.Key]
-	default:
+	case first == nil:
 		return nil
+	case len(best) == 0:
+		return p.slots[first.Key]
+	case len(best) == 1:
+		return p.slots[best[0].Key]
+	default:
+		return p.slots[p.rivals.nearest(best).Key]
 	}
 }
 

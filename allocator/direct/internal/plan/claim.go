@@ -42,8 +42,9 @@ type Claim struct {
 	// The plan's lock guards the rest.
 
 	lost bool
-	// exposed means that the server is the Ready one that any other allocator would choose too.
-	exposed bool
+	// opens means that it chose a Ready server by rank, when rivals had made that many moves.
+	opens bool
+	moves int
 	// writing is what the latest write makes of the server, and stored whether that has been seen.
 	writing *gameserver.Server
 	stored  bool
@@ -118,8 +119,8 @@ func (c *Claim) beginTurn() (pause time.Duration, err error) {
 func (c *Claim) Next() (from, to *gameserver.Server, err error) {
 	c.plan.mu.Lock()
 	defer c.plan.mu.Unlock()
-	if c.exposed && c.writing == nil && c.plan.rivals.activeIn(c.Key.Namespace) {
-		return nil, nil, ErrLost // it is cheaper to choose again than to collide
+	if c.plan.rivals.hasLeft(c) {
+		return nil, nil, ErrLost
 	}
 	from = c.slot.stored
 	to = c.apply(from)

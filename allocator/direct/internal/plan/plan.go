@@ -23,7 +23,9 @@ type Plan struct {
 	tally *capacity.Tally
 	// claimed counts the servers that have a claim.
 	claimed int
-	rivals  rivals
+	// allocatedAt is when any allocator was last seen to allocate.
+	allocatedAt time.Time
+	rivals      rivals
 }
 
 // slot is one server and the claims on it.
@@ -83,15 +85,21 @@ func (p *Plan) update(sl *slot, s *gameserver.Server) {
 	}
 	sl.stored = s
 	p.tally.Replace(earlier, s)
-	var writing *gameserver.Server
-	if len(sl.claims) > 0 {
-		writing = sl.claims[0].writing
+	isAllocation := s.Annotations[gameserver.LastAllocated] != earlier.Annotations[gameserver.LastAllocated]
+	if isAllocation {
+		p.allocatedAt = time.Now()
 	}
-	if writing != nil && gameserver.Equal(s, writing) { // just as planned
-		sl.claims[0].stored = true
+	var first *Claim
+	if len(sl.claims) > 0 {
+		first = sl.claims[0]
+	}
+	if first != nil && first.writing != nil && gameserver.Equal(s, first.writing) { // just as planned
+		first.stored = true
 		return
 	}
-	p.rivals.notice(earlier, s, writing)
+	if isAllocation {
+		p.rivals.notice(s, first)
+	}
 	p.replan(sl)
 }
 
@@ -151,9 +159,9 @@ func (p *Plan) setPlanned(sl *slot, planned *gameserver.Server) {
 	sl.planned = planned
 }
 
-// Idle reports whether no server has a claim.
-func (p *Plan) Idle() bool {
+// IdleFor reports whether no server has a claim, and nobody has allocated one for that long.
+func (p *Plan) IdleFor(quiet time.Duration) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.claimed == 0
+	return p.claimed == 0 && time.Since(p.allocatedAt) >= quiet
 }
