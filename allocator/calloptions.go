@@ -131,14 +131,12 @@ type reportOption struct {
 // OutgoingContext returns ctx with this package's call options, but for [ReportTo],
 // as gRPC metadata. In that form they also cross a real connection to
 // an allocator server, which call options do not. They replace any of their
-// kind that ctx has. Other options are ignored.
+// kind that ctx has. Other options are ignored. A [Client] needs none of this.
 func OutgoingContext(ctx context.Context, opts ...grpc.CallOption) context.Context {
 	headers, _ := metadata.FromOutgoingContext(ctx)
-	options, err := wire.ReadOptions(headers.Get)
+	options, err := wire.ReadMetadata(headers)
 	if err == nil { // headers that cannot be read stay, for the call to refuse
-		for _, name := range wire.OptionHeaders {
-			delete(headers, name)
-		}
+		wire.DeleteOptions(headers)
 	}
 	for _, opt := range opts {
 		if ours, ok := opt.(wire.Option); ok {

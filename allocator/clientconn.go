@@ -21,6 +21,10 @@ var (
 // Invoke makes the Router a grpc.ClientConnInterface, so that Agones' generated
 // client works on it: pb.NewAllocationServiceClient(router).
 func (r *Router) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
+	return invoke(ctx, r, method, args, reply, opts)
+}
+
+func invoke(ctx context.Context, to allocationpb.AllocationServiceClient, method string, args, reply any, opts []grpc.CallOption) error {
 	if method != allocationpb.AllocateMethod {
 		return unimplemented(method)
 	}
@@ -33,7 +37,7 @@ func (r *Router) Invoke(ctx context.Context, method string, args, reply any, opt
 	if err := convert(theirRequest, req); err != nil {
 		return invalidRequestError(err)
 	}
-	server, err := r.Allocate(ctx, req, opts...)
+	server, err := to.Allocate(ctx, req, opts...)
 	if err != nil {
 		return err
 	}

@@ -97,6 +97,8 @@ type Error struct {
 	// fix, if set, is particular to this error, and ends its text.
 	fix   string
 	place int
+	// text, if set, is the whole text, as an allocator server worded it.
+	text string
 }
 
 // Reason names the kind of error as it travels over gRPC and REST, such as "NO_CAPACITY".
@@ -195,6 +197,9 @@ func (e *Error) lastOutcomes() map[Outcome]bool {
 }
 
 func (e *Error) Error() string {
+	if e.text != "" {
+		return e.text
+	}
 	text := cmp.Or(e.headline, kinds[e.reason].sentinel.Error())
 	if explanation := e.explanation(); explanation != "" {
 		text += ": " + explanation

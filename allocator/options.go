@@ -39,6 +39,7 @@ type config struct {
 	pool           transport.Config
 	local          routes.Local
 	dialsLocal     bool
+	serverTLS      policy.TLS
 	unlabelled     bool
 	atMostOnce     bool
 	onOrphan       func(keys.Orphan)

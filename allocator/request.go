@@ -100,7 +100,7 @@ func (r *request) setIntent(ctx context.Context, config *config, relayed bool) {
 
 func (r *request) readOptions(outgoing metadata.MD, opts []grpc.CallOption) (err error) {
 	if len(outgoing) > 0 {
-		r.options, err = wire.ReadOptions(outgoing.Get)
+		r.options, err = wire.ReadMetadata(outgoing)
 	}
 	for _, opt := range opts {
 		switch opt := opt.(type) {
@@ -149,9 +149,7 @@ func (r *Router) forwardedMetadata(outgoing metadata.MD, via []string) metadata.
 	if len(outgoing)+len(via) == 0 {
 		return r.via
 	}
-	for _, name := range wire.OptionHeaders {
-		delete(outgoing, name)
-	}
+	wire.DeleteOptions(outgoing)
 	delete(outgoing, wire.ViaHeader)
 	return metadata.Join(outgoing, metadata.MD{wire.ViaHeader: append(via, r.id)})
 }

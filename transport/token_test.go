@@ -75,7 +75,8 @@ func TestATokenGoesWithHealthChecksCallsAndStreams(t *testing.T) {
 
 func TestATokenIsNeverSentInPlainText(t *testing.T) {
 	address, calls := serveHealth(t)
-	if _, err := transport.Check(t.Context(), transport.Target{Address: address, Plaintext: true, Token: "ours"}); err == nil || len(calls()) > 0 {
+	_, err := transport.Check(t.Context(), transport.Target{Address: address, Plaintext: true, Token: "ours"})
+	if err == nil || len(calls()) > 0 {
 		t.Errorf("the server saw %q: %v", calls(), err)
 	}
 }

@@ -29,7 +29,9 @@ type KeyRequest struct {
 	// The idempotency key.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// In place of key, one that is not UTF-8.
-	BinaryKey     []byte `protobuf:"bytes,3,opt,name=binary_key,json=binaryKey,proto3" json:"binary_key,omitempty"`
+	BinaryKey []byte `protobuf:"bytes,3,opt,name=binary_key,json=binaryKey,proto3" json:"binary_key,omitempty"`
+	// For Release, in place of all those: the reply of an allocation, which need not have had a key.
+	Reply         *AllocationResponse `protobuf:"bytes,4,opt,name=reply,proto3" json:"reply,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +83,13 @@ func (x *KeyRequest) GetKey() string {
 func (x *KeyRequest) GetBinaryKey() []byte {
 	if x != nil {
 		return x.BinaryKey
+	}
+	return nil
+}
+
+func (x *KeyRequest) GetReply() *AllocationResponse {
+	if x != nil {
+		return x.Reply
 	}
 	return nil
 }
@@ -199,13 +208,14 @@ var File_allocator_allocationpb_keys_proto protoreflect.FileDescriptor
 
 const file_allocator_allocationpb_keys_proto_rawDesc = "" +
 	"\n" +
-	"!allocator/allocationpb/keys.proto\x12\x0eallocrouter.v1\x1a'allocator/allocationpb/allocation.proto\"[\n" +
+	"!allocator/allocationpb/keys.proto\x12\x0eallocrouter.v1\x1a'allocator/allocationpb/allocation.proto\"\x95\x01\n" +
 	"\n" +
 	"KeyRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1d\n" +
 	"\n" +
-	"binary_key\x18\x03 \x01(\fR\tbinaryKey\"\xb1\x01\n" +
+	"binary_key\x18\x03 \x01(\fR\tbinaryKey\x128\n" +
+	"\x05reply\x18\x04 \x01(\v2\".allocrouter.v1.AllocationResponseR\x05reply\"\xb1\x01\n" +
 	"\fFindResponse\x12:\n" +
 	"\x06server\x18\x01 \x01(\v2\".allocrouter.v1.AllocationResponseR\x06server\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -237,16 +247,17 @@ var file_allocator_allocationpb_keys_proto_goTypes = []any{
 	(*AllocationResponse)(nil), // 3: allocrouter.v1.AllocationResponse
 }
 var file_allocator_allocationpb_keys_proto_depIdxs = []int32{
-	3, // 0: allocrouter.v1.FindResponse.server:type_name -> allocrouter.v1.AllocationResponse
-	0, // 1: allocrouter.v1.KeyService.Find:input_type -> allocrouter.v1.KeyRequest
-	0, // 2: allocrouter.v1.KeyService.Release:input_type -> allocrouter.v1.KeyRequest
-	1, // 3: allocrouter.v1.KeyService.Find:output_type -> allocrouter.v1.FindResponse
-	2, // 4: allocrouter.v1.KeyService.Release:output_type -> allocrouter.v1.ReleaseResponse
-	3, // [3:5] is the sub-list for method output_type
-	1, // [1:3] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 0: allocrouter.v1.KeyRequest.reply:type_name -> allocrouter.v1.AllocationResponse
+	3, // 1: allocrouter.v1.FindResponse.server:type_name -> allocrouter.v1.AllocationResponse
+	0, // 2: allocrouter.v1.KeyService.Find:input_type -> allocrouter.v1.KeyRequest
+	0, // 3: allocrouter.v1.KeyService.Release:input_type -> allocrouter.v1.KeyRequest
+	1, // 4: allocrouter.v1.KeyService.Find:output_type -> allocrouter.v1.FindResponse
+	2, // 5: allocrouter.v1.KeyService.Release:output_type -> allocrouter.v1.ReleaseResponse
+	4, // [4:6] is the sub-list for method output_type
+	2, // [2:4] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_allocator_allocationpb_keys_proto_init() }

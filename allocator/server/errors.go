@@ -32,7 +32,7 @@ var codeOf = map[int]codes.Code{
 
 func httpStatusOf(code codes.Code, reason wire.Reason) int {
 	switch {
-	case code == codes.Aborted, reason == wire.Shared:
+	case code == codes.Aborted, reason == wire.Shared, reason == wire.Canceled:
 		return http.StatusConflict
 	case reason == wire.Ended:
 		return http.StatusGone

@@ -1,9 +1,13 @@
 package server_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc/metadata"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -69,5 +73,23 @@ func TestARouterOfAnotherReleaseIsServed(t *testing.T) {
 			w.expect(name, want)
 		}
 		w.expect(c.post(c.h1, nil, headers...), `"eu-3"`)
+	})
+}
+
+func TestARouterReadsTheSameNamesInItsContext(t *testing.T) {
+	inWorld(t, func(w *world) {
+		allocate := func(headers ...string) (*allocationpb.AllocationResponse, error) {
+			return w.router.Allocate(metadata.AppendToOutgoingContext(w.Context(), headers...), &allocationpb.AllocationRequest{})
+		}
+		for range 2 {
+			reply, err := allocate("grpc-metadata-"+wire.KeyHeader, "match")
+			w.must(err)
+			w.expect(reply.GetGameServerName(), "eu-1")
+		}
+		if sent := fmt.Sprint(w.lastHeader); strings.Contains(sent, "idempotency") {
+			w.Errorf("the cluster got %s", sent)
+		}
+		_, err := allocate("allocrouter-wait-for", "1s")
+		w.expectReason(err, wire.InvalidRequest)
 	})
 }

@@ -32,18 +32,41 @@ func (s *Server) find(ctx context.Context, from caller, req *allocationpb.KeyReq
 // release gives back the game server of one of the caller's keys, or returns a gRPC status.
 func (s *Server) release(ctx context.Context, from caller, req *allocationpb.KeyRequest) (*allocationpb.ReleaseResponse, error) {
 	call := s.beginKeyCall(calllog.Release, from, req)
-	key, done, err := s.admitKey(from, req)
+	ref, done, err := s.admitRelease(from, req)
 	if err != nil {
 		return nil, s.endCall(ctx, from.header, call, err)
 	}
 	defer done()
 	ctx = wire.WithRecord(s.propagator.Extract(ctx, from.header), &call.Record)
-	err = s.router.Release(ctx, allocator.ByKey(key.namespace, key.name))
+	if req.GetReply() != nil && s.config.cluster != nil {
+		ctx = wire.WithScope(ctx, s.config.access.Scope(from.client))
+	}
+	err = s.router.Release(ctx, ref)
 	err = s.endCall(ctx, from.header, call, err)
 	if err != nil {
 		return nil, s.asAgones(err)
 	}
 	return &allocationpb.ReleaseResponse{}, nil
+}
+
+// admitRelease is admitKey for a release, which may name its server by a reply. A reply has no namespace.
+// It is its own proof, since it releases nothing without the random id of the attempt that got it.
+func (s *Server) admitRelease(from caller, req *allocationpb.KeyRequest) (ref allocator.ServerRef, done func(), err error) {
+	if req.GetReply() == nil {
+		key, done, err := s.admitKey(from, req)
+		return allocator.ByKey(key.namespace, key.name), done, err
+	}
+	if req.GetKey() != "" || len(req.GetBinaryKey()) > 0 {
+		return ref, nil, s.invalidRequestError(errors.New("give a key or a reply, not both"))
+	}
+	if err := s.config.access.CheckGranted(from.client); err != nil {
+		return ref, nil, s.forbiddenError(err)
+	}
+	done, err = s.slots.acquire(s.config.namespace, proto.Size(req))
+	if err != nil {
+		return ref, nil, s.overloadedError(err)
+	}
+	return allocator.ByReply(req.GetReply()), done, nil
 }
 
 // routerKey is a client's key as the Router knows it.

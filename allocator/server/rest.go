@@ -25,7 +25,7 @@ const (
 
 // ServeHTTP answers POST /gameserverallocation as Agones does, except that JSON
 // which Agones would ignore is either understood or refused by name. It also
-// answers GET and DELETE /allocations/{key}, which find and release a key's server.
+// answers GET and DELETE /allocations/{key}, which find and release a key's server or its ticket.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Your server may not support deadlines, and then its own timeouts apply.
 	control := http.NewResponseController(w)
@@ -89,6 +89,8 @@ func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client s
 	reply, replyHeaders, err := s.allocate(ctx, from, measure(req))
 	setHeaders(w, replyHeaders)
 	if err != nil {
+		options, _ := from.header.options() // a call that is pending has had them read
+		locateTicket(w, err, req.GetNamespace(), options.Key)
 		return nil, err
 	}
 	return marshalReply(reply)
@@ -114,6 +116,10 @@ func writeError(w http.ResponseWriter, r *http.Request, answer *status.Status) {
 	reason := wire.ReasonOf(answer)
 	if reason != "" {
 		w.Header().Set(reasonHeader, string(reason))
+	}
+	if reason == wire.Pending {
+		writePending(w, r, answer)
+		return
 	}
 	if reason == wire.Overloaded || reason == wire.Closed {
 		w.Header().Set("Retry-After", "1")

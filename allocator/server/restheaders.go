@@ -2,8 +2,10 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,6 +33,9 @@ var timeoutUnits = map[string]time.Duration{
 // withTimeout honours Grpc-Timeout, as Agones' REST gateway does.
 func withTimeout(ctx context.Context, h http.Header) (context.Context, context.CancelFunc, error) {
 	text := h.Get("Grpc-Timeout")
+	if slices.ContainsFunc(h.Values("Grpc-Timeout"), func(other string) bool { return other != text }) {
+		return nil, nil, errors.New("header Grpc-Timeout is given twice, with values that differ")
+	}
 	if text == "" {
 		return ctx, func() {}, nil
 	}

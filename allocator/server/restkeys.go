@@ -52,6 +52,7 @@ func (s *Server) answerKey(w http.ResponseWriter, r *http.Request, client string
 func (s *Server) getKey(ctx context.Context, w http.ResponseWriter, from caller, req *allocationpb.KeyRequest) ([]byte, error) {
 	found, err := s.find(ctx, from, req)
 	if err != nil {
+		locateTicket(w, err, req.GetNamespace(), string(req.GetBinaryKey()))
 		return nil, err
 	}
 	setHeaders(w, wire.Served{Cluster: found.GetCluster(), Unconfirmed: found.GetUnconfirmed()}.Headers())

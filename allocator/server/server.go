@@ -140,6 +140,9 @@ func (s *Server) route(
 	if mayWait {
 		replyHeaders = waitedHeader(report.Waited)
 	}
+	if options.WantsReport && !from.header.isHTTP {
+		replyHeaders = append(replyHeaders, reportHeader(report)...)
+	}
 	switch {
 	case err == nil:
 		served := wire.Served{Cluster: report.Cluster, Choice: report.Choice, Replayed: report.Replayed, Unconfirmed: report.Unconfirmed}
@@ -161,6 +164,7 @@ func (s *Server) readOptions(ctx context.Context, from caller, req request, call
 	if options.Keyed {
 		options.Key = ScopedKey(s.config.access.KeyScope(from.client), options.Key)
 	}
+	options.Async = options.Async || options.Keyed && options.Wait > 0 && from.header.prefersAsync()
 	options.LocalOnly = s.isLocalOnly(ctx, req.AllocationRequest, options)
 	options.StopWaiting = s.stopWaiting
 	options.RequestBytes = req.bytes

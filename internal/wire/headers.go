@@ -27,6 +27,8 @@ const (
 	LatencyHeader = "allocrouter-latency"
 	// PingsHeader is "region=ping,region=ping" for each player, with semicolons between players.
 	PingsHeader = "allocrouter-pings"
+	// WantsReportHeader is "true" to have a gRPC answer carry the whole report of its call.
+	WantsReportHeader = "allocrouter-wants-report"
 	// ViaHeader lists the routers that a request has passed.
 	ViaHeader = "allocrouter-via"
 )
@@ -34,14 +36,14 @@ const (
 // OptionHeaders are consumed by the first router, and not passed on.
 var OptionHeaders = []string{
 	KeyHeader, BinaryKeyHeader, PreferHeader, PreferOnlyHeader, AtMostOnceHeader, WaitHeader, AsyncHeader,
-	InClusterHeader, LatencyHeader, PingsHeader,
+	InClusterHeader, LatencyHeader, PingsHeader, WantsReportHeader,
 }
 
 // singleHeaders have one value. The others are lists, which several headers continue.
 var singleHeaders = []string{PreferOnlyHeader, AtMostOnceHeader, WaitHeader, AsyncHeader, InClusterHeader}
 
-// ReadOptions reads the options from headers. get returns a header's values.
-func ReadOptions(get func(name string) []string) (o Options, err error) {
+// readOptions reads the options from headers. get returns the values under a proper name.
+func readOptions(get func(name string) []string) (o Options, err error) {
 	o.Key, o.Keyed, err = readKey(get)
 	if err != nil {
 		return o, err
@@ -50,6 +52,10 @@ func ReadOptions(get func(name string) []string) (o Options, err error) {
 		if differ(get(name)) {
 			return o, givenTwiceError(name)
 		}
+	}
+	o.WantsReport, err = readBool(get, WantsReportHeader)
+	if err != nil {
+		return o, err
 	}
 	o.Async, err = readBool(get, AsyncHeader)
 	if err != nil {
@@ -149,7 +155,7 @@ func ParsePreference(text string) (label string, values []string, err error) {
 	return label, values, nil
 }
 
-// Headers returns the options as name, value pairs that ReadOptions reads back.
+// Headers returns the options as name, value pairs that ReadMetadata reads back.
 func (o Options) Headers() (pairs []string) {
 	if o.Keyed {
 		pairs = append(pairs, BinaryKeyHeader, o.Key)
@@ -176,6 +182,9 @@ func (o Options) Headers() (pairs []string) {
 	}
 	if o.Async {
 		pairs = append(pairs, AsyncHeader, "true")
+	}
+	if o.WantsReport {
+		pairs = append(pairs, WantsReportHeader, "true")
 	}
 	if o.Pinned {
 		pairs = append(pairs, InClusterHeader, escape(o.Cluster))

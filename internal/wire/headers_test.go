@@ -18,7 +18,7 @@ func TestOptionsSurviveTheirHeaders(t *testing.T) {
 		{Prefer: []string{"eu", "us"}, Only: true},
 		{Label: "example.com/a=b", Prefer: []string{"a,b", "c=d", " São Paulo+1 ", "100%"}},
 	} {
-		if got, err := wire.ReadOptions(metadata.Pairs(want.Headers()...).Get); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := wire.ReadMetadata(metadata.Pairs(want.Headers()...)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)
 		}
 	}
@@ -28,7 +28,7 @@ func TestHeadersAsPeopleTypeThem(t *testing.T) {
 	headers := metadata.Pairs(wire.KeyHeader, "match-1", wire.PreferHeader, "region = eu, us,",
 		wire.PreferHeader, "asia", wire.PreferOnlyHeader, "True")
 	want := wire.Options{Keyed: true, Key: "match-1", Label: "region", Prefer: []string{"eu", "us", "asia"}, Only: true}
-	if got, err := wire.ReadOptions(headers.Get); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := wire.ReadMetadata(headers); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }
@@ -41,7 +41,7 @@ func TestBadHeaderIsNamed(t *testing.T) {
 		{wire.PreferOnlyHeader, "yes"},
 		{wire.AtMostOnceHeader, ""},
 	} {
-		if _, err := wire.ReadOptions(metadata.Pairs(bad[:]...).Get); err == nil || !strings.Contains(err.Error(), bad[0]) {
+		if _, err := wire.ReadMetadata(metadata.Pairs(bad[:]...)); err == nil || !strings.Contains(err.Error(), bad[0]) {
 			t.Errorf("%q: got %v", bad, err)
 		}
 	}

@@ -29,7 +29,7 @@ func TestWaitLatencyAndClusterHeaders(t *testing.T) {
 	typed := headers(WaitHeader, "30s", InClusterHeader, "eu%2C%201", LatencyHeader, "region = 50ms/10s, 100ms",
 		PingsHeader, "eu=20ms, us%3Bwest=80ms, ap=1ms; eu=35.5ms,us%3Bwest=60ms,ap=-1ms;", PingsHeader, "eu=1ms,us%3Bwest=1ms")
 	for _, get := range []func(string) []string{typed, headers(want.Headers()...)} {
-		got, err := ReadOptions(get)
+		got, err := readOptions(get)
 		if err != nil || got.Validate() != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v with %+v, %v", got, got.Latency, err)
 		}
@@ -49,7 +49,7 @@ func TestBadWaitAndLatencyHeadersAreNamed(t *testing.T) {
 		"not region=ping":              {LatencyHeader, "50ms", PingsHeader, "eu:20ms"},
 		"a preference and latency ste": {LatencyHeader, "50ms", PreferHeader, "eu"},
 	} {
-		options, err := ReadOptions(headers(pairs...))
+		options, err := readOptions(headers(pairs...))
 		if err == nil {
 			err = options.Validate()
 		}

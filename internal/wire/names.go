@@ -36,7 +36,7 @@ func readNamed(headers map[string][]string, isHTTP bool) (Options, error) {
 			own[BinaryKeyHeader][i] = string(key)
 		}
 	}
-	options, err := ReadOptions(func(name string) []string { return own[name] })
+	options, err := readOptions(func(name string) []string { return own[name] })
 	if unknown != "" {
 		return options, fmt.Errorf("header %.60q is unknown; %s", unknown, spelling.Hint(meantName(unknown), OptionHeaders...))
 	}
@@ -61,7 +61,7 @@ func ownHeaders(headers map[string][]string) (own map[string][]string, unknown s
 	relayed := slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, ViaHeader) })
 	own = make(map[string][]string, len(names))
 	for _, name := range names {
-		proper := ProperName(name)
+		proper := properName(name)
 		switch {
 		case relayed && !strings.EqualFold(name, proper):
 		case proper == "" && resemblesOption(name):
@@ -83,8 +83,8 @@ func mayBeOurs(name string) bool {
 	return strings.Contains(name, "alloc") || strings.Contains(name, "router") || strings.Contains(name, "idem")
 }
 
-// ProperName returns the one of OptionHeaders that a header stands for, or "".
-func ProperName(name string) string {
+// properName returns the one of OptionHeaders that a header stands for, or "".
+func properName(name string) string {
 	name = strings.TrimPrefix(strings.ToLower(name), gatewayPrefix)
 	switch {
 	case name == standardKeyHeader:
@@ -113,7 +113,7 @@ func resemblesOption(name string) bool {
 
 // DeleteOptions takes the options, under all their names, out of gRPC metadata.
 func DeleteOptions(metadata map[string][]string) {
-	maps.DeleteFunc(metadata, func(name string, _ []string) bool { return ProperName(name) != "" })
+	maps.DeleteFunc(metadata, func(name string, _ []string) bool { return properName(name) != "" })
 }
 
 // HasWait reports whether gRPC metadata or HTTP headers ask to wait for capacity.

@@ -30,6 +30,8 @@ type Options struct {
 	// Cluster is the only cluster to ask, if Pinned.
 	Cluster string
 	Pinned  bool
+	// WantsReport is for the server, and a Router ignores it.
+	WantsReport bool
 
 	// Only the server sets the rest, which have no header.
 

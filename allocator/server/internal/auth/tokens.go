@@ -41,10 +41,14 @@ func (r *Rules) CheckDenied(client string) error {
 	return r.Trust.CheckDenied(issuer, subject)
 }
 
-// CheckGranted returns an error unless some grant names the bearer of a token. A public issuer signs for anyone.
+// CheckGranted returns an error if the client may use no namespace at all. The bearer
+// of a token needs a grant even if there are none, since a public issuer signs for anyone.
 func (r *Rules) CheckGranted(client string) error {
+	if !r.HasGrants() && (r.Tokens == nil || !IsBearer(client)) {
+		return nil
+	}
 	for _, clients := range r.grants {
-		if clients[client] {
+		if r.isAmong(client, clients) {
 			return nil
 		}
 	}

@@ -152,7 +152,7 @@ func newLine(call *Call) *Line {
 	if call.Read {
 		line.Selectors = wire.DescribeSelectors(call.Selectors)
 	}
-	if call.Err != nil {
+	if call.hasFailed() {
 		line.Error = wire.Shorten(status.Convert(call.Err).Message(), maxError)
 	}
 	if call.TraceID.IsValid() {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"log/slog"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -63,13 +65,16 @@ func New(access io.Writer, logger *slog.Logger) *Log {
 	return l
 }
 
+// hasFailed is false for a call that has become a ticket.
+func (c *Call) hasFailed() bool { return c.Err != nil && !errors.Is(c.Err, allocator.ErrPending) }
+
 // Add takes a call.
 func (l *Log) Add(call *Call) {
 	e := newEntry(call)
 	if call.Key != "" {
 		l.keyed.add(e)
 	}
-	if call.Err != nil {
+	if call.hasFailed() {
 		l.addFailure(call.Result, e)
 	}
 	if l.access == nil {

@@ -20,6 +20,7 @@ type allocateFlags struct {
 	selection
 	idempotencyKey           string
 	atMostOnce, multiCluster bool
+	async                    bool
 	wait, orphanWait         time.Duration
 	count, concurrency       int
 }
@@ -49,6 +50,7 @@ summary. The servers are real, and stay Allocated until they shut down.`,
 	flags.BoolVar(&f.multiCluster, "multi-cluster", false,
 		"with --endpoint: have that allocator route by its policies, even if it has a cluster of its own")
 	flags.DurationVar(&f.wait, "wait", 0, "how long to wait in line while the clusters are full or down")
+	flags.BoolVar(&f.async, "async", false, "do not wait here, but leave a ticket for find and release to ask for")
 	flags.DurationVar(&f.orphanWait, "orphan-wait", defaultOrphanWait,
 		"how long to go on looking for the server of a lost reply before exiting")
 	flags.IntVar(&f.count, "count", 1, "how many servers to allocate")
@@ -68,6 +70,10 @@ func (f *allocateFlags) validate(cmd *cobra.Command) error {
 		return errors.New("--count must be 1 or more")
 	case f.concurrency < 1:
 		return errors.New("--concurrency must be 1 or more")
+	case f.async && (f.wait == 0 || f.idempotencyKey == ""):
+		return errors.New("--async needs --idempotency-key and --wait")
+	case f.async && f.endpoint == "" && f.storeURL() == "":
+		return errors.New("--async needs --endpoint, or a --store whose routers carry the ticket on")
 	case f.wait < 0 || f.wait > wire.MaxWait:
 		return fmt.Errorf("--wait must be from 0 to %v", wire.MaxWait)
 	}
@@ -141,6 +147,7 @@ func (f *allocateFlags) exit(ctx context.Context, code exitCode) error {
 func (f *allocateFlags) callOptions(options wire.Options, batched bool, number int) wire.Options {
 	options.AtMostOnce = f.atMostOnce
 	options.Wait = f.wait
+	options.Async = f.async
 	options.Key = f.idempotencyKey
 	options.Keyed = f.idempotencyKey != ""
 	if options.Keyed && batched {

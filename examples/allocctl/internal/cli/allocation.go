@@ -8,10 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // ending is how a call ended.
@@ -30,6 +32,8 @@ const (
 	endNotFound    ending = "not_found"
 	endShared      ending = "shared"
 	endEnded       ending = "ended"
+	endPending     ending = "pending"
+	endCanceled    ending = "canceled"
 )
 
 var endings = map[ending]struct {
@@ -48,6 +52,8 @@ var endings = map[ending]struct {
 	endReleased:    {nil, exitOK, "released: the key is forgotten, and what it took is given back"},
 	endNotFound:    {allocator.ErrNotFound, exitNotFound, "the key has no game server"},
 	endEnded:       {allocator.ErrEnded, exitEnded, "the key's match has ended: release the key, or use a new one"},
+	endPending:     {allocator.ErrPending, exitPending, "the key is still waiting for a game server: ask with allocctl find within a minute"},
+	endCanceled:    {allocator.ErrCanceled, exitCanceled, "the key was released before it got a game server"},
 	endShared:      {allocator.ErrShared, exitShared, "the game server may host other matches"},
 }
 
@@ -61,12 +67,16 @@ func endingOfError(err error) ending {
 	return endUnavailable
 }
 
+// placeOf returns the place in line that the error of a Router or of a server gives, or 0.
+func placeOf(err error) int { return wire.PlaceOf(status.Convert(err)) }
+
 func (e ending) exitCode() exitCode { return endings[e].code }
 
 type allocation struct {
 	Result      ending        `json:"result"`
 	Cluster     string        `json:"cluster,omitempty"`
 	Server      *gameServer   `json:"server,omitempty"`
+	Place       int           `json:"place,omitempty"`
 	Replayed    bool          `json:"replayed,omitempty"`
 	Unconfirmed bool          `json:"unconfirmed,omitempty"`
 	Error       string        `json:"error,omitempty"`

@@ -29,6 +29,8 @@ const (
 	exitNotFound
 	exitShared
 	exitEnded
+	exitPending
+	exitCanceled
 
 	exitInterrupted exitCode = 130
 )
@@ -54,6 +56,8 @@ Exit codes:
   9    the key has no game server
   10   the game server may host other matches, and was not released
   11   the key's match has ended
+  12   the key is still waiting for a game server, as a ticket does
+  13   the key was released while the call waited
   130  interrupted`
 
 // Run runs allocctl and returns its exit code.

@@ -101,7 +101,8 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	if ignoredOptions || ignoredWait {
 		d.warn()
 	}
-	if a.Result == endEnded { // the server tried no cluster
+	if a.Result == endEnded || a.Result == endPending || a.Result == endCanceled { // these are no cluster's answers
+		a.Place = placeOf(failure.Err)
 		a.Error = status.Convert(failure.Err).Message()
 		return a
 	}
@@ -114,6 +115,10 @@ func endingOf(result allocator.Outcome, answer *status.Status) ending {
 	switch {
 	case wire.ReasonOf(answer) == wire.Ended:
 		return endEnded
+	case wire.ReasonOf(answer) == wire.Pending:
+		return endPending
+	case wire.ReasonOf(answer) == wire.Canceled:
+		return endCanceled
 	case result == allocator.OutcomeNoCapacity:
 		return endNoCapacity
 	case result == allocator.OutcomeInvalid:

@@ -36,8 +36,15 @@ func (d *direct) release(ctx context.Context, namespace, key string) *keyResult 
 }
 
 var endingOfReason = map[wire.Reason]ending{
-	wire.NotFound:       endNotFound,
-	wire.Ended:          endEnded,
+	wire.NotFound: endNotFound,
+	wire.Ended:    endEnded,
+	wire.Pending:  endPending,
+	// These may be what ended a ticket.
+	wire.NoCapacity:     endNoCapacity,
+	wire.NoFleet:        endNoCapacity,
+	wire.NoRegion:       endNoRegion,
+	wire.OutcomeUnknown: endUnknown,
+
 	wire.Shared:         endShared,
 	wire.NoPolicy:       endNoPolicy,
 	wire.InvalidRequest: endInvalid,
@@ -52,6 +59,7 @@ func failedKeyCall(err error) *keyResult {
 	}
 	answer := status.Convert(failure.Err)
 	result.Error = answer.Message()
+	result.Place = placeOf(failure.Err)
 	if answer.Code() == codes.Unimplemented {
 		result.Error = "the endpoint cannot find or release: it is Agones' own allocator, or an older allocator-server"
 	}

@@ -22,6 +22,7 @@ type keyResult struct {
 	TargetNamespace string      `json:"targetNamespace,omitempty"`
 	Server          *gameServer `json:"server,omitempty"`
 	Unconfirmed     bool        `json:"unconfirmed,omitempty"`
+	Place           int         `json:"place,omitempty"`
 	Error           string      `json:"error,omitempty"`
 	Fault           *fault      `json:"fault,omitempty"`
 	Orphans         []orphan    `json:"orphans,omitempty"`
@@ -34,8 +35,8 @@ func findCommand(out *output) *cobra.Command {
 	return keyCommand(out, caller.find, &cobra.Command{
 		Use:   "find KEY",
 		Short: "Show the game server of an idempotency key, without allocating",
-		Long: `Show the game server that an idempotency key was given. Ask an allocator-server
-with the certificate of the client that allocated, or ask the routers' store.`,
+		Long: `Show the game server that an idempotency key was given, or its ticket's place in
+line. Ask an allocator-server as the client that allocated, or ask the routers' store.`,
 		Example: `  allocctl find match-42 --endpoint localhost:8443 --secrets-dir certs/clients/matchmaker
   allocctl find match-42 --policies policies/ --store redis://valkey:6379
   allocctl find match-42 --policies policies/ --store redis://valkey:6379 --client studio.crt/matchmaker`,
@@ -49,7 +50,7 @@ func releaseCommand(out *output) *cobra.Command {
 		Long: `Give back what an idempotency key took, even if players are on it, and forget the
 key. The in-process allocator shuts the server down, or frees the key's room. With
 Agones' allocator the server is marked for "allocctl orphans reap", and one that
-may host other matches is left alone.`,
+may host other matches is left alone. If the key is still waiting, cancel its wait.`,
 		Example: `  allocctl release match-42 --endpoint localhost:8443 --secrets-dir certs/clients/matchmaker
   allocctl release match-42 --policies policies/ --store redis://valkey:6379`,
 	})

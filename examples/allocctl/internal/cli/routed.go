@@ -68,6 +68,7 @@ func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 	a.Replayed, a.Unconfirmed = report.Replayed, report.Unconfirmed
 	if failure, ok := errors.AsType[*allocator.Error](err); ok {
 		a.Result = endingOfError(err)
+		a.Place = placeOf(err)
 		a.Error, a.Fix = failure.Error(), failure.Fix()
 		a.noFleet = failure.Reason() == string(wire.NoFleet)
 	}
@@ -84,7 +85,7 @@ func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 func (r *routed) find(ctx context.Context, namespace, key string) *keyResult {
 	found, err := r.router.Find(ctx, namespace, key)
 	if err != nil {
-		return &keyResult{Result: endingOfError(err), Error: err.Error()}
+		return &keyResult{Result: endingOfError(err), Place: placeOf(err), Error: err.Error()}
 	}
 	return &keyResult{
 		Result:          endFound,

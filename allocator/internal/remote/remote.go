@@ -1,0 +1,165 @@
+// Package remote keeps the connections and the credentials of a client of an allocator server.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/internal/advice"
+	"github.com/allocrouter/allocrouter/internal/target"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
+	"github.com/allocrouter/allocrouter/transport"
+)
+
+// Config says which server to call, and how.
+type Config struct {
+	Address string
+	TLS     policy.TLS
+	// Secrets may be nil.
+	Secrets mtls.Source
+	Pool    transport.Config
+	Logger  *slog.Logger
+}
+
+// Server is an allocator server, as its client reaches it.
+type Server struct {
+	config   Config
+	pool     *transport.Pool
+	endpoint *transport.Endpoint
+	stop     context.CancelFunc
+	watcher  sync.WaitGroup
+
+	// Only the watcher uses these.
+	keyring  target.Keyring
+	hadProof bool // a certificate or a token, whose loss the keyring then makes up for
+}
+
+// Open waits for the first credentials, and follows them until Close.
+func Open(ctx context.Context, config Config) (*Server, error) {
+	s := &Server{config: config, pool: transport.NewPool(config.Pool), keyring: target.Keyring{GivenIn: advice.Dial}}
+	watching, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	first := make(chan error, 1)
+	s.watcher.Go(func() { s.follow(watching, first) })
+	var err error
+	select {
+	case err = <-first:
+	case <-ctx.Done():
+		err = fmt.Errorf("waiting for the credentials: %w", ctx.Err())
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// follow sends the outcome of the first credentials to first.
+func (s *Server) follow(ctx context.Context, first chan<- error) {
+	started := false
+	err := cmp.Or(s.config.Secrets, mtls.Static()).Watch(ctx, func(update mtls.Update) {
+		err := s.apply(update)
+		if !started {
+			started = true
+			first <- err
+		} else if err != nil {
+			s.config.Logger.Warn("problem with the credentials; the last good ones stay in use", "endpoint", s.config.Address, "error", err)
+		}
+	})
+	if !started {
+		first <- fmt.Errorf("the credentials: %w", cmp.Or(err, errors.New("the source gave none")))
+	}
+}
+
+func (s *Server) apply(update mtls.Update) error {
+	if len(update.Secrets) > 1 || len(update.Secrets) == 0 && s.config.Secrets != nil {
+		return errors.Join(append(update.Problems, fmt.Errorf("the credentials have %d Secrets, and need one", len(update.Secrets)))...)
+	}
+	p := policy.Policy{Namespace: target.DefaultNamespace, Endpoints: []string{s.config.Address}, TLS: s.config.TLS}
+	var secret mtls.Secret
+	if len(update.Secrets) == 1 {
+		secret = update.Secrets[0]
+		secret.Namespace, secret.Name = "", "" // so that it serves p
+	}
+	s.hadProof = s.hadProof || len(secret.Certificate)+len(secret.Key)+len(secret.Token) > 0
+	p.TLS.NoClientCertificate = p.TLS.NoClientCertificate || !s.hadProof
+	if p.TLS.Plaintext && len(secret.Token) > 0 {
+		return errors.New("the credentials have a token, which is never sent without TLS")
+	}
+	problems := target.SetSecrets(&s.keyring, []mtls.Secret{secret}, nil)
+	targets, err := s.keyring.Targets(p)
+	if err != nil {
+		return err
+	}
+	if s.endpoint == nil {
+		s.endpoint = s.pool.Endpoint(transport.Target(targets[0]), nil)
+		s.endpoint.Warm()
+	}
+	s.endpoint.Update(transport.Target(targets[0]))
+	return errors.Join(problems...)
+}
+
+// Close waits for the calls in flight.
+func (s *Server) Close() {
+	s.stop()
+	s.watcher.Wait()
+	s.pool.Close()
+}
+
+// Call makes one call, with the trace of ctx.
+func (s *Server) Call(ctx context.Context, method string, req, reply proto.Message, opts ...grpc.CallOption) *Failure {
+	began := time.Now()
+	err := s.endpoint.Call(withTrace(ctx), 0, method, req, reply, opts...)
+	if cause, failed := errors.AsType[*transport.Error](err); failed {
+		return newFailure(cause, time.Since(began))
+	}
+	return nil
+}
+
+func withTrace(ctx context.Context) context.Context {
+	propagator := otel.GetTextMapPropagator()
+	if len(propagator.Fields()) == 0 {
+		propagator = propagation.TraceContext{}
+	}
+	carrier := propagation.MapCarrier{}
+	propagator.Inject(ctx, carrier)
+	if len(carrier) == 0 {
+		return ctx
+	}
+	outgoing, _ := metadata.FromOutgoingContext(ctx)
+	outgoing = outgoing.Copy()
+	for name, value := range carrier {
+		outgoing.Set(name, value)
+	}
+	return metadata.NewOutgoingContext(ctx, outgoing)
+}
+
+// MayKnowKeys is false if the endpoint is Agones' own allocator, where a key's repeat would take a second server.
+// It asks for the empty key, which no match has.
+func (s *Server) MayKnowKeys(ctx context.Context) bool {
+	for repeats := NewRepeats(); ; {
+		failure := s.Call(ctx, allocationpb.FindMethod, new(allocationpb.KeyRequest), new(allocationpb.FindResponse))
+		switch {
+		case failure == nil:
+			return true
+		case !failure.MayPass():
+			return failure.Answer.Code() != codes.Unimplemented
+		case !repeats.Pause(ctx, ctx):
+			return false
+		}
+	}
+}
