@@ -137,7 +137,8 @@ func (c *call) reclaim(ctx context.Context) (end result, done bool) {
 		began := time.Now()
 		reply := c.claim.Reclaim(ctx, earlier)
 		place := earlier.Place
-		attempt := Attempt{Cluster: place.Cluster, Policy: place.Policy, Endpoint: place.Endpoint, ID: earlier.Tag.ID, Duration: time.Since(began)}
+		attempt := Attempt{Cluster: place.Cluster, Policy: place.Policy, Endpoint: place.Endpoint, ID: earlier.Tag.ID}
+		attempt.Duration = time.Since(began)
 		switch {
 		case reply != nil:
 			attempt.Endpoint = reply.GetSource()
@@ -159,10 +160,18 @@ func (c *call) reclaim(ctx context.Context) (end result, done bool) {
 
 func (c *call) served(reply *allocationpb.AllocationResponse) result {
 	report := c.log.served()
+	c.watchLocal()
 	if first := c.log.firstChoice; first != nil && first.Policy.Cluster() != report.Cluster {
 		c.router.telemetry.CountFailover(telemetry.ClusterOf(&first.Policy))
 	}
 	return result{reply: reply, report: report}
+}
+
+// watchLocal has the capacity of a call's namespace followed, if no policy names it.
+func (c *call) watchLocal() {
+	if c.request.options.LocalOnly {
+		c.router.capacity.WatchLocal(c.request.Namespace)
+	}
 }
 
 // waitedBefore is how long ago the call came whose place this one has. It is 0 for a call that has its own.

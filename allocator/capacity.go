@@ -13,7 +13,7 @@ import (
 // FleetCapacity is what one fleet has in one cluster.
 type FleetCapacity struct {
 	Cluster string `json:"cluster"`
-	// Namespace is that of the policy, and TargetNamespace that of the game servers.
+	// Namespace is that of the requests, and TargetNamespace that of the game servers.
 	Namespace       string `json:"namespace"`
 	TargetNamespace string `json:"targetNamespace"`
 	// Fleet is empty for the servers that belong to none.
@@ -31,19 +31,25 @@ func (r *Router) fleetCapacities(snapshot *routes.Snapshot) (all []FleetCapacity
 		area      backend.Area
 	}
 	listed := map[seenFrom]bool{}
-	for _, route := range snapshot.Routes {
-		from := seenFrom{route.Policy.Namespace, route.Area("")}
+	add := func(route *routes.Route, namespace string) {
+		from := seenFrom{namespace, route.Area(namespace)}
 		if listed[from] {
-			continue
+			return
 		}
 		for _, fleet := range r.capacity.Fleets(from.area) {
 			listed[from] = true
 			all = append(all, FleetCapacity{
-				Cluster: route.Policy.Cluster(), Namespace: from.namespace, TargetNamespace: from.area.Namespace,
+				Cluster: route.Policy.Cluster(), Namespace: namespace, TargetNamespace: from.area.Namespace,
 				Fleet: fleet.GetName(), Ready: fleet.GetReady(), Allocated: fleet.GetAllocated(),
 				FreeCounters: maps.Clone(fleet.GetFreeCounters()), FreeLists: maps.Clone(fleet.GetFreeLists()),
 			})
 		}
+	}
+	for _, route := range snapshot.Routes {
+		add(route, route.Policy.Namespace)
+	}
+	for _, namespace := range r.capacity.LocalNamespaces() {
+		add(snapshot.Local, namespace)
 	}
 	return all
 }

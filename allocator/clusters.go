@@ -56,7 +56,8 @@ func (cs *clusters) next() (cluster, bool) {
 }
 
 func (r *request) forOrder() order.Request {
-	return order.Request{Namespace: r.Namespace, Selector: r.PolicySelector(), Options: &r.options, OnlyBackfills: wire.OnlyBackfills(r.Selectors)}
+	onlyBackfills := wire.OnlyBackfills(r.Selectors)
+	return order.Request{Namespace: r.Namespace, Selector: r.PolicySelector(), Options: &r.options, OnlyBackfills: onlyBackfills}
 }
 
 // regionOf returns the Report.Region of a report that has the rest.

@@ -12,8 +12,8 @@
 //     routers. [Router.Find] returns a key's server, and [Router.Release] gives it back.
 //   - Where a cluster runs our allocator, from package direct, the Router knows when a
 //     match has ended, gives back rooms, and is told when there is room.
-//   - A call can [WaitForCapacity], also as a ticket with [Async], and choose its region with [WithinLatency],
-//     [Prefer] or [InCluster].
+//   - A call can [WaitForCapacity], also as a ticket with [Async], and choose its
+//     region with [WithinLatency], [Prefer] or [InCluster].
 //   - Every error matches one sentinel, such as [ErrNoCapacity], and lists the
 //     clusters that were tried.
 //   - Each call can be explained: see [ReportTo] and [WithRecordHandler].

@@ -15,6 +15,9 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/allocator/store/storetest"
+	"github.com/allocrouter/allocrouter/internal/wire"
+	"github.com/allocrouter/allocrouter/mtls"
+	"github.com/allocrouter/allocrouter/policy"
 )
 
 // These tests are of clusters that run our own allocator.
@@ -311,4 +314,17 @@ func TestBothKindsOfReplicaBehindOneAddress(t *testing.T) {
 			want(w, "shut down or marked", w.server(a, match.name()).Shutdown || len(markedIn(a)) == 1, true)
 		})
 	}
+}
+
+func TestTheLocalAllocatorsCapacityNeedsNoPolicy(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours, allocatortest.WithServers(3))
+		secret := a.Secret()
+		secret.Name, secret.Namespace = "", ""
+		router := w.routerFor(nil, allocator.WithLocalEndpoint(a.Policy(0, 1).Endpoints[0], policy.TLS{}, mtls.Static(secret)))
+		w.wantServed(w.ask(router, wire.Option{Apply: func(o *wire.Options) { o.LocalOnly = true }}), "local", 0)
+		w.pass(2 * time.Second)
+		fleet := router.Status().Capacity[0]
+		want(w, "fleet", fmt.Sprint(fleet.Cluster, fleet.Namespace, fleet.Ready), "localdefault2")
+	})
 }

@@ -213,45 +213,48 @@ func TestARepeatAfterABrokenConnectionKeepsItsPlaceAndItsStep(t *testing.T) {
 	})
 }
 
-// Each row has 200 tickets, of which the first router gets most of the old ones and few of the young.
 func TestTheOldestOfAllRoutersGetTheFirstServers(t *testing.T) {
 	for name, kind := range map[string]allocatortest.Option{"Agones": batches, "ours": ours} {
 		for _, restart := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", restart=", restart), func(t *testing.T) {
 				inWorld(t, func(w *world) {
-					a := w.cluster("a", kind, noServers)
-					memory := seasonedStore()
-					routers := []*replica{w.replica(memory), w.replica(memory), w.replica(memory)}
-					for i := range 200 {
-						at := []int{0, 0, 0, 0, 1, 2}[i%6]
-						if i >= 60 {
-							at = []int{1, 2, 2, 2, 2, 0}[i%6]
-						}
-						go ask(w.Context(), routers[at].Router, &request{}, key(fmt.Sprint(i)), waitLong, allocator.Async())
-						w.pass(10 * time.Millisecond)
-					}
-					w.pass(time.Second)
-					for i := 0; restart && i < len(routers); i++ {
-						old := routers[i]
-						routers[i] = w.replica(memory)
-						old.Close()
-						w.pass(5 * time.Second)
-					}
-					a.AddServers(60, allocatortest.GameServer{})
-					w.pass(15 * time.Second)
-					oldest := 0
-					for i := range 60 {
-						if w.find(routers[0].Router, "", fmt.Sprint(i)).err == nil {
-							oldest++
-						}
-					}
+					oldest := w.serveSixtyOfTwoHundred(w.cluster("a", kind, noServers), restart)
 					w.Log(oldest, "of the 60 oldest were served")
 					wantBetween(w, "served, of the 60 oldest", oldest, 50, 60)
-					want(w, "taken", taken(a), 60)
 				})
 			})
 		}
 	}
+}
+
+// serveSixtyOfTwoHundred gives the first of three routers most of the old tickets, and few of the young.
+func (w *world) serveSixtyOfTwoHundred(a *allocatortest.Cluster, rollingRestart bool) (oldestServed int) {
+	memory := seasonedStore()
+	routers := []*replica{w.replica(memory), w.replica(memory), w.replica(memory)}
+	for i := range 200 {
+		at := []int{0, 0, 0, 0, 1, 2}[i%6]
+		if i >= 60 {
+			at = []int{1, 2, 2, 2, 2, 0}[i%6]
+		}
+		go ask(w.Context(), routers[at].Router, &request{}, key(fmt.Sprint(i)), waitLong, allocator.Async())
+		w.pass(10 * time.Millisecond)
+	}
+	w.pass(time.Second)
+	for i := 0; rollingRestart && i < len(routers); i++ {
+		old := routers[i]
+		routers[i] = w.replica(memory)
+		old.Close()
+		w.pass(5 * time.Second)
+	}
+	a.AddServers(60, allocatortest.GameServer{})
+	w.pass(15 * time.Second)
+	want(w, "taken", taken(a), 60)
+	for i := range 60 {
+		if w.find(routers[0].Router, "", fmt.Sprint(i)).err == nil {
+			oldestServed++
+		}
+	}
+	return oldestServed
 }
 
 func TestARouterThatCannotReachTheClusterHoldsNoOtherBack(t *testing.T) {

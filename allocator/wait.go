@@ -58,6 +58,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 		return result{err: &Error{reason: wire.Overloaded, detail: detail}, report: c.log.report()}
 	}
 	c.inLine = true
+	c.watchLocal()
 	c.log.trim()
 	w := waiter{call: c, place: place}
 	w.standInLines()

@@ -38,13 +38,13 @@ func noteID(place backend.Place, subject string) store.ID {
 // roomNoteID covers the labels that the request wants of an Allocated server. It
 // leaves out how much room, since parties of all sizes hide servers from each other.
 func roomNoteID(place backend.Place, wanted selectors) store.ID {
-	subject := "room"
+	subject := []byte("room")
 	for _, selector := range wanted {
 		if selector.GetGameServerState() == allocationpb.GameServerSelector_ALLOCATED {
-			subject += fmt.Sprintf(" %q", selector.GetMatchLabels())
+			subject = fmt.Appendf(subject, " %q", selector.GetMatchLabels())
 		}
 	}
-	return noteID(place, subject)
+	return noteID(place, string(subject))
 }
 
 func serverNoteID(place backend.Place, name string) store.ID { return noteID(place, "server "+name) }

@@ -62,7 +62,9 @@ func (s *Service) Inspect(ctx context.Context, req *allocationpb.InspectRequest,
 }
 
 // GiveBack is the service's method.
-func (s *Service) GiveBack(ctx context.Context, req *allocationpb.GiveBackRequest, options Options) (*allocationpb.AllocationStatus, error) {
+func (s *Service) GiveBack(
+	ctx context.Context, req *allocationpb.GiveBackRequest, options Options,
+) (*allocationpb.AllocationStatus, error) {
 	return s.ask(ctx, options, func(client serviceClient) (*allocationpb.AllocationStatus, error) {
 		return client.GiveBack(ctx, req, options.GRPC...)
 	})

@@ -33,7 +33,8 @@ type Tracker struct {
 	// reports are what is known of clusters that have no stream.
 	reports map[backend.Area]map[string]report
 	// busy has the areas that are being watched, or whose watch has just failed.
-	busy map[backend.Area]bool
+	busy  map[backend.Area]bool
+	local map[string]bool
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -53,7 +54,7 @@ type report struct {
 // Track starts watching the clusters that have our allocator, with the values of ctx, until Close.
 func Track(ctx context.Context, follower *routes.Follower, waiters *queue.Queue) *Tracker {
 	t := &Tracker{
-		routes: follower, queue: waiters,
+		routes: follower, queue: waiters, local: map[string]bool{},
 		views: map[backend.Area]*view{}, reports: map[backend.Area]map[string]report{}, busy: map[backend.Area]bool{},
 	}
 	ctx, t.stop = context.WithCancel(ctx)

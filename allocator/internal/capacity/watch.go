@@ -2,6 +2,8 @@ package capacity
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -17,7 +19,25 @@ const (
 	maxSilence = 12 * time.Second
 	// retryAfter is the pause after a watch that got no update.
 	retryAfter = 5 * time.Second
+	// maxLocalNamespaces is a bound because callers choose them.
+	maxLocalNamespaces = 256
 )
+
+// WatchLocal adds a namespace of the local allocator, which has no policy to name it. There must be such an allocator.
+func (t *Tracker) WatchLocal(namespace string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.local) < maxLocalNamespaces {
+		t.local[namespace] = true
+	}
+}
+
+// LocalNamespaces returns those that WatchLocal was given, in order.
+func (t *Tracker) LocalNamespaces() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.local))
+}
 
 // supervise starts a watch for each area whose cluster may have our allocator. It opens no connection for that.
 func (t *Tracker) supervise(ctx context.Context) {
@@ -26,10 +46,8 @@ func (t *Tracker) supervise(ctx context.Context) {
 		for _, route := range snapshot.Routes {
 			t.startWatch(ctx, route, "")
 		}
-		if local := snapshot.Local; local != nil { // its namespaces are those that calls name
-			for _, namespace := range t.queue.Namespaces(local.Area("").Cluster) {
-				t.startWatch(ctx, local, namespace)
-			}
+		for _, namespace := range t.LocalNamespaces() {
+			t.startWatch(ctx, snapshot.Local, namespace)
 		}
 		select {
 		case <-time.After(pause):

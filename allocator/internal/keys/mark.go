@@ -88,7 +88,8 @@ func (g giveBack) mark(ctx context.Context, site native.Site, server *allocation
 		return true
 	})
 	if marked.State == backend.Missed {
-		return &Failure{Reason: wire.Unavailable, Headline: mayNotBeReleased, Detail: "the mark missed it, as when another request reaches it first"}
+		const detail = "the mark missed it, as when another request reaches it first"
+		return &Failure{Reason: wire.Unavailable, Headline: mayNotBeReleased, Detail: detail}
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
@@ -67,8 +66,8 @@ func (e *entry) noteAsked(ctx context.Context) (place int) {
 		return e.call.place()
 	}
 	if e.record.ticket != nil {
-		now, _ := time.Now().MarshalText()                                                             // fails only after the year 9999
-		_ = e.keys.link.Overwrite(ctx, e.askedID(), store.Write{Value: now, Expiry: 2 * abandonAfter}) // an outage extends every ticket
+		asked := store.Write{Value: time.Now().AppendFormat(nil, time.RFC3339Nano), Expiry: 2 * abandonAfter}
+		_ = e.keys.link.Overwrite(ctx, e.askedID(), asked) // an outage extends every ticket
 	}
 	return e.record.place
 }
@@ -140,10 +139,9 @@ func (e *entry) endIfAbandoned(ctx context.Context) error {
 func (k *Keys) collect(ctx context.Context, e *entry, server *Allocation) *Failure {
 	attempt, proven := e.tryCollect(ctx, server)
 	if attempt != nil && !proven {
-		site := k.siteAt(attempt.Place, nil)
 		keeping, cancel := context.WithTimeout(ctx, k.config.AttemptTimeout)
 		defer cancel()
-		if attempt.Tag.Shared && !keepRoom(keeping, site, attempt.Tag) || !attempt.Tag.Shared && site.Keep(keeping, attempt.Tag).State != backend.Kept {
+		if !k.siteAt(attempt.Place, nil).Protect(keeping, attempt.Tag) {
 			return &Failure{Reason: wire.Unavailable, Headline: "the ticket's server cannot be handed over", Detail: errNotKept.Error()}
 		}
 	}

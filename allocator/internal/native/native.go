@@ -84,7 +84,8 @@ func (s Site) giveBack(ctx context.Context, ref *allocationpb.AllocationRef, orp
 // IsNative reports whether every allocator here is ours, as far as has been seen.
 func (s Site) IsNative() bool {
 	endpoints := s.Endpoints()
-	return len(endpoints) > 0 && !slices.ContainsFunc(endpoints, func(e *routes.Endpoint) bool { return !e.Backend.Service().IsOfferedByAll() })
+	mayBeAgones := func(endpoint *routes.Endpoint) bool { return !endpoint.Backend.Service().IsOfferedByAll() }
+	return len(endpoints) > 0 && !slices.ContainsFunc(endpoints, mayBeAgones)
 }
 
 // Confirm asks our allocator about the match that attempt got on the named server. It makes no lookup.
@@ -135,15 +136,28 @@ func (s Site) Search(ctx context.Context, tag agones.Tag, thorough bool, timeout
 // A whole server is kept by its label, which both kinds of allocator and of search respect.
 func (s Site) Keep(ctx context.Context, tag agones.Tag) backend.Sighting {
 	if tag.Shared {
-		if seen := s.KeepRoom(ctx, tag); seen.Native {
+		if seen := s.keepRoom(ctx, tag); seen.Native {
 			return seen.Sighting
 		}
 	}
 	return s.Site.Keep(ctx, tag)
 }
 
-// KeepRoom is Keep for a shared server. Unless it is Native, no search can take the room away.
-func (s Site) KeepRoom(ctx context.Context, tag agones.Tag) Sighting {
+// Protect is Keep for a caller who has the reply already. It reports whether no search can take that away.
+func (s Site) Protect(ctx context.Context, tag agones.Tag) bool {
+	if tag.Shared {
+		return s.ProtectRoom(ctx, tag)
+	}
+	return s.Site.Keep(ctx, tag).State == backend.Kept
+}
+
+// ProtectRoom is Protect for a shared server. With Agones' allocator there is nothing to do, since no search gives a room back.
+func (s Site) ProtectRoom(ctx context.Context, tag agones.Tag) bool {
+	kept := s.keepRoom(ctx, tag)
+	return !kept.Native || kept.State == backend.Kept
+}
+
+func (s Site) keepRoom(ctx context.Context, tag agones.Tag) Sighting {
 	s.EvenIfDown = true // an endpoint that is passed over would look like one of Agones'
 	seen := s.inspect(ctx, &allocationpb.AllocationRef{Attempt: tag.ID}, true)
 	if seen.State == backend.Running {

@@ -73,7 +73,7 @@ func (q *Queue) newLineLocked(demand backend.Demand) *line {
 		q.pacers[demand.Cluster] = newPacer(q)
 	}
 	l := &line{demand: demand, pacer: q.pacers[demand.Cluster], window: 1}
-	l.pacer.lines[demand.Namespace]++
+	l.pacer.lines++
 	q.lines[demand] = l
 	return l
 }
@@ -94,11 +94,8 @@ func (q *Queue) leaveLocked(l *line, w *Waiter) {
 	if area := q.watched[l.demand.Area]; area != nil {
 		area.forget(l, w.call.OnlyFleet)
 	}
-	l.pacer.lines[l.demand.Namespace]--
-	if l.pacer.lines[l.demand.Namespace] == 0 {
-		delete(l.pacer.lines, l.demand.Namespace)
-	}
-	if len(l.pacer.lines) == 0 {
+	l.pacer.lines--
+	if l.pacer.lines == 0 {
 		l.pacer.alarm.stop()
 		delete(q.pacers, l.demand.Cluster)
 	}

@@ -21,9 +21,8 @@ const (
 // Lines of about one length form a class. The classes take turns, and so do the
 // lines within each. So thousands of short lines cannot starve a long one, nor it them.
 type pacer struct {
-	queue *Queue
-	// lines counts its lines in each namespace.
-	lines   map[string]int
+	queue   *Queue
+	lines   int
 	limiter *rate.Limiter
 	// credit is the probes that successes have earned. Many short lines would
 	// otherwise take long to learn that the cluster has room again.
@@ -36,7 +35,7 @@ type pacer struct {
 }
 
 func newPacer(q *Queue) *pacer {
-	return &pacer{queue: q, lines: map[string]int{}, limiter: rate.NewLimiter(probesPerSecond, probeBurst)}
+	return &pacer{queue: q, limiter: rate.NewLimiter(probesPerSecond, probeBurst)}
 }
 
 func (p *pacer) allows() bool { return p.credit > 0 || p.limiter.Tokens() >= 1 }

@@ -65,18 +65,6 @@ func (q *Queue) Opened(area backend.Area, fleets []string) {
 	}
 }
 
-// Namespaces returns those in which calls wait for a cluster.
-func (q *Queue) Namespaces(cluster uint64) (namespaces []string) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if p := q.pacers[cluster]; p != nil {
-		for namespace := range p.lines {
-			namespaces = append(namespaces, namespace)
-		}
-	}
-	return namespaces
-}
-
 // wake returns the lines that listened for the fleet, which are now due.
 func (w *watched) wake(fleet string) (lines []*line) {
 	for l := range w.listening[fleet] {
