@@ -14,7 +14,7 @@ const (
 	// steadiness is how far the rate may be above that of the emptiest window.
 	steadiness = 3
 	// margin is in standard deviations of the number of arrivals, which come at random.
-	margin = 1
+	margin = 2
 )
 
 // steadyRate returns the matches a second that have kept coming, and over how many

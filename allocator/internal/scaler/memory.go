@@ -34,7 +34,7 @@ type memory struct {
 	link   *storelink.Link
 	roster *board.Roster
 
-	refreshing  sync.Mutex
+	refreshing  chan struct{} // a lock for the next three, which is held while the store is asked
 	refreshedAt time.Time
 	refreshErr  error
 	versions    map[string]string // of the records that were read, by their names on the roster
@@ -44,7 +44,7 @@ type memory struct {
 }
 
 func newMemory(link *storelink.Link) *memory {
-	return &memory{link: link, roster: board.NewRoster(link, "fleets", maxFleets), fleets: map[ID]*Fleet{}}
+	return &memory{link: link, roster: board.NewRoster(link, "fleets", maxFleets), refreshing: make(chan struct{}, 1), fleets: map[ID]*Fleet{}}
 }
 
 func (id ID) record() store.ID {
@@ -107,8 +107,8 @@ func (m *memory) refresh(ctx context.Context) error {
 	if !m.link.HasStore() {
 		return nil
 	}
-	m.refreshing.Lock()
-	defer m.refreshing.Unlock()
+	m.refreshing <- struct{}{}
+	defer func() { <-m.refreshing }()
 	if now := time.Now(); now.Sub(m.refreshedAt) >= maxStaleness {
 		m.refreshErr = m.loadAll(ctx)
 		m.refreshedAt = now
