@@ -1,7 +1,7 @@
 // Command bench measures a direct call, the library, the server, HAProxy if it
 // is installed, and any other running router, side by side. As
-// "bench time-to-server" or "bench peak" it measures a running Agones, and as
-// "bench in-process" our own allocator beside it. See docs/performance.md.
+// "bench time-to-server", "bench peak" or "bench autoscale" it measures a running
+// Agones, and as "bench in-process" our own allocator beside it. See docs/performance.md.
 package main
 
 import (
@@ -56,6 +56,8 @@ func parseSubcommand(args []string) func(context.Context, io.Writer) error {
 		return parseInProcess(args[1:]).run
 	case "time-to-server":
 		return parseTimeToServer(args[1:]).run
+	case "autoscale":
+		return parseAutoscaling(args[1:]).run
 	case "peak":
 		return parsePeak(args[1:]).run
 	default:
