@@ -72,6 +72,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	given := sha256.Sum256([]byte(r.URL.Query().Get("token")))
 	isGiven := func(token digest) bool { return subtle.ConstantTimeCompare(token[:], given[:]) == 1 }
 	if !slices.ContainsFunc(*h.tokens.Load(), isGiven) {
+		w.Header().Set("Connection", "close") // a stranger must not keep one open
 		http.Error(w, "the query's token is missing or wrong", http.StatusUnauthorized)
 		return
 	}

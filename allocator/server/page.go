@@ -59,6 +59,7 @@ type page struct {
 	Tiers        []*tier
 	MoreFleets   int
 	MoreCapacity int
+	MoreScaling  int
 	// Key is what was searched for, and Calls what has it. With no Key, Calls is the recent failures.
 	Key   string
 	Calls []*calllog.Line
@@ -80,6 +81,9 @@ func newPage(o overview, now time.Time) page {
 	slices.SortStableFunc(p.Capacity, func(a, b allocator.FleetCapacity) int { return cmp.Compare(a.Ready, b.Ready) })
 	p.MoreCapacity = max(len(p.Capacity)-maxFleetRows, 0)
 	p.Capacity = p.Capacity[:len(p.Capacity)-p.MoreCapacity]
+	slices.SortStableFunc(p.Scaling, func(a, b allocator.ScalingDecision) int { return cmp.Compare(len(b.Reasons), len(a.Reasons)) })
+	p.MoreScaling = max(len(p.Scaling)-maxFleetRows, 0)
+	p.Scaling = p.Scaling[:len(p.Scaling)-p.MoreScaling]
 	for file, at := range o.ClientCAExpiries {
 		if at.Sub(now) < expiresSoon {
 			p.ExpiringCAs[file] = newExpiry(at, now)

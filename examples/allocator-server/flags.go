@@ -18,10 +18,11 @@ import (
 )
 
 type flags struct {
-	sources sources.Flags
-	local   localFlags
-	store   storeflags.Flags
-	tokens  tokenFlags
+	sources    sources.Flags
+	local      localFlags
+	store      storeflags.Flags
+	tokens     tokenFlags
+	autoscaler autoscalerFlags
 
 	bind                                      string
 	grpcPort, httpPort, healthPort, adminPort int
@@ -128,6 +129,7 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.BoolVar(&f.tls.AnyClient, "disable-mtls", false, "ask for no client certificate")
 	set.BoolVar(&f.disableTLS, "disable-tls", false, "serve plain text; without --oidc-issuer, to anyone")
 	f.tokens.register(set)
+	f.autoscaler.register(set)
 	f.local.register(set)
 	set.BoolVar(&f.routeAll, "route-all", false,
 		"route requests with multi-cluster off too, such as those from Agones' router, rather than send them to the local allocator")
@@ -214,7 +216,7 @@ func (f *flags) check() error {
 	case f.shutdownDelay < 0:
 		return errors.New("--readiness-shutdown-duration cannot be negative")
 	}
-	return errors.Join(f.local.check(), f.store.Check(), f.checkKeyScopes())
+	return errors.Join(f.local.check(), f.store.Check(), f.autoscaler.check(), f.checkKeyScopes())
 }
 
 func (f *flags) serverOptions() []server.Option {

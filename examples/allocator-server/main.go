@@ -57,6 +57,10 @@ func run(ctx context.Context, f *flags) error {
 	if err != nil {
 		return err
 	}
+	autoscaler, err := openPort(f.bind, "autoscaler-port", f.autoscaler.port)
+	if err != nil {
+		return err
+	}
 	flush, err := startTelemetry(ctx, admin != nil)
 	if err != nil {
 		return err
@@ -104,6 +108,11 @@ func run(ctx context.Context, f *flags) error {
 	if err != nil {
 		return fmt.Errorf("--http-unallocated-status-code: %w", err) // the other options were checked as flags
 	}
+	stopAutoscaler, err := f.autoscaler.serve(autoscaler, router)
+	if err != nil {
+		return err
+	}
+	defer stopAutoscaler()
 	if admin != nil {
 		adminServer := serveAdmin(admin, api.StatusHandler())
 		defer adminServer.Close()

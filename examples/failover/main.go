@@ -1,4 +1,5 @@
-// Command failover shows a Router riding out an outage, a lost reply and a peak.
+// Command failover shows a Router riding out an outage, a lost reply and a peak,
+// and waking a fleet.
 // It needs nothing but Go: the three Agones clusters are fakes on loopback,
 // reached over real mTLS through policy and Secret manifests.
 package main
@@ -65,6 +66,9 @@ func run(ctx context.Context, out io.Writer) error {
 	fmt.Fprintf(out, "\nThe trace of the call that %s went down in:\n%s\n", preferred.Name(), traces)
 	fmt.Fprintf(out, "%sLost reply recovered: %s\n", orphans, strings.Join(players.recovered, "; "))
 	players.peak(ctx, clusters)
+	if err := players.wake(ctx, clusters); err != nil {
+		return err
+	}
 
 	allocated, marked := clusters.countServers()
 	leaked := allocated - players.served - marked

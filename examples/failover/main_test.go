@@ -21,6 +21,8 @@ func TestDemo(t *testing.T) {
 		`Lost reply recovered: match-\d+ got eu-west-`,
 		// On a real clock, requests that are sent together may reach the cluster in any order.
 		`(?s)12 matches wait, .*arrival: 1 [^;]*; 8 still wait.*; 4 still wait.* 12, [^;]*; 0 still wait`,
+		`(?s)eu-west +is told to have 0 .*20 matches come.*eu-west +is told to have 15 servers; 15 matches.* 20, [^;]*; 0 still wait`,
+		`eu-north +is told to have [5-9] servers`,
 		` 0 failed\. .* 1 marked as orphans, 0 leaked`,
 	} {
 		if !regexp.MustCompile(pattern).MatchString(out.String()) {

@@ -34,7 +34,7 @@ func (t *traffic) peak(ctx context.Context, c *clusters) {
 	fmt.Fprintln(t.out, "\n-- a peak: one fleet is full in every cluster")
 	results := make(chan waitResult, peakMatches)
 	for i := range peakMatches {
-		go func() { results <- t.waitForServer(ctx, i+1) }()
+		go func() { results <- t.waitForServer(ctx, peakFleet, i+1) }()
 		for t.queue().Depth+len(results) <= i { // so that the order of arrival is known
 			time.Sleep(callEvery)
 		}
@@ -47,14 +47,14 @@ func (t *traffic) peak(ctx context.Context, c *clusters) {
 	for range peakMatches / newServers {
 		fmt.Fprintf(t.out, "-- %s gains %d servers\n", growing.Name(), newServers)
 		growing.AddServers(newServers, allocatortest.GameServer{Labels: peakFleet})
-		t.printServed(results)
+		t.printServed(results, newServers)
 		time.Sleep(rowEvery)
 	}
 }
 
-func (t *traffic) waitForServer(ctx context.Context, arrival int) waitResult {
+func (t *traffic) waitForServer(ctx context.Context, fleet map[string]string, arrival int) waitResult {
 	var report allocator.Report
-	request := &allocationpb.AllocationRequest{GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: peakFleet}}}
+	request := &allocationpb.AllocationRequest{GameServerSelectors: []*allocationpb.GameServerSelector{{MatchLabels: fleet}}}
 	_, err := t.router.Allocate(ctx, request, allocator.WaitForCapacity(peakWait), allocator.ReportTo(&report))
 	return waitResult{arrival: arrival, waited: report.Waited, err: err}
 }
@@ -67,10 +67,10 @@ func (t *traffic) queue() allocator.QueueStatus {
 	return queues[0]
 }
 
-func (t *traffic) printServed(results <-chan waitResult) {
+func (t *traffic) printServed(results <-chan waitResult, matches int) {
 	var arrivals []int
 	var longest time.Duration
-	for range newServers {
+	for range matches {
 		result := <-results
 		if result.err != nil {
 			t.failures = append(t.failures, result.err)

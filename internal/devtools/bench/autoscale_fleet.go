@@ -78,7 +78,8 @@ func (f *scaledFleet) create(ctx context.Context, template json.RawMessage, stuc
 }
 
 func (f *scaledFleet) watch() error {
-	request, err := http.NewRequestWithContext(f.life, http.MethodGet, strings.TrimSuffix(f.config.Host, "/")+f.path()+"?watch=true", nil)
+	url := strings.TrimSuffix(f.config.Host, "/") + f.path() + "?watch=true&resourceVersion=0"
+	request, err := http.NewRequestWithContext(f.life, http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}

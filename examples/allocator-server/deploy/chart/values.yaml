@@ -108,6 +108,18 @@ store:
   # How long a key is remembered, such as 2h. Empty means the server's default.
   keyLifetime: ""
 
+# The webhook through which Fleets grow for the matches that wait. See docs/autoscaling.md.
+autoscaler:
+  enabled: false
+  # The Service has it under the same number.
+  port: 8444
+  # Its entry "token" holds what FleetAutoscalers must send.
+  tokenSecret: allocrouter-autoscaler-token
+  # It holds this port's tls.crt and tls.key.
+  tlsSecret: allocrouter-autoscaler-tls
+  # With networkPolicy.enabled, who may reach this port, as NetworkPolicy peers. With none, all may.
+  clients: []
+
 service:
   port: 443
   # none, aws, azure or gcp.

@@ -76,7 +76,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
 	complete(root, "output", string(formatText), string(formatJSON))
 	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), findCommand(out), releaseCommand(out),
-		fleetsCommand(out), orphansCommand(out), certsCommand(out), fakeCommand(out))
+		fleetsCommand(out), autoscalerCommand(out), orphansCommand(out), certsCommand(out), fakeCommand(out))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})

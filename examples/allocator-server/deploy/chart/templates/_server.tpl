@@ -70,6 +70,12 @@
 {{- end }}
 {{- end }}
 
+{{- if (.Values.autoscaler).enabled }}
+- --autoscaler-port={{ .Values.autoscaler.port }}
+- --autoscaler-tls-dir=/etc/allocrouter/autoscaler-tls
+- --autoscaler-token-file=/etc/allocrouter/autoscaler-token/token
+{{- end }}
+
 {{- with .Values.store.keyLifetime }}
 - --key-lifetime={{ . }}
 {{- end }}
@@ -120,6 +126,10 @@ secrets/{{ . }}: {secret: {secretName: {{ quote . }}}}
 
 {{- if and (eq .Values.local.mode "allocator") (ne .Values.local.tls "none") }}
 local: {secret: {secretName: {{ quote .Values.local.secret }}}}
+{{- end }}
+{{- if (.Values.autoscaler).enabled }}
+autoscaler-tls: {secret: {secretName: {{ quote .Values.autoscaler.tlsSecret }}}}
+autoscaler-token: {secret: {secretName: {{ quote .Values.autoscaler.tokenSecret }}}}
 {{- end }}
 {{- with .Values.store.tlsSecret }}
 store: {secret: {secretName: {{ quote . }}}}

@@ -62,6 +62,15 @@ This makes no resource. It refuses the combinations that a schema cannot express
 {{- fail "server.ports must all differ" }}
 {{- end }}
 
+{{- if (.Values.autoscaler).enabled }}
+{{- if has (toString .Values.autoscaler.port) (append (values $server.ports) .Values.service.port | toStrings) }}
+{{- fail "autoscaler.port must differ from server.ports and service.port" }}
+{{- end }}
+{{- if and (gt (int $server.replicas) 1) (not .Values.store.secret) }}
+{{- fail "autoscaler.enabled needs a store, or each replica would answer from only its own calls" }}
+{{- end }}
+{{- end }}
+
 {{- with .Values.service }}
 {{- if and (eq .loadBalancer "none") (or .internal .sourceRanges) }}
 {{- fail "service.internal and service.sourceRanges need service.loadBalancer" }}

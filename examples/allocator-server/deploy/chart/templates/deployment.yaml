@@ -55,6 +55,9 @@ spec:
             {{- range $name, $port := $server.ports }}
             - {name: {{ $name }}, containerPort: {{ $port }}}
             {{- end }}
+            {{- if (.Values.autoscaler).enabled }}
+            - {name: autoscaler, containerPort: {{ .Values.autoscaler.port }}}
+            {{- end }}
           # The health port answers only once the store and the policies have been read.
           startupProbe:
             httpGet: {path: /live, port: health}

@@ -16,6 +16,12 @@ spec:
       {{- with .Values.networkPolicy.clients }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if (.Values.autoscaler).enabled }}
+    - ports: [{port: {{ .Values.autoscaler.port }}}]
+      {{- with .Values.autoscaler.clients }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
     {{- with .Values.networkPolicy.monitoring }}
     - ports: [{port: {{ $.Values.server.ports.admin }}}]
       from: {{- toYaml . | nindent 8 }}

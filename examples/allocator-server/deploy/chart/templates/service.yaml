@@ -57,4 +57,7 @@ spec:
   selector: {{- include "allocrouter.serverSelector" . | nindent 4 }}
   ports:
     - {name: api, port: {{ .Values.service.port }}, targetPort: api}
+    {{- if (.Values.autoscaler).enabled }}
+    - {name: autoscaler, port: {{ .Values.autoscaler.port }}, targetPort: autoscaler}
+    {{- end }}
 {{- end }}
