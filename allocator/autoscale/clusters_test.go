@@ -48,7 +48,7 @@ func TestAStreamOverTheMaxIsForecastInTheDearerCluster(t *testing.T) {
 		w.settle()
 		played := w.play(arena(), evenly(300, 100*time.Second), time.Minute)
 		between(w, "percent that took a boot", played.percentWaitingAfter(4*boot), 0, 5)
-		w.wantReason("a", "at_max")
+		w.wantReason("at_max")
 	})
 }
 
@@ -78,7 +78,7 @@ func TestAClusterThatIsDownOrDrainedStartsNothing(t *testing.T) {
 			w.serve(arena(), evenly(50, 5*time.Second))
 			between(w, "started in the cheaper", cheap.Stats().Started, 0, 0)
 			between(w, "started in the dearer", dear.Stats().Started, 50, 55)
-			w.wantReason("a", "closed")
+			w.wantReason("closed")
 		})
 	}
 }
@@ -91,7 +91,7 @@ func TestAFleetThatDoesNotDeliverIsPassedOverUntilItDoes(t *testing.T) {
 		cheap.SetStuck(true)
 		_, longest := w.serve(arena(), evenly(20, 0))
 		between(w, "the longest wait", longest, 3*boot, 6*boot)
-		w.wantReason("a", "not_delivering")
+		w.wantReason("not_delivering")
 
 		time.Sleep(5 * time.Minute)
 		_, longest = w.serve(arena(), evenly(20, 0))

@@ -50,7 +50,7 @@ func TestItNeverShrinksWhileTheStoreIsAway(t *testing.T) {
 			w.store.SetState(state)
 			time.Sleep(10 * time.Minute)
 			between(w, "replicas during the outage", fleet.Stats().Replicas(), 40, 40)
-			w.wantReason("a", "incomplete")
+			w.wantReason("incomplete")
 			w.store.SetState(storetest.Up)
 			time.Sleep(3 * time.Minute)
 			between(w, "replicas afterwards", fleet.Stats().Replicas(), 0, 0)
@@ -139,7 +139,7 @@ func TestASelectorThatNoServerMatchesStopsStartingThem(t *testing.T) {
 		early := fleet.Stats().Started
 		between(w, "started before it could know", early, 1, 45)
 		time.Sleep(7 * time.Minute)
-		w.wantReason("a", "unmatched")
+		w.wantReason("unmatched")
 		between(w, "started since", fleet.Stats().Started-early, 0, 1)
 		between(w, "replicas", fleet.Stats().Replicas(), 0, 1)
 		_, longest := w.serve(arena(), evenly(10, 0))
@@ -155,7 +155,7 @@ func TestASelectorCountsAgainOnceItIsServed(t *testing.T) {
 		w.settle()
 		next := labelled("agones.dev/fleet", "arena", "version", "2")
 		w.play(next, evenly(1, 0), 20*time.Second)
-		w.wantReason("a", "unmatched")
+		w.wantReason("unmatched")
 
 		old.Close() // a rollout
 		for _, server := range cluster.Servers() {

@@ -222,15 +222,15 @@ func between[N cmp.Ordered](w *world, what string, got, least, most N) {
 	}
 }
 
-// wantReason looks at every router, since each shows the decisions of all.
-func (w *world) wantReason(cluster, code string) {
+// wantReason looks for it among cluster a's at every router, since each shows the decisions of all.
+func (w *world) wantReason(code string) {
 	w.Helper()
 	for _, router := range w.routers {
 		decisions := router.Status().Scaling
 		if !slices.ContainsFunc(decisions, func(d allocator.ScalingDecision) bool {
-			return d.Cluster == cluster && slices.ContainsFunc(d.Reasons, func(r allocator.ScalingReason) bool { return r.Code == code })
+			return d.Cluster == "a" && slices.ContainsFunc(d.Reasons, func(r allocator.ScalingReason) bool { return r.Code == code })
 		}) {
-			w.Errorf("no decision for %s has the reason %s: %+v", cluster, code, decisions)
+			w.Errorf("no decision for a has the reason %s: %+v", code, decisions)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -139,15 +140,15 @@ func fall(restart bool) func(*stage, context.Context) (string, error) {
 			s.store.Restart()
 			figures += ", the routers restarted, and the store was away for 15 s and came back empty"
 		}
-		figures += ":"
+		var steps []string
 		for last := -1; last != 0 && time.Since(fell) < 5*time.Minute && ctx.Err() == nil; {
 			if alive := s.fleets[0].count().alive; alive != last {
 				last = alive
-				figures += fmt.Sprintf(" %d at %.0f s;", alive, time.Since(fell).Seconds())
+				steps = append(steps, fmt.Sprintf("%d at %.0f s", alive, time.Since(fell).Seconds()))
 			}
 			pause(ctx, 3*time.Second)
 		}
-		return figures, ctx.Err()
+		return figures + ": " + strings.Join(steps, ", "), ctx.Err()
 	}
 }
 

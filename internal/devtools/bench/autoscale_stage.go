@@ -120,7 +120,8 @@ func (s *stage) restartRouters(ctx context.Context) (err error) {
 			return err
 		}
 		quiet := allocator.WithLogger(slog.New(slog.DiscardHandler))
-		if r.Router, err = allocator.New(ctx, policy.Static(s.policies...), mtls.Dir(s.secretDir), allocator.WithStore(r.store), quiet); err != nil {
+		r.Router, err = allocator.New(ctx, policy.Static(s.policies...), mtls.Dir(s.secretDir), allocator.WithStore(r.store), quiet)
+		if err != nil {
 			return err
 		}
 		if r.webhook, err = autoscale.New(r.Router, s.token); err != nil {
