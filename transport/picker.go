@@ -4,14 +4,16 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
 	// callsPerStream bounds the calls on a connection: one on each stream, and one
 	// waiting for it. That wait is about a batch, which is less than contention costs.
 	callsPerStream = 2
-	// batchTime is how long a healthy allocator may take: a batch of 0.5 s, and the update.
-	batchTime = 600 * time.Millisecond
+	// batchTime is how long a healthy allocator may take: a batch, and the update.
+	batchTime = wire.DefaultBatch + 100*time.Millisecond
 	// stallAfter is how long calls wait on a connection with no answer before new ones avoid it.
 	stallAfter = time.Second
 	// failuresToStall is how many failures in a row have the same effect.

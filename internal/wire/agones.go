@@ -4,6 +4,7 @@ package wire
 
 import (
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -22,6 +23,10 @@ const (
 	// LocalSource is a reply's source when the local cluster served.
 	LocalSource = "local"
 )
+
+// DefaultBatch is how long Agones' allocator can take to answer, as its chart
+// sets it up. It is only a first guess, until an endpoint's answers are measured.
+const DefaultBatch = 500 * time.Millisecond
 
 // Selectors returns the selectors that Agones tries for req, in order. None
 // means any Ready server. The result may alias req.

@@ -15,11 +15,11 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/health"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/storelink"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
-	// defaultBatch is how long Agones can take to answer, as its chart sets it up.
-	defaultBatch = 500 * time.Millisecond
+	defaultBatch = wire.DefaultBatch
 	// patienceMargin allows for the network and the write, beside the wait for a batch.
 	patienceMargin = 250 * time.Millisecond
 )
