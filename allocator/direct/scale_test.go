@@ -22,7 +22,7 @@ import (
 	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 )
 
-var sizes = []int{1000, 10_000, 100_000}
+var sizes = []int{1000, 10_000, 50_000, 100_000}
 
 // realisticSpec is a fleet's pod template with a logging sidecar, as a studio would have it.
 var realisticSpec = func() json.RawMessage {
@@ -165,15 +165,16 @@ func BenchmarkChoose(b *testing.B) {
 	}
 }
 
-// BenchmarkTimeToReady starts an allocator on a real API server. Filling that takes far longer, so choose the sizes with -bench.
+// BenchmarkTimeToReady starts an allocator on a real API server. Filling that with 100,000 servers takes many minutes, and 10 GB.
 func BenchmarkTimeToReady(b *testing.B) {
+	w := newWorld(b)
+	created := 0
 	for _, size := range sizes {
 		b.Run(fmt.Sprint("servers=", size), func(b *testing.B) {
-			w := newWorld(b)
-			for from := 0; from < size; from += 1000 {
+			for ; created < size; created += 1000 {
 				var servers []gameServer
 				for i := range 1000 {
-					servers = append(servers, realisticServer(from+i))
+					servers = append(servers, realisticServer(created+i))
 				}
 				w.Create(servers...)
 			}
