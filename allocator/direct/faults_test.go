@@ -1,8 +1,10 @@
 package direct_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -166,6 +168,24 @@ func TestAWatchThatIsTooOldIsReplacedByAList(t *testing.T) {
 	r.wantError(aServer, codes.ResourceExhausted)
 	if writes := r.writes.Load(); writes != 2 {
 		t.Errorf("it made %d writes, want none for the deleted server", writes)
+	}
+}
+
+func TestAListThatBreaksOffIsMadeAgainByPage(t *testing.T) {
+	w := newWorld(t, fleet(5)...)
+	r := w.start(func(r *http.Request, forward func() (*http.Response, error)) (*http.Response, error) {
+		r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "limit=1000", "limit=2", 1)
+		response, err := forward()
+		if query := r.URL.Query(); err == nil && query.Has("limit") && query.Has("resourceVersion") {
+			defer response.Body.Close()
+			part, _ := io.ReadAll(io.LimitReader(response.Body, 3000))
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(part))}, nil
+		}
+		return response, err
+	})
+	r.awaitReady()
+	if given, failures := w.burst([]*replica{r}, 5, aServer); len(given) != 5 {
+		t.Errorf("got %v and %v, want all five servers", given, failures)
 	}
 }
 

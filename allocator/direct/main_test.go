@@ -108,10 +108,11 @@ type replica struct {
 	world *world
 }
 
-// start returns a replica that may not be ready.
-func (w *world) start(opts ...direct.Option) *replica {
+// start returns a replica that may not be ready. If f is not nil, it has all its requests.
+func (w *world) start(f fault, opts ...direct.Option) *replica {
 	w.Helper()
 	r := &replica{link: newLink(), world: w}
+	r.failAll(f)
 	config := w.cluster.Config(w.token)
 	config.Wrap(r.wrap)
 	var err error
@@ -124,7 +125,7 @@ func (w *world) start(opts ...direct.Option) *replica {
 
 func (w *world) replica(opts ...direct.Option) *replica {
 	w.Helper()
-	r := w.start(opts...)
+	r := w.start(nil, opts...)
 	r.awaitReady()
 	return r
 }

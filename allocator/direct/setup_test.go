@@ -38,7 +38,7 @@ func TestEachMissingPermissionIsNamedAndCanBeGrantedLater(t *testing.T) {
 		t.Run(missing, func(t *testing.T) {
 			w := newWorld(t, fleet(1)...)
 			w.grant(`[{apiGroups: [agones.dev], resources: [gameservers], verbs: [` + verbs + `]}]`)
-			r := w.start()
+			r := w.start(nil)
 			w.eventually("the replica is refused", func() bool { return status.Code(r.Ready()) == codes.PermissionDenied })
 			r.wantError(aServer, codes.PermissionDenied, "grant get, list, watch and patch", w.Namespace, "cannot "+missing)
 			w.grant(leastRules)
@@ -84,19 +84,13 @@ func TestAnUnwatchedNamespaceIsNamed(t *testing.T) {
 
 func TestItIsUnavailableUntilItHasListedAndOnceItIsClosed(t *testing.T) {
 	w := newWorld(t, fleet(1)...)
-	config := w.cluster.Config(w.token)
-	link := newLink()
 	listed := make(chan struct{})
-	link.failAll(func(r *http.Request, forward func() (*http.Response, error)) (*http.Response, error) {
+	r := w.start(func(r *http.Request, forward func() (*http.Response, error)) (*http.Response, error) {
 		if r.URL.Query().Has("limit") {
 			<-listed
 		}
 		return forward()
 	})
-	config.Wrap(link.wrap)
-	a, err := direct.New(config, []string{w.Namespace}, quiet)
-	w.must(err)
-	r := &replica{Allocator: a, link: link, world: w}
 	r.wantError(aServer, codes.Unavailable, "still being listed")
 	close(listed)
 	r.awaitReady()

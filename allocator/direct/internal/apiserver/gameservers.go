@@ -4,8 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"strconv"
-	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
 )
@@ -17,8 +15,6 @@ const (
 	metadataOnly     = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 	metadataListOnly = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
-	pageSize    = 1000
-	pageTimeout = time.Minute
 	// absentName is that of no server: Kubernetes allows no underscore there.
 	absentName = "allocrouter_probe"
 )
@@ -73,29 +69,6 @@ func (c *Client) CheckUpdate(ctx context.Context, namespace string) error {
 	return err
 }
 
-// Page is a part of a list. All its pages show the same moment.
-type Page struct {
-	Metadata struct {
-		ResourceVersion uint64 `json:"resourceVersion,string"`
-		// Continue asks for the next page. It is empty on the last.
-		Continue string `json:"continue"`
-	} `json:"metadata"`
-	Items []gameserver.Object `json:"items"`
-}
-
-// List returns the page that a Continue names, or the first for "".
-func (c *Client) List(ctx context.Context, namespace, page string) (*Page, error) {
-	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
-	defer cancel()
-	query := url.Values{"limit": {strconv.Itoa(pageSize)}, "continue": {page}}
-	return fetch[Page](ctx, c, request{method: http.MethodGet, path: pathOf(servers, namespace), query: query})
-}
-
-// ListFleets returns the metadata of all the Fleets.
-func (c *Client) ListFleets(ctx context.Context, namespace string) (*Page, error) {
-	return fetch[Page](ctx, c, request{method: http.MethodGet, path: pathOf(fleets, namespace), accept: metadataListOnly})
-}
-
 // StoredVersion returns etcd's version, which any write moves.
 func (c *Client) StoredVersion(ctx context.Context, namespace string) (uint64, error) {
 	return c.version(ctx, namespace, "")
@@ -109,9 +82,9 @@ func (c *Client) CachedVersion(ctx context.Context, namespace string) (uint64, e
 // version lists nothing, and so costs the same at any size.
 func (c *Client) version(ctx context.Context, namespace, resourceVersion string) (uint64, error) {
 	query := url.Values{"fieldSelector": {"metadata.name=" + absentName}, "resourceVersion": {resourceVersion}}
-	page, err := call[Page](ctx, c, request{method: http.MethodGet, path: pathOf(servers, namespace), query: query})
+	list, err := call[struct{ Metadata listMetadata }](ctx, c, request{method: http.MethodGet, path: pathOf(servers, namespace), query: query})
 	if err != nil {
 		return 0, err
 	}
-	return page.Metadata.ResourceVersion, nil
+	return list.Metadata.ResourceVersion, nil
 }

@@ -48,6 +48,8 @@ type Feed struct {
 	api    *apiserver.Client
 	plan   *plan.Plan
 	logger *slog.Logger
+	// listByPage changes with each list that fails: one from the cache may take longer than a request may. Only Run uses it.
+	listByPage bool
 
 	mu sync.Mutex
 	// err is why the plan is not current.
@@ -161,23 +163,17 @@ func (f *Feed) checkAccess(ctx context.Context) (uint64, error) {
 func (f *Feed) list(ctx context.Context) error {
 	f.update(func() { f.version = 0 })
 	listed := map[gameserver.Key]bool{}
-	for next := ""; ; {
-		page, err := f.api.List(ctx, f.Namespace, next)
-		if err != nil {
-			return err
-		}
-		for i := range page.Items {
-			s := page.Items[i].Server()
-			listed[s.Key] = true
-			f.plan.Put(s)
-		}
-		next = page.Metadata.Continue
-		if next == "" {
-			f.plan.Retain(f.Namespace, listed)
-			f.update(func() { f.version, f.written = page.Metadata.ResourceVersion, 0 })
-			return nil
-		}
+	version, err := f.api.List(ctx, f.Namespace, !f.listByPage, func(s *gameserver.Server) {
+		listed[s.Key] = true
+		f.plan.Put(s)
+	})
+	if err != nil {
+		f.listByPage = !f.listByPage
+		return err
 	}
+	f.plan.Retain(f.Namespace, listed)
+	f.update(func() { f.version, f.written = version, 0 })
+	return nil
 }
 
 // watch runs one watch to its end.

@@ -46,19 +46,16 @@ func FollowFleets(ctx context.Context, namespace string, api *apiserver.Client, 
 func followFleets(ctx context.Context, namespace string, api *apiserver.Client, tally *capacity.Tally) error {
 	ctx, cancel := context.WithTimeout(ctx, fleetWatchTime+maxSilence)
 	defer cancel()
-	list, err := api.ListFleets(ctx, namespace)
+	fleets := map[gameserver.Key]bool{}
+	version, err := api.ListFleets(ctx, namespace, func(fleet *gameserver.Server) { fleets[fleet.Key] = true })
 	if err != nil {
 		return err
 	}
-	changes, err := api.WatchFleets(ctx, namespace, list.Metadata.ResourceVersion, fleetWatchTime)
+	changes, err := api.WatchFleets(ctx, namespace, version, fleetWatchTime)
 	if err != nil {
 		return err
 	}
 	defer changes.Close()
-	fleets := map[gameserver.Key]bool{}
-	for i := range list.Items {
-		fleets[list.Items[i].Server().Key] = true
-	}
 	tally.SetFleets(namespace, fleets)
 	for {
 		change, err := changes.Next()
