@@ -129,9 +129,7 @@ func TestATicketThatNobodyAsksForEnds(t *testing.T) {
 		a := w.cluster("a", ours, noServers)
 		opener, asked := w.ticketRouters(withStore)
 		w.ticket(opener, "served", &request{})
-		firstRoom := roomRequest()
-		firstRoom.GameServerSelectors = firstRoom.GameServerSelectors[1:]
-		w.ticket(opener, "room", firstRoom)
+		w.ticket(opener, "room", firstRoomRequest())
 		w.ticket(opener, "waiting", fromFleet("duel"))
 		a.AddServers(2, allocatortest.GameServer{})
 		w.pass(59 * time.Second)
