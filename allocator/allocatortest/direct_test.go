@@ -180,6 +180,9 @@ func TestARoomIsTakenOnceAndGivenBackOnce(t *testing.T) {
 		w.giveBack("3", false, pb.AllocationStatus_RELEASED)
 		w.giveBack("2", false, pb.AllocationStatus_RELEASED)
 		w.wantServer("shutdown=false rooms=2 players=[host 1]")
+		if gs, _ := w.Server(only); gs.Labels["allocrouter/key.b"] != "" || gs.Labels["allocrouter/key.a"] != "a" {
+			w.Errorf("labels = %v, want only those of key a", gs.Labels)
+		}
 
 		w.take(w.ours, room("4", "b"))
 		w.giveBack("1", true, pb.AllocationStatus_RELEASED)

@@ -64,6 +64,7 @@ func (l *ledger) giveBack(req *allocationpb.GiveBackRequest) (status *allocation
 
 	s.released = true
 	after := e.clone()
+	e.record.unlabel(s, &after)
 	if hasServerToItself {
 		after.Allocated = false
 		after.Shutdown = true

@@ -102,6 +102,19 @@ func (r *record) find(matches func(*share) bool) *share {
 	return nil
 }
 
+// unlabel removes the labels that lead only to a released share, so that Agones' allocator does not find it either.
+func (r *record) unlabel(released *share, gs *GameServer) {
+	maps.DeleteFunc(gs.Labels, func(name, value string) bool {
+		id := strings.TrimSuffix(value, keptSuffix)
+		holds := func(s *share) bool { return !s.released && s.isNamed(id) }
+		return isRouters(name, value) && released.isNamed(id) && r.find(holds) == nil
+	})
+}
+
+func (s *share) isNamed(id string) bool {
+	return id != "" && (id == s.key || id == s.keyID || slices.Contains(s.attempts, id))
+}
+
 // noteOtherAllocator is for an allocation that is not in the record. It may have been a repeat of any key or seat.
 func (r *record) noteOtherAllocator() {
 	r.overwritten = true
