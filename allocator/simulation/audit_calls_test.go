@@ -121,6 +121,8 @@ func (a *auditor) countCall(m *match, c *call) {
 		a.events["calls that died with their router"]++
 	case errors.Is(c.err, allocator.ErrShared):
 		a.events["refused as shared"]++
+	case errors.Is(c.err, allocator.ErrPending):
+		a.events["pending"]++
 	case c.kind == allocateCall && c.err != nil:
 		a.events["failed"]++
 	case c.err != nil:

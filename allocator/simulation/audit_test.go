@@ -36,7 +36,9 @@ func (r *round) audit() []string {
 	var waiters []*match
 	for _, m := range a.matches {
 		a.auditCalls(m)
-		if m.waits() {
+		if m.ticket != "" {
+			a.auditTicket(m)
+		} else if m.waits() {
 			waiters = append(waiters, m)
 		}
 	}

@@ -49,6 +49,8 @@ type match struct {
 	keyed         bool
 	request       *allocationpb.AllocationRequest
 	waitsToTheEnd bool
+	// ticket is set if it waits as one.
+	ticket ticketFate
 	// isBad is set if no cluster ever serves its request.
 	isBad bool
 	// joins is the match in reusedFleet that it is a backfill of.

@@ -42,6 +42,7 @@ var expectedEvents = []string{
 	"a waiter's request fails", "a waiter's request hangs",
 	"servers reused", "servers shut down", "servers crashed", "servers reaped", "matches of other clients", "matches backfilled",
 	"told that the match has ended", "reused servers released for the reaper", "marks that spared a later match",
+	"tickets collected", "tickets cancelled", "tickets forgotten",
 	"servers given back", "rooms given back", "orphans given back", "allocator replaced", "confirmed by the cluster",
 }
 

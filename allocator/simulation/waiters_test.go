@@ -36,7 +36,11 @@ func (r *round) planWaiters(waiters int) int {
 		if m.fleet == pinnedFleet {
 			where = allocator.InCluster(home.Name())
 		}
-		r.planWaiter(m, where)
+		if m.keyed && !r.waitersPoll && r.chance(50) {
+			r.planTicket(m, where)
+		} else {
+			r.planWaiter(m, where)
+		}
 	}
 	for range waiters / 8 {
 		servers := 1 + r.random.IntN(3)
@@ -130,7 +134,7 @@ func (a *auditor) auditOrder(older, younger *match) {
 	case slices.ContainsFunc(older.asks, turn.overlaps):
 		a.events["waiters that asked at once"]++
 	default:
-		a.complain("%s passed %s, who had waited %v longer for %s",
+		a.complainOf(younger, "%s passed %s, who had waited %v longer for %s",
 			younger.name, older.name, younger.span().began.Sub(older.span().began), older.fleet)
 	}
 }
