@@ -219,3 +219,51 @@ func TestARoomThatLandsAfterItsKeyHasAnotherIsReported(t *testing.T) {
 		w.wantOrphan(allocator.OrphanUnmarked, "a caller may have it")
 	})
 }
+
+func TestATicketsServerThatNobodyCanCollectIsReported(t *testing.T) {
+	serveTicket := func(w *world, opts ...allocator.Option) *allocator.Router {
+		a := w.cluster("a", noServers)
+		router := w.router(opts...)
+		want(w, "pending", errors.Is(w.ask(router, key("m"), allocator.Async(), waitLong).err, allocator.ErrPending), true)
+		a.AddServers(1, allocatortest.GameServer{})
+		w.pass(5 * time.Second)
+		want(w, "servers taken", taken(a), 1)
+		return router
+	}
+	t.Run("its router closes, with no store", func(t *testing.T) {
+		inWorld(t, func(w *world) {
+			serveTicket(w).Close()
+			w.wantOrphan(allocator.OrphanUnmarked, "closed")
+		})
+	})
+	t.Run("the store is flushed", func(t *testing.T) {
+		inWorld(t, func(w *world) {
+			memory := seasonedStore()
+			serveTicket(w, allocator.WithStore(memory))
+			memory.Empty()
+			w.pass(2 * time.Minute)
+			w.wantOrphan(allocator.OrphanUnmarked, "cannot prove")
+		})
+	})
+}
+
+func TestATicketThatTwoRoutersServedWithoutTheStoreLeavesNoServerBehind(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", noServers, batches)
+		memory := seasonedStore()
+		routers := []*replica{w.replica(memory), w.replica(memory)}
+		memory.SetState(storetest.Down)
+		for _, r := range routers {
+			w.ask(r.Router, key("m"), allocator.Async(), waitLong)
+		}
+		a.AddServers(2, allocatortest.GameServer{})
+		w.pass(5 * time.Second)
+		want(w, "servers taken", taken(a), 2)
+
+		memory.SetState(storetest.Up)
+		w.pass(5 * time.Second)
+		given := w.wantServed(w.find(routers[0].Router, "", "m"), "a", 2*time.Second)
+		w.pass(2 * time.Minute)
+		want(w, "the orphan is the key's server", w.wantOrphan(allocator.OrphanMarked, "").Server.GetGameServerName() == given.name(), false)
+	})
+}

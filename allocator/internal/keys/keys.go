@@ -91,6 +91,7 @@ func (k *Keys) Close() {
 	k.stopUpkeep()
 	k.upkeep.Wait()
 	k.writeAll(context.Background())
+	k.each(context.Background(), k.table.activeIDs(), (*entry).reportUncollected)
 	k.searches.close()
 }
 

@@ -89,6 +89,9 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 		e.keys.config.Logger.Warn("a key got two game servers while the store was away; it keeps the one in the store",
 			"cluster", r.server.Cluster, "server", r.server.id.name, "otherCluster", mine.server.Cluster, "otherServer", mine.server.id.name)
 	}
+	if !wasStored || mayHaveLostWrites {
+		changed = e.mergeOffer(r, wasStored) || changed
+	}
 	if mine.state == held && r.state == offered { // this router has collected it while the store was away
 		changed = r.collect(mine.server.id) || changed
 	}
@@ -96,6 +99,22 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 		changed = r.state.apply(end) || changed
 	}
 	return changed
+}
+
+// mergeOffer hands a ticket's server to a search, if the store's record has lost track of it or has another.
+func (e *entry) mergeOffer(r *record, wasStored bool) (changed bool) {
+	mine := e.record.find(e.record.offeredBy)
+	if mine == nil || r.find(mine.Tag.ID) != nil || !e.isOurs(&e.record) {
+		return false
+	}
+	uncollected := *mine
+	uncollected.state = abandoned
+	if wasStored || r.holds(e.record.server.id) { // another router may have handed it over
+		uncollected.state = doubtful
+	}
+	r.put(uncollected)
+	r.owner = cmp.Or(r.owner, e.keys.config.Owner)
+	return true
 }
 
 // mergeClaim lets go of a claim of this router's whose call has ended.

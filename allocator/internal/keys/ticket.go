@@ -135,6 +135,16 @@ func (e *entry) endIfAbandoned(ctx context.Context) error {
 	return nil
 }
 
+// reportUncollected is for a router that closes with a ticket's server which no other router will hear of.
+func (e *entry) reportUncollected(context.Context) error {
+	attempt := e.record.find(e.record.offeredBy)
+	isInStore := e.keys.link.HasStore() && !e.dirty
+	if e.record.state == offered && attempt != nil && !isInStore {
+		e.keys.report(*attempt, leftAlone(e.record.server.Reply(), "the router closed before its ticket's server was collected"))
+	}
+	return nil
+}
+
 // collect makes a ticket's server the key's for good, before a caller is told of it. It is the third step of the protocol.
 func (k *Keys) collect(ctx context.Context, e *entry, server *Allocation) *Failure {
 	attempt, proven := e.tryCollect(ctx, server)
