@@ -101,10 +101,12 @@ func (l *ledger) take(e *entry, req *allocationpb.AllocationRequest) (allocation
 		return allocation{}, errUpdate
 	}
 
+	partial := e.Allocated && !e.isFullyRecorded()
 	if !e.isCurrent() {
 		l.forgetRecord(e)
 		e.record.match = after.Matches
 	}
+	e.record.partial = partial
 	for _, earlier := range e.record.shares {
 		earlier.whole = false
 	}

@@ -142,6 +142,8 @@ func TestTheRecordCannotVouchForAgonesAllocations(t *testing.T) {
 		w.take(w.agones, tagged("1", ""))
 		w.wantState(&pb.AllocationRef{Attempt: "1"}, pb.AllocationStatus_UNKNOWN)
 		w.giveBack("1", false, pb.AllocationStatus_UNKNOWN)
+		w.take(w.ours, room("2", "")) // which overwrites its label
+		w.wantState(&pb.AllocationRef{Attempt: "1", GameServerName: only}, pb.AllocationStatus_UNKNOWN)
 		w.wantAllocated(w.T, 1)
 	})
 }

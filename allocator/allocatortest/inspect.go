@@ -98,7 +98,7 @@ func (l *ledger) find(ref *allocationpb.AllocationRef) finding {
 		return finding{running, e, s}
 	case s == nil && e.Allocated && (hasValue(e.Labels, id) || hasValue(e.Labels, id+keptSuffix)):
 		return finding{state: unknown}
-	case s == nil && e.Allocated && !e.isCurrent(): // Agones' allocator may have overwritten its labels
+	case s == nil && e.Allocated && !e.isFullyRecorded(): // Agones' allocator may have overwritten its labels
 		return finding{state: unknown}
 	default:
 		return finding{state: ended}

@@ -27,6 +27,8 @@ type record struct {
 	tookWhole bool
 	// overwritten is set if another allocator has had the server since the last share.
 	overwritten bool
+	// partial is set if one had it before a share.
+	partial bool
 }
 
 // share is one allocation, and what it took.
@@ -125,6 +127,10 @@ func (r *record) noteOtherAllocator() {
 
 // isCurrent reports whether the record is of the match that the server has now.
 func (e *entry) isCurrent() bool { return e.Allocated && e.record.match == e.Matches }
+
+func (e *entry) isFullyRecorded() bool {
+	return e.isCurrent() && !e.record.partial && !e.record.overwritten
+}
 
 // replyFor returns the server's reply, with the labels of one of its shares. s may be nil.
 func (e *entry) replyFor(s *share) *allocationpb.AllocationResponse {

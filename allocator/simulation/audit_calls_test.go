@@ -62,7 +62,7 @@ func (a *auditor) auditFind(m *match, c *call) {
 		return
 	}
 	shouldKnow := func(earlier *call) bool {
-		sharesKeys := a.hadHealthyStore(m) || !a.store && earlier.process == c.process
+		sharesKeys := a.hadHealthyStore(m) || !a.store && earlier.process == c.process && earlier.kind == allocateCall
 		return earlier.gave() && earlier.ended.Before(c.began) && sharesKeys
 	}
 	if slices.ContainsFunc(m.calls, shouldKnow) {
