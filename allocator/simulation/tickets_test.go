@@ -19,7 +19,8 @@ const (
 	forgotten ticketFate = "tickets forgotten"
 
 	// forgottenAfter is how long a router carries a ticket that nobody asks about, and then takes to give its server back.
-	forgottenAfter = time.Minute + 10*time.Second
+	// An outage of the store starts that minute again.
+	forgottenAfter = plentyAt + time.Minute + 10*time.Second
 )
 
 // planTicket plans a wait that goes on without its caller, who asks again now and then.

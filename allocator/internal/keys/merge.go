@@ -109,9 +109,11 @@ func (e *entry) mergeOffer(r *record, wasStored bool) (changed bool) {
 	}
 	uncollected := *mine
 	uncollected.state = abandoned
-	if wasStored || r.holds(e.record.server.id) { // another router may have handed it over
+	if wasStored || r.server != nil && r.server.id.name == e.record.server.id.name { // another router may have handed it over
 		uncollected.state = doubtful
 	}
+	search := e.addSearch(e.keys.config.Background, uncollected, e.keys.siteAt(uncollected.Place, nil), 0) // which outlasts a conflict
+	e.unstarted = append(e.unstarted, search)
 	r.put(uncollected)
 	r.owner = cmp.Or(r.owner, e.keys.config.Owner)
 	return true
