@@ -14,7 +14,7 @@ func (c *call) countRouted(end *result) {
 		return
 	}
 	var clusters []cluster
-	all := c.request.clusters(c.router.routes.Snapshot(), 0)
+	all := c.request.clusters(c.router.routes.Snapshot(), c.waitedBefore())
 	for next, ok := all.next(); ok && len(clusters) < maxLines; next, ok = all.next() {
 		if !next.capped {
 			clusters = append(clusters, next)

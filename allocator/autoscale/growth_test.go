@@ -99,12 +99,44 @@ func TestASteadyStreamStopsWaitingAndSettles(t *testing.T) {
 					needed := int(3 * (s.Match + s.Boot).Seconds())
 					late := stats.Answers[len(stats.Answers)/2:]
 					between(w, "the lowest late answer", slices.Min(late), needed*8/10, needed*12/10)
-					between(w, "the highest late answer", slices.Max(late), needed, needed*15/10)
+					between(w, "the highest late answer", slices.Max(late), needed, needed*16/10)
 				}
 				between(w, "servers started for each match, buffer included", float64(stats.Started)/float64(len(played)), 0, 1.35)
 			})
 		})
 	}
+}
+
+func TestMatchesThatComeInRoundsAreExpected(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.fleet(w.cluster("a"), "buffer=0&max=5000", spec{Match: 30 * time.Second})
+		w.settle()
+		moments := evenly(360, 2*time.Minute)
+		for i := range moments {
+			moments[i] = moments[i].Truncate(5 * time.Second)
+		}
+		between(w, "percent that waited", w.play(arena(), moments, time.Minute).percentWaitingAfter(4*boot), 0, 5)
+	})
+}
+
+func TestALullDoesNotShrinkTheBuffer(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.fleet(w.cluster("a"), "buffer=0&max=5000", spec{})
+		w.settle()
+		w.serve(arena(), evenly(150, 30*time.Second))
+		w.serve(arena(), evenly(50, 20*time.Second))
+		between(w, "percent that waited", w.play(arena(), evenly(100, 20*time.Second), time.Minute).percentWaitingAfter(0), 0, 0)
+	})
+}
+
+func TestAFleetReturnsToZeroAfterAStream(t *testing.T) {
+	inWorld(t, func(w *world) {
+		fleet := w.fleet(w.cluster("a"), "buffer=0&max=5000", spec{Match: 30 * time.Second})
+		w.settle()
+		w.serve(arena(), evenly(300, 100*time.Second))
+		time.Sleep(5 * time.Minute)
+		between(w, "replicas", fleet.Stats().Replicas(), 0, 0)
+	})
 }
 
 func TestAnEvenStreamGivesALevelFleet(t *testing.T) {

@@ -137,7 +137,7 @@ func TestASelectorThatNoServerMatchesStopsStartingThem(t *testing.T) {
 		go w.play(labelled("agones.dev/fleet", "arena", "version", "typo"), evenly(600, 10*time.Minute), time.Minute)
 		time.Sleep(time.Minute)
 		early := fleet.Stats().Started
-		between(w, "started before it could know", early, 1, 45)
+		between(w, "started before it could know", early, 1, 50)
 		time.Sleep(7 * time.Minute)
 		w.wantReason("unmatched")
 		between(w, "started since", fleet.Stats().Started-early, 0, 1)

@@ -47,6 +47,7 @@ func (f *Fleet) decide(s *share, incomplete error) {
 	f.hold(&d, min(needed, f.Max), incomplete)
 	d.Replicas = min(needed+d.Held, f.Max)
 	f.Decision = d
+	f.Rate = s.rate
 	f.Pipeline.expect(d.Replicas-f.Counts.booted(), f.AskedAt)
 }
 

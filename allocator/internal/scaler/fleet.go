@@ -81,6 +81,9 @@ type Fleet struct {
 	// Unmatched has the wants that its Ready servers did not serve, by ID, and when that was last seen.
 	Unmatched map[uint64]time.Time `json:"unmatched,omitempty"`
 
+	// Rate is the matches a second that it expects, as of AskedAt.
+	Rate float64 `json:"rate"`
+
 	Decision Decision `json:"decision"`
 	// ShrinkAt is when it may next give up servers that it does not need.
 	ShrinkAt time.Time `json:"shrinkAt"`
@@ -101,6 +104,7 @@ func observe(last *Fleet, q Question, now time.Time) *Fleet {
 		f.Unmatched = map[uint64]time.Time{}
 		maps.Copy(f.Unmatched, last.Unmatched)
 		f.measureInterval(now.Sub(last.AskedAt))
+		f.Rate = last.fadedRate(now)
 	}
 	if last != nil && last.isLive(now) {
 		f.Pipeline = last.Pipeline.after(&last.Counts, &q.Counts, last.Decision.Replicas, now, f.interval())

@@ -138,11 +138,13 @@ func forecast(claims []*claim) {
 				all.Arrivals[age] += count
 			}
 		}
-		var span int
-		if s.rate, span = steadyRate(all.Arrivals, s.fleet.lead()); s.rate == 0 {
+		rate, span := steadyRate(all.Arrivals, s.fleet.lead())
+		arrived := arrivalsWithin(&all, span)
+		if arrived == 0 {
 			continue
 		}
-		perArrival := s.fleet.expectedMatches(s.rate) / float64(arrivalsWithin(&all, span))
+		s.rate = max(rate, min(s.fleet.Rate, deepestLull*float64(arrived)/float64(span)))
+		perArrival := s.fleet.expectedMatches(s.rate) / float64(arrived)
 		for _, c := range claims {
 			c.left = perArrival * float64(arrivalsWithin(c.group, span))
 		}
