@@ -1,6 +1,7 @@
 package direct_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func TestABurstOfRoomsFillsServersBeforeItOpensMore(t *testing.T) {
 			given, failures := w.burst(w.replicas(count), 300, aRoom)
 			w.wantRooms(given)
 			if len(failures) > 0 || len(given) > most {
-				t.Errorf("300 rooms opened %d servers with the failures %v, want at most %d and none", len(given), failures, most)
+				t.Errorf("300 rooms opened %d servers and %d failed, want at most %d and none: %.300v", len(given), len(failures), most, errors.Join(failures...))
 			}
 		})
 	}

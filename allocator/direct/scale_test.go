@@ -165,7 +165,7 @@ func BenchmarkChoose(b *testing.B) {
 	}
 }
 
-// BenchmarkTimeToReady starts an allocator on a real API server. Filling that with 100,000 servers takes many minutes, and 10 GB.
+// BenchmarkTimeToReady starts an allocator on a real API server. That needs 10 GB for 50,000 servers, so choose the sizes with -bench.
 func BenchmarkTimeToReady(b *testing.B) {
 	w := newWorld(b)
 	created := 0

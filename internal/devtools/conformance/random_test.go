@@ -120,7 +120,8 @@ func (d *dice) selector() *allocationpb.GameServerSelector {
 		Lists:           map[string]*allocationpb.ListSelector{},
 	}
 	for _, name := range d.some(8, labelNames) {
-		expression := &allocationpb.LabelMatchExpressions{Key: name, Operator: oneOf[allocationpb.LabelMatchExpressions_Operator](d, 0, 1, 2, 3, 9)}
+		operator := oneOf[allocationpb.LabelMatchExpressions_Operator](d, 0, 1, 2, 3, 9)
+		expression := &allocationpb.LabelMatchExpressions{Key: name, Operator: operator}
 		takesValues := expression.Operator != allocationpb.LabelMatchExpressions_Exists &&
 			expression.Operator != allocationpb.LabelMatchExpressions_DoesNotExist
 		if takesValues != d.oneIn(40) {
