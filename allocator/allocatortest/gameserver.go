@@ -118,6 +118,8 @@ func (c Counter) after(action *allocationpb.CounterAction) Counter {
 		c.Count += action.GetAmount().GetValue()
 	case "Decrement":
 		c.Count -= action.GetAmount().GetValue()
+	default: // a count above its capacity stays there
+		return c
 	}
 	c.Count = max(0, min(c.Count, c.Capacity))
 	return c
@@ -127,13 +129,14 @@ func (c Counter) after(action *allocationpb.CounterAction) Counter {
 func (l List) after(action *allocationpb.ListAction) List {
 	if capacity := action.GetCapacity(); capacity != nil && capacity.GetValue() <= maxListCapacity {
 		l.Capacity = capacity.GetValue()
+		l.Values = l.Values[:min(int64(len(l.Values)), l.Capacity)]
 	}
 	for _, value := range action.GetAddValues() {
 		if !slices.Contains(l.Values, value) {
 			l.Values = append(l.Values, value)
 		}
+		l.Values = l.Values[:min(int64(len(l.Values)), l.Capacity)]
 	}
-	l.Values = l.Values[:min(int64(len(l.Values)), l.Capacity)]
 	l.Values = slices.DeleteFunc(l.Values, func(value string) bool {
 		return slices.Contains(action.GetDeleteValues(), value)
 	})

@@ -58,7 +58,9 @@ func TestEverythingIsAccountedFor(t *testing.T) {
 		})
 	}
 	for step, all := 1, int64(*chaosCalls); next.Load() < all; step++ {
-		c.rivalAllocates(servers, fmt.Sprint("rival", step))
+		if c.faults.rivalTook.Load() < next.Load()/6+1 { // which leaves enough for every caller
+			c.rivalAllocates(servers, fmt.Sprint("rival", step))
+		}
 		switch due := next.Load() * 8 / all; {
 		case c.faults.kills.Load() < due:
 			c.kill(rand.IntN(len(c.replicas)))

@@ -83,7 +83,7 @@ func compareRound(t *testing.T, d *dice, ours *storedSide, theirs side, answers 
 			taken = append(taken, name)
 			agones.settle() // it counts a node's servers by its watch alone
 		}
-		if isAgones && d.oneIn(10) { // the fake would put these last, which Agones does not
+		if isAgones && d.oneIn(10) {
 			for _, name := range d.some(2, taken) {
 				ours.returnToReady(name)
 				agones.returnToReady(name)
@@ -191,7 +191,7 @@ func besideAgones(s *scene, d *dice) (ours *storedSide, theirs side) {
 	b := s.newStoredSide(namespace("ours"), namespace("ours-sentinel"), s.id+"-ours-")
 	a.client = allocationpb.NewAllocationServiceClient(s.dial(s.secret))
 	b.useDirect(config)
-	fleet := d.fleet(true)
+	fleet := d.fleet()
 	for _, each := range []*storedSide{a, b} {
 		each.describe = func(gs controlplane.GameServer) string {
 			encoded, _ := json.Marshal(gs.Status) // strings and integers cannot fail
@@ -208,7 +208,6 @@ func besideAgones(s *scene, d *dice) (ours *storedSide, theirs side) {
 	return b, a
 }
 
-// fakeSide has one node, and no states but Ready and Allocated.
 type fakeSide struct {
 	*scene
 	cluster *allocatortest.Cluster
@@ -230,7 +229,8 @@ func describeServer(gs gameServer) string {
 }
 
 func besideFake(s *scene, d *dice) (ours *storedSide, theirs side) {
-	fleet := d.fleet(false)
+	d.forFake = true
+	fleet := d.fleet()
 	cluster := allocatortest.New(s, "fake")
 	for i, resource := range fleet {
 		cluster.AddServers(1, serverOf(resource))

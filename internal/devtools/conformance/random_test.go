@@ -20,13 +20,19 @@ var (
 	listValues   = []string{"a", "ann", "bo", "cy", "di", "é \"<ed>\"", ""}
 )
 
-// nameLabel lets a selector name one server.
-const nameLabel = "name"
+const (
+	// nameLabel lets a selector name one server.
+	nameLabel = "name"
+	// rankCounter differs for every server, so a priority on it leaves no ties.
+	rankCounter = "rank"
+)
 
 // dice makes random fleets and requests.
 type dice struct {
 	*rand.Rand
 	servers int
+	// forFake keeps to what the fake models. It has one node and two states, and breaks ties by age where Agones goes by name.
+	forFake bool
 }
 
 func oneOf[T any](d *dice, values ...T) T { return values[d.IntN(len(values))] }
@@ -78,8 +84,7 @@ func (d *dice) labels(n int) labels {
 
 func serverName(i int) string { return fmt.Sprintf("gs-%03d", i) }
 
-// fleet has Ready and Allocated servers on node-1. With anyShape they are on several nodes, and in other states too.
-func (d *dice) fleet(anyShape bool) (servers []controlplane.GameServer) {
+func (d *dice) fleet() (servers []controlplane.GameServer) {
 	d.servers = oneOf(d, 8, 40, 100, 160)
 	nodes := oneOf(d, 1, 3, 10, 40)
 	for i := range d.servers {
@@ -100,7 +105,9 @@ func (d *dice) fleet(anyShape bool) (servers []controlplane.GameServer) {
 				resource.Status.Lists[name] = controlplane.List{Values: d.some(4, listValues), Capacity: 2 + d.Int64N(6)}
 			}
 		}
-		if anyShape {
+		if d.forFake {
+			resource.Status.Counters[rankCounter] = controlplane.Counter{Capacity: int64(i)}
+		} else {
 			resource.Status.NodeName = fmt.Sprint("node-", d.IntN(nodes))
 			resource.Status.Ports = append(resource.Status.Ports, controlplane.Port{Name: oneOf(d, "a", "z"), Port: 7000 + i})
 			if d.oneIn(10) {
@@ -183,6 +190,9 @@ func (d *dice) request() *allocationpb.AllocationRequest {
 			priority.Type, priority.Key = 3, oneOf(d, "", "rooms", "absent")
 		}
 		req.Priorities = append(req.Priorities, priority)
+	}
+	if d.forFake {
+		req.Priorities = append(req.Priorities, &allocationpb.Priority{Key: rankCounter})
 	}
 	if req.Scheduling == allocationpb.AllocationRequest_Distributed && len(req.Priorities) == 0 {
 		named := d.selector() // the choice is at random, so leave only one
