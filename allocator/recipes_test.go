@@ -151,11 +151,11 @@ func TestRecipePeakWidensItsLimit(t *testing.T) {
 }
 
 // withEitherAllocator runs test on a cluster "eu" that has Agones' allocator, and on one that has ours.
-func withEitherAllocator(t *testing.T, servers int, test func(w *world, eu *allocatortest.Cluster, isOurs bool)) {
+func withEitherAllocator(t *testing.T, test func(w *world, eu *allocatortest.Cluster, isOurs bool)) {
 	for name, isOurs := range map[string]bool{"Agones' allocator": false, "our allocator": true} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
-				eu := recipeCluster(w, "eu", servers)
+				eu := recipeCluster(w, "eu", 2)
 				eu.SetDirect(isOurs)
 				test(w, eu, isOurs)
 			})
@@ -164,7 +164,7 @@ func withEitherAllocator(t *testing.T, servers int, test func(w *world, eu *allo
 }
 
 func TestRecipeBackfill(t *testing.T) {
-	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
+	withEitherAllocator(t, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
 		us := recipeCluster(w, "us", 2)
 		first := director{w.router()}
 		recipeServer(w, recipeMatch(w, first, "other", 0), "eu", recipeBatch)
@@ -340,7 +340,7 @@ func TestRecipeDeadlinesAllowForASilentCluster(t *testing.T) {
 }
 
 func TestRecipeCancel(t *testing.T) {
-	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
+	withEitherAllocator(t, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
 		d := director{w.router()}
 		recipeServer(w, recipeMatch(w, d, "m", 0), "eu-1", recipeBatch)
 		want(w, "cancelling", d.cancel(w.Context(), "m"), nil)
@@ -358,7 +358,7 @@ func TestRecipeCancel(t *testing.T) {
 }
 
 func TestRecipeCrash(t *testing.T) {
-	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
+	withEitherAllocator(t, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
 		d := director{w.router()}
 		serverFor := func() answer { return recipeAnswer(func() (*reply, error) { return d.serverFor(w.Context(), "m") }) }
 		recipeServer(w, serverFor(), "eu-1", recipeBatch)
@@ -374,7 +374,7 @@ func TestRecipeCrash(t *testing.T) {
 }
 
 func TestRecipeRestart(t *testing.T) {
-	withEitherAllocator(t, 2, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
+	withEitherAllocator(t, func(w *world, eu *allocatortest.Cluster, isOurs bool) {
 		memory := storetest.NewMemory()
 		var options []allocator.Option
 		if !isOurs {
