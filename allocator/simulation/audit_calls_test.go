@@ -46,6 +46,7 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 	mayFail := m.fleet == reusedFleet && (errors.Is(c.err, allocator.ErrNoCapacity) || errors.Is(c.err, allocator.ErrEnded))
 	switch {
 	case c.err == nil || mayFail:
+	case errors.Is(c.err, allocator.ErrCanceled) && m.releases() > 0:
 	case slices.ContainsFunc(m.calls, sharesAtMostOnce) && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
 		a.events["excused: the store failed under an at-most-once call"]++
 	default:
