@@ -121,7 +121,7 @@ func TestAWatchLastsUntilRevocationOrTheStop(t *testing.T) {
 }
 
 func TestWatchesAreBounded(t *testing.T) {
-	runWorld(t, false, func(w *world) {
+	runWorld(t, twoPorts, func(w *world) {
 		for i := range 4 {
 			c := w.named(fmt.Sprint("router-", i))
 			for range 512 {

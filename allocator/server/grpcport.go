@@ -20,7 +20,7 @@ import (
 // worker while the cluster answers, so there are far more than cores.
 const streamWorkers = 64
 
-// grpcPortOptions are for a port that gRPC has to itself, where its own transport serves.
+// grpcPortOptions are for the connections that gRPC has to itself, where its own transport serves.
 func (s *Server) grpcPortOptions(stopping context.Context) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(acceptedCredentials{insecure.NewCredentials(), s}),

@@ -49,25 +49,39 @@ type world struct {
 	trust              *mtls.Server
 	server             *server.Server
 	grpcPort, restPort *port
+	layout             layout
 	stop               func()
 	mu                 sync.Mutex
 	logged             bytes.Buffer
 	lastHeader         metadata.MD // that eu got
 }
 
-// inWorld runs test with gRPC and REST on one port.
-func inWorld(t *testing.T, test func(*world), opts ...server.Option) { runWorld(t, true, test, opts) }
+type layout int
 
-// onEachLayout runs test on one port and on two, where gRPC has a transport of its own.
-func onEachLayout(t *testing.T, test func(*world), opts ...server.Option) {
-	t.Run("one port", func(t *testing.T) { runWorld(t, true, test, opts) })
-	t.Run("two ports", func(t *testing.T) { runWorld(t, false, test, opts) })
+const (
+	// onePort has a gRPC client that looks like a proxy, and so is served through net/http.
+	onePort layout = iota
+	onePortNative
+	twoPorts
+)
+
+// inWorld runs test with gRPC and REST on one port.
+func inWorld(t *testing.T, test func(*world), opts ...server.Option) {
+	runWorld(t, onePort, test, opts)
 }
 
-func runWorld(t *testing.T, sharePort bool, test func(*world), opts []server.Option) {
+// onEachLayout runs test on each of the ways that gRPC is served.
+func onEachLayout(t *testing.T, test func(*world), opts ...server.Option) {
+	t.Run("one port", func(t *testing.T) { runWorld(t, onePort, test, opts) })
+	t.Run("one port, native", func(t *testing.T) { runWorld(t, onePortNative, test, opts) })
+	t.Run("two ports", func(t *testing.T) { runWorld(t, twoPorts, test, opts) })
+}
+
+func runWorld(t *testing.T, ports layout, test func(*world), opts []server.Option) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, dir: t.TempDir(), ca: pki.MustIssue(nil, pki.Spec{Name: "studio"}), grpcPort: newPort(), restPort: newPort()}
-		if sharePort {
+		w.layout = ports
+		if ports != twoPorts {
 			w.restPort = w.grpcPort
 		}
 		network := allocatortest.NewNetwork()
@@ -191,7 +205,9 @@ func (w *world) client(id *pki.Identity) *client {
 	}
 	// Each offers in ALPN what is taken for the mark of the other.
 	proxy := c.tls.Clone()
-	proxy.NextProtos = []string{"h2", "http/1.1"}
+	if w.layout != onePortNative {
+		proxy.NextProtos = []string{"h2", "http/1.1"}
+	}
 	c.conn, err = grpc.NewClient("passthrough:///router.test", grpc.WithTransportCredentials(credentials.NewTLS(proxy)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return w.grpcPort.DialContext(ctx) }))
 	w.must(err)

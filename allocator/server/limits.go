@@ -26,7 +26,7 @@ const (
 	// and the HTTP requests that they had refused. Each is told to close after refusalsToClose of those.
 	maxUnproven     = 512
 	refusalsToClose = 16
-	// maxUndecided bounds the calls on gRPC's own port that wait for an issuer's keys.
+	// maxUndecided bounds the calls on gRPC's own transport that wait for an issuer's keys.
 	maxUndecided = 128
 
 	// maxWaitingConnections leaves the other half to calls that do not wait.

@@ -28,7 +28,7 @@ const (
 // Listeners are the plain TCP ports to serve on. A nil one is off.
 type Listeners struct {
 	// GRPC and REST may be the same listener. Each request to it is then served
-	// by its own protocol. gRPC is faster on a listener of its own.
+	// by its own protocol. gRPC that comes through a proxy is faster on a listener of its own.
 	GRPC, REST net.Listener
 	// Health answers /live and /ready in plain HTTP, and nothing else.
 	Health net.Listener
@@ -110,7 +110,7 @@ func (s *Server) newAcceptor() *acceptor.Acceptor {
 	return acceptor.New(config)
 }
 
-// apiPort is the server of one API port. Either way of stopping closes the port.
+// apiPort is a server of an API port, of which a shared one has two. Either way of stopping closes its listener.
 type apiPort struct {
 	serve          func() error
 	stopGracefully func()
@@ -118,34 +118,36 @@ type apiPort struct {
 }
 
 func (s *Server) newPorts(stopping context.Context, connections *acceptor.Acceptor, on Listeners) ([]apiPort, error) {
-	if on.GRPC == on.REST {
-		grpcServer, err := s.newGRPCServer(s.readiness.grpcHealth)
-		if err != nil {
-			return nil, err
-		}
-		shared := sharedPort{server: s, grpc: grpcServer, stopping: stopping}
-		return []apiPort{s.newHTTPPort(connections, on.REST, shared)}, nil
-	}
 	var ports []apiPort
-	if on.GRPC != nil {
-		grpcServer, err := s.newGRPCServer(s.readiness.grpcHealth, s.grpcPortOptions(stopping)...)
+	var forGRPC net.Listener
+	if on.GRPC == on.REST {
+		overHTTP, err := s.newGRPCServer(s.readiness.grpcHealth)
 		if err != nil {
 			return nil, err
 		}
-		listener := connections.Listen(on.GRPC, "h2")
-		ports = append(ports, apiPort{
-			serve:          func() error { return grpcServer.Serve(listener) },
-			stopGracefully: grpcServer.GracefulStop,
-			stopNow:        grpcServer.Stop,
-		})
+		var mixed net.Listener
+		forGRPC, mixed = connections.ListenShared(on.GRPC, uint32(streamLimit(s.config)))
+		ports = append(ports, s.newHTTPPort(mixed, sharedPort{server: s, grpc: overHTTP, stopping: stopping}))
+	} else {
+		if on.GRPC != nil {
+			forGRPC = connections.Listen(on.GRPC, "h2")
+		}
+		if on.REST != nil {
+			ports = append(ports, s.newHTTPPort(connections.Listen(on.REST, "h2", "http/1.1"), s))
+		}
 	}
-	if on.REST != nil {
-		ports = append(ports, s.newHTTPPort(connections, on.REST, s))
+	if forGRPC == nil {
+		return ports, nil
 	}
-	return ports, nil
+	native, err := s.newGRPCServer(s.readiness.grpcHealth, s.grpcPortOptions(stopping)...)
+	if err != nil {
+		return nil, err
+	}
+	serve := func() error { return native.Serve(forGRPC) }
+	return append(ports, apiPort{serve: serve, stopGracefully: native.GracefulStop, stopNow: native.Stop}), nil
 }
 
-func (s *Server) newHTTPPort(connections *acceptor.Acceptor, on net.Listener, handler http.Handler) apiPort {
+func (s *Server) newHTTPPort(listener net.Listener, handler http.Handler) apiPort {
 	server := s.newHTTPServer(handler)
 	server.ConnContext = func(ctx context.Context, accepted net.Conn) context.Context {
 		return withConnection(ctx, s.newConnection(accepted))
@@ -161,7 +163,6 @@ func (s *Server) newHTTPPort(connections *acceptor.Acceptor, on net.Listener, ha
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true) // the acceptor has done the TLS
-	listener := connections.Listen(on, "h2", "http/1.1")
 	return apiPort{
 		serve:          func() error { return server.Serve(listener) },
 		stopGracefully: func() { _ = server.Shutdown(context.Background()) },

@@ -21,7 +21,7 @@ import (
 const messagePrefixBytes = 5
 
 // sharedPort serves each request by its own protocol, since a proxy may send
-// gRPC and REST over one connection.
+// gRPC and REST over one connection. A gRPC library's connection does not come here.
 type sharedPort struct {
 	server *Server
 	// grpc must not be stopped gracefully, which its ServeHTTP does not support.

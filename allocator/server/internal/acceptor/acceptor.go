@@ -1,6 +1,6 @@
 // Package acceptor accepts connections to the server's API ports. It does the
 // TLS handshake, bounds the number of connections, and shuts a client out again
-// when trust in it ends. It knows nothing of the protocols that follow.
+// when trust in it ends. It serves none of the protocols that follow.
 package acceptor
 
 import (

@@ -14,6 +14,8 @@ type Conn struct {
 	acceptor *Acceptor
 	socket   net.Conn // under the TLS; closing it never blocks
 	chain    []*x509.Certificate
+	// offersHTTP1 is set, on a shared port, if the client offered it in ALPN. No gRPC library does.
+	offersHTTP1 bool
 
 	client     atomic.Pointer[string] // nil once it is no longer trusted
 	trusted    context.Context        // ends at the same time

@@ -18,6 +18,7 @@ type listener struct {
 	inner    net.Listener
 	tls      *tls.Config // nil for plain text
 	ready    chan *Conn
+	branch   *branch         // nil unless the port is shared
 	lifetime context.Context // its cause is Accept's error
 	stop     context.CancelCauseFunc
 }
@@ -26,13 +27,18 @@ type listener struct {
 // listener yields a *Conn for each trusted client. Closing it closes inner, and
 // ends the handshakes that are under way.
 func (a *Acceptor) Listen(inner net.Listener, protocols ...string) net.Listener {
+	l := a.newListener(inner, protocols...)
+	a.running.Go(l.acceptLoop)
+	return l
+}
+
+func (a *Acceptor) newListener(inner net.Listener, protocols ...string) *listener {
 	l := &listener{acceptor: a, inner: inner, ready: make(chan *Conn)}
 	l.lifetime, l.stop = context.WithCancelCause(a.lifetime)
 	if a.config.Trust != nil {
 		l.tls = a.config.Trust.TLS()
 		l.tls.NextProtos = protocols
 	}
-	a.running.Go(l.acceptLoop)
 	return l
 }
 
@@ -94,9 +100,16 @@ func (l *listener) establish(c *Conn) {
 		l.acceptor.markEstablished(c)
 	}
 	l.acceptor.config.Observe(Accepted)
+	if l.branch == nil || !l.branch.take(l.lifetime, c) {
+		c.handTo(l.lifetime, l.ready)
+	}
+}
+
+// handTo gives c to a listener's Accept, or closes it if the listener's lifetime ends first.
+func (c *Conn) handTo(lifetime context.Context, ready chan<- *Conn) {
 	select {
-	case l.ready <- c:
-	case <-l.lifetime.Done():
+	case ready <- c:
+	case <-lifetime.Done():
 		c.Close()
 	}
 }
@@ -108,7 +121,7 @@ func (l *listener) handshake(c *Conn) (client string, err error) {
 	ctx, cancel := context.WithTimeout(l.lifetime, l.acceptor.config.HandshakeTimeout)
 	defer cancel()
 	secured := tls.Server(c.socket, l.tls)
-	if err := secured.HandshakeContext(ctx); err != nil {
+	if err := secured.HandshakeContext(context.WithValue(ctx, handshakeOf{}, c)); err != nil {
 		return "", err
 	}
 	c.Conn = secured
