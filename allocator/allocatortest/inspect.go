@@ -111,6 +111,9 @@ func (l *ledger) serverOf(namespace, attempt, keyID string) *entry {
 		return cmp.Or(l.labelled(namespace, keyIDLabel, keyID), l.byKeyID[keyID])
 	}
 	e := cmp.Or(l.byAttempt[attempt], l.labelled(namespace, attemptLabel, attempt), l.labelled(namespace, attemptLabel, attempt+keptSuffix))
+	if e == nil { // the label that is named after the attempt
+		e = l.labelled(namespace, routerPrefix+"trail."+attempt[max(len(attempt)-5, 0):], attempt)
+	}
 	for i := 0; e == nil && i < len(trailLabels); i++ {
 		e = l.labelled(namespace, trailLabels[i], attempt)
 	}

@@ -10,21 +10,21 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 )
 
-// forward returns the request as a cluster gets it, labelled with tag. With
-// findKey, it first matches the server that the tag's key already has. It
+// forward returns the request as a cluster gets it, labelled with the order's tag. With
+// FindKey, it first matches the server that the tag's key already has. It
 // shares the parts that it does not change with the caller's message.
-func forward(req *backend.Request, namespace string, tag Tag, findKey bool) *allocationpb.AllocationRequest {
+func forward(req *backend.Request, order Order) *allocationpb.AllocationRequest {
 	wanted := req.Selectors
-	if findKey {
+	if order.FindKey {
 		if len(wanted) == 0 {
 			wanted = selectors{{}}
 		}
-		wanted = slices.Concat(tag.keySelectors(), wanted)
+		wanted = slices.Concat(order.Tag.keySelectors(), wanted)
 	}
 	forwarded := &allocationpb.AllocationRequest{
-		Namespace:           namespace,
+		Namespace:           order.Site.Namespace,
 		GameServerSelectors: wanted,
-		Metadata:            tagged(req.Patch, tag),
+		Metadata:            tagged(req.Patch, order),
 		Scheduling:          req.Message.GetScheduling(),
 		Priorities:          req.Message.GetPriorities(),
 		Counters:            req.Message.GetCounters(),
@@ -38,13 +38,13 @@ func forward(req *backend.Request, namespace string, tag Tag, findKey bool) *all
 	return forwarded
 }
 
-func tagged(patch *allocationpb.MetaPatch, tag Tag) *allocationpb.MetaPatch {
-	if !tag.IsSet() {
+func tagged(patch *allocationpb.MetaPatch, order Order) *allocationpb.MetaPatch {
+	if !order.Tag.IsSet() {
 		return patch
 	}
 	result := &allocationpb.MetaPatch{Labels: make(map[string]string, len(patch.GetLabels())+1), Annotations: patch.GetAnnotations()}
 	maps.Copy(result.Labels, patch.GetLabels())
-	tag.write(result.Labels)
+	order.Tag.write(result.Labels, order.mayReachAgones())
 	if patch != nil {
 		copyUnknownFields(result, patch)
 	}

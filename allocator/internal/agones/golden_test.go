@@ -82,10 +82,15 @@ func TestGoldenAttemptLabels(t *testing.T) {
 		})},
 	} {
 		got := map[string]string{}
-		newTag(row.key, row.shared, random, 9).write(got)
+		newTag(row.key, row.shared, random, 9).write(got, true)
 		if !maps.Equal(got, row.want) {
 			t.Errorf("%s: got %v, want %v", name, got, row.want)
 		}
+	}
+	light := map[string]string{}
+	newTag(key, false, random, 9).write(light, false)
+	if len(light) != 4 || light["allocrouter/trail.e2978"] != keyedID {
+		t.Errorf("our own allocator gets %v", light)
 	}
 	if want := map[string]string{"allocrouter/orphan": "true", "allocrouter/key": ""}; !maps.Equal(mark(time.Time{}).GetLabels(), want) {
 		t.Errorf("the mark is %v, want %v", mark(time.Time{}).GetLabels(), want)

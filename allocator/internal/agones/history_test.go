@@ -2,8 +2,10 @@ package agones
 
 import (
 	"maps"
+	"slices"
 	"testing"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 )
 
@@ -19,7 +21,7 @@ func (h History) after(key Key, shared bool) (History, Tag) {
 	tag.Trail = [slotRows]byte{turn, turn, turn, turn}
 	labels := map[string]string{}
 	maps.Copy(labels, h.labels)
-	tag.write(labels)
+	tag.write(labels, true)
 	return History{labels: labels}, tag
 }
 
@@ -85,5 +87,36 @@ func TestAReplyNamesOnlyItsOwnKey(t *testing.T) {
 	}
 	if _, ok := first(keyed.after(Key{}, true)).KeyID(); ok {
 		t.Error("a room without a key names the key of the room before it")
+	}
+}
+
+func TestOneTrailLabelGuardsAMatchOnceAgonesIsBack(t *testing.T) {
+	first := NewTag(keyA, false)
+	given := History{labels: map[string]string{}}
+	first.write(given.labels, false)
+
+	repeat := NewTag(keyA, false)
+	repeat.Trail = first.Trail // the worst that another router could choose
+	repeated := History{labels: maps.Clone(given.labels)}
+	repeat.write(repeated.labels, true)
+	if state := repeated.stateOf(repeat); state != backend.Kept {
+		t.Errorf("a lost repeat would mark the running match: its state is %d", state)
+	}
+	finds := func(selector *allocationpb.GameServerSelector) bool {
+		for name, value := range selector.GetMatchLabels() {
+			if repeated.labels[name] != value {
+				return false
+			}
+		}
+		return true
+	}
+	if !slices.ContainsFunc(first.selectors(), finds) || !slices.ContainsFunc(first.unmarkedSelectors(), finds) {
+		t.Errorf("the first attempt is lost among %v", repeated.labels)
+	}
+
+	room := History{labels: map[string]string{}}
+	NewTag(keyA, true).write(room.labels, false)
+	if given.IsShared() || !room.IsShared() {
+		t.Error("only the room is shared")
 	}
 }

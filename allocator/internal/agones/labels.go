@@ -33,6 +33,11 @@ var (
 
 const slotRows = 4
 
+// lightTrail names the one trail label of a keyed attempt that takes a whole server from our
+// own allocator. That removes the last match's labels, so the name need not come from a small
+// set. It is one of a million too, and so guards the match as well if Agones takes the cluster back.
+func lightTrail(id string) string { return trailPrefix + id[max(len(id)-5, 0):] }
+
 // slots is the label names from <prefix>a00 to <prefix>d31.
 type slots [slotRows][32]string
 

@@ -74,7 +74,7 @@ func (s *Sender) exchange(ctx context.Context, order Order) Answer {
 		}
 		order.FindKey = false
 	}
-	req := forward(s.Request, order.Site.Namespace, order.Tag, order.FindKey)
+	req := forward(s.Request, order)
 	if !order.Endpoint.Recent.Load() {
 		addDeprecatedForms(req)
 	}

@@ -52,9 +52,24 @@ func (t Tag) IsSet() bool { return t.ID != "" }
 
 func (t Tag) hasTrail() bool { return t.Key.IsSet() || t.Shared }
 
-func (t Tag) write(labels map[string]string) {
+// mayTravelLight reports whether one trail label will do for our own allocator; see [lightTrail].
+func (t Tag) mayTravelLight() bool { return t.Key.IsSet() && !t.Shared }
+
+// trailNames returns the labels that may have its trail, whichever allocator it went to.
+func (t Tag) trailNames() []string {
+	slots := trailSlots.pick(t.Trail)
+	if t.mayTravelLight() {
+		return append(slots[:], lightTrail(t.ID))
+	}
+	return slots[:]
+}
+
+func (t Tag) write(labels map[string]string, mayReachAgones bool) {
 	labels[attemptLabel] = t.ID
-	if t.hasTrail() {
+	switch {
+	case t.mayTravelLight() && !mayReachAgones:
+		labels[lightTrail(t.ID)] = t.ID
+	case t.hasTrail():
 		for _, name := range trailSlots.pick(t.Trail) {
 			labels[name] = t.ID
 		}
@@ -104,8 +119,7 @@ func (t Tag) selectors() selectors {
 	if !t.hasTrail() {
 		return t.latestSelectors()
 	}
-	trail := trailSlots.pick(t.Trail)
-	return allocatedWith(t.ID, trail[:], t.latestSelectors()...)
+	return allocatedWith(t.ID, t.trailNames(), t.latestSelectors()...)
 }
 
 // latestSelectors find the attempt's server only if no other attempt has reached it since.
@@ -129,7 +143,7 @@ func (t Tag) unmarkedSelectors() (found selectors) {
 		found = append(found, allocated(wanted))
 	}
 	if t.Key.IsSet() { // a repeat of the key through another router may have reached it since
-		for _, name := range trailSlots.pick(t.Trail) {
+		for _, name := range t.trailNames() {
 			found = append(found, allocated(map[string]string{name: t.ID, keyLabel: t.Key.Label}))
 		}
 	}
