@@ -15,8 +15,8 @@ var errHalfWritten = errors.New("it may be half-written, so it takes effect once
 
 // file is the last good contents of a file, and what is wrong with its latest.
 type file[T any] struct {
-	text    []byte
-	starts  []int // the lines on which its manifests begin
+	good    []byte // as read, so that it is one copy with latest while all is well
+	starts  []int  // the lines on which its manifests begin
 	entries []entry[T]
 
 	latest []byte
@@ -62,13 +62,13 @@ func (f *file[T]) load(latest poll.File, read Reader[T]) error {
 	case len(bytes.TrimSpace(text)) == 0: // as a failed command leaves it, when its output was redirected
 		return fmt.Errorf("%s: has been emptied; to remove what it held, delete it or comment it out", latest.Path)
 	case latest.Steady:
-	case len(starts) == 0 && bytes.HasPrefix(f.text, text):
+	case len(starts) == 0 && bytes.HasPrefix(Text(f.good), text):
 		return fmt.Errorf("%s: has been emptied of manifests: %w", latest.Path, errHalfWritten)
 	case f.isCutOff(text):
 		return fmt.Errorf("%s: is the start of what it was before: %w", latest.Path, errHalfWritten)
 	}
 	f.recognize(entries)
-	f.text = text
+	f.good = latest.Data
 	f.starts = starts
 	f.entries = entries
 	return nil
@@ -81,7 +81,7 @@ var filler = regexp.MustCompile(`^(?:[\s.-]|#.*)*`)
 // middle of a line or of a manifest that others followed. Whole manifests, or
 // whole lines of the last one, are what people delete.
 func (f *file[T]) isCutOff(text []byte) bool {
-	lost, isPrefix := bytes.CutPrefix(f.text, text)
+	lost, isPrefix := bytes.CutPrefix(Text(f.good), text)
 	if !isPrefix {
 		return false
 	}

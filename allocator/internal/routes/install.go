@@ -2,6 +2,7 @@ package routes
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"slices"
 
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
@@ -94,7 +95,7 @@ func (f *Follower) addEndpoint(route, old *Route, source string, through backend
 }
 
 func (f *Follower) pooledBackend(p *policy.Policy, to target.Target, previous, next *Snapshot) *pooledBackend {
-	id := poolID{address: to.Address, namespace: p.Namespace, secret: p.SecretName, serverCA: string(p.ServerCA), tls: p.TLS}
+	id := poolID{address: to.Address, namespace: p.Namespace, secret: p.SecretName, serverCA: sha256.Sum256(p.ServerCA), tls: p.TLS}
 	if shared := next.pooled[id]; shared != nil {
 		return shared
 	}

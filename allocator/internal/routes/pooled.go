@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"crypto/sha256"
 	"sync/atomic"
 	"time"
 
@@ -11,8 +12,9 @@ import (
 
 // poolID is what policies must have in common to share connections.
 type poolID struct {
-	address, namespace, secret, serverCA string
-	tls                                  policy.TLS
+	address, namespace, secret string
+	serverCA                   [sha256.Size]byte
+	tls                        policy.TLS
 }
 
 // pooledBackend is the pooled gRPC connections to one address.
