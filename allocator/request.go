@@ -128,11 +128,11 @@ func (r *request) checkMessage(message *allocationpb.AllocationRequest) error {
 	if message == nil {
 		return errors.New("the request is nil")
 	}
-	if err := wire.CheckCounts(message); err != nil {
-		return err
-	}
 	r.size = r.options.RequestBytes
 	if r.size == 0 {
+		if err := wire.CheckCounts(message); err != nil {
+			return err
+		}
 		r.size = proto.Size(message)
 	}
 	if r.size > maxRequestBytes {

@@ -49,12 +49,12 @@ func (s *Server) serveAllocate(_ any, stream grpc.ServerStream) error {
 		return err
 	}
 	size := len(undecoded.ProtoReflect().GetUnknown())
-	req, err := decode.Request(undecoded.ProtoReflect().GetUnknown())
+	req, entries, err := decode.Request(undecoded.ProtoReflect().GetUnknown())
 	if err != nil {
 		return s.invalidRequestError(err)
 	}
 	undecoded.Reset() // or the call would hold its request twice
-	reply, err := grpcService{s}.allocate(stream.Context(), request{AllocationRequest: req, bytes: size, owned: true})
+	reply, err := grpcService{s}.allocate(stream.Context(), request{AllocationRequest: req, bytes: size, entries: entries, owned: true})
 	if err != nil {
 		return err
 	}

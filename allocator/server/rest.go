@@ -86,7 +86,7 @@ func (s *Server) postAllocation(w http.ResponseWriter, r *http.Request, client s
 	}
 	defer cancel()
 	from := caller{client: client, header: restHeaders(r.Header)}
-	reply, replyHeaders, err := s.allocate(ctx, from, measure(req))
+	reply, replyHeaders, err := s.allocate(ctx, from, req)
 	setHeaders(w, replyHeaders)
 	if err != nil {
 		options, _ := from.header.options() // a call that is pending has had them read

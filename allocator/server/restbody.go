@@ -7,7 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/allocrouter/allocrouter/internal/restjson"
 )
 
@@ -17,22 +18,22 @@ var (
 )
 
 // readRequest reads and parses the body of a REST request.
-func (s *Server) readRequest(w http.ResponseWriter, r *http.Request) (*allocationpb.AllocationRequest, error) {
+func (s *Server) readRequest(w http.ResponseWriter, r *http.Request) (request, error) {
 	if r.ContentLength > maxRequestBytes {
-		return nil, s.invalidRequestError(errTooLarge)
+		return request{}, s.invalidRequestError(errTooLarge)
 	}
 	body := restBody{server: s}
 	defer body.release() // only after the parsing, which takes several times the body's size
 	if err := body.upload(w, r); err != nil {
-		return nil, s.uploadError(err)
+		return request{}, s.uploadError(err)
 	}
 	// Left in place, the deadline would cancel a call that outlasts it.
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
-	req, err := restjson.Request(body.data.Bytes())
+	req, entries, err := restjson.CountedRequest(body.data.Bytes())
 	if err != nil {
-		return nil, s.invalidRequestError(err)
+		return request{}, s.invalidRequestError(err)
 	}
-	return req, nil
+	return request{AllocationRequest: req, bytes: proto.Size(req), entries: entries, owned: true}, nil
 }
 
 type restBody struct {

@@ -83,12 +83,15 @@ type request struct {
 	*allocationpb.AllocationRequest
 	// bytes is its size as protobuf.
 	bytes int
+	// entries is the number that wire.MaxEntries bounds.
+	entries int
 	// owned is set if no interceptor has seen it, so that nobody will change it.
 	owned bool
 }
 
+// measure is for a request that a gRPC server of the user's has decoded.
 func measure(req *allocationpb.AllocationRequest) request {
-	return request{AllocationRequest: req, bytes: proto.Size(req)}
+	return request{AllocationRequest: req, bytes: proto.Size(req), entries: wire.CountEntries(req)}
 }
 
 // allocate is the way of a request, whichever protocol brought it. It returns the
@@ -104,7 +107,7 @@ func (s *Server) allocate(ctx context.Context, from caller, req request) (*alloc
 func (s *Server) route(
 	ctx context.Context, from caller, req request, call *calllog.Call,
 ) (*allocationpb.AllocationResponse, []string, error) {
-	if err := wire.CheckCounts(req.AllocationRequest); err != nil { // a gRPC server of the user's has not counted
+	if err := wire.CheckCounted(req.AllocationRequest, req.entries); err != nil { // a gRPC server of the user's has not checked
 		return nil, nil, s.invalidRequestError(err)
 	}
 	options, err := s.readOptions(ctx, from, req, call)
@@ -116,7 +119,7 @@ func (s *Server) route(
 		return nil, nil, s.forbiddenError(err)
 	}
 	mayWait := options.Wait > 0
-	size := req.bytes + wire.CountEntries(req.AllocationRequest)*bytesPerEntry
+	size := req.bytes + req.entries*bytesPerEntry
 	call.RequestBytes += size
 	ctx, done, err := s.admit(ctx, from, req.GetNamespace(), size, mayWait)
 	if err != nil {

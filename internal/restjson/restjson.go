@@ -33,22 +33,28 @@ var resourceNames = map[string]string{
 //
 // It stops at the first element past wire.MaxSelectors or wire.MaxEntries.
 func Request(data []byte) (*allocationpb.AllocationRequest, error) {
-	req := new(allocationpb.AllocationRequest)
+	req, _, err := CountedRequest(data)
+	return req, err
+}
+
+// CountedRequest is [Request], and also returns the number that wire.MaxEntries bounds.
+func CountedRequest(data []byte) (req *allocationpb.AllocationRequest, entries int, err error) {
+	req = new(allocationpb.AllocationRequest)
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if len(bytes.TrimSpace(data)) == 0 {
-		return req, nil
+		return req, 0, nil
 	}
 	if !utf8.Valid(data) {
-		return nil, errors.New("the request is not UTF-8 text")
+		return nil, 0, errors.New("the request is not UTF-8 text")
 	}
 	if !json.Valid(data) {
-		return nil, fmt.Errorf("the request is not JSON: %w", json.Unmarshal(data, new(json.RawMessage)))
+		return nil, 0, fmt.Errorf("the request is not JSON: %w", json.Unmarshal(data, new(json.RawMessage)))
 	}
 	r := reader{data: data, tokens: json.NewDecoder(bytes.NewReader(data))}
 	if err := r.message("", req.ProtoReflect()); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return req, nil
+	return req, r.entries, nil
 }
 
 func (r *reader) message(at path, into protoreflect.Message) error {

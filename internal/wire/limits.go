@@ -27,10 +27,15 @@ var (
 
 // CheckCounts returns an error if req is past MaxSelectors or MaxEntries.
 func CheckCounts(req *allocationpb.AllocationRequest) error {
+	return CheckCounted(req, CountEntries(req))
+}
+
+// CheckCounted is CheckCounts for a request whose entries have been counted.
+func CheckCounted(req *allocationpb.AllocationRequest, entries int) error {
 	switch {
 	case len(req.GetGameServerSelectors()) > MaxSelectors, len(req.GetPreferredGameServerSelectors()) > MaxSelectors:
 		return ErrTooManySelectors
-	case CountEntries(req) > MaxEntries:
+	case entries > MaxEntries:
 		return ErrTooManyEntries
 	default:
 		return nil

@@ -39,7 +39,7 @@ type Options struct {
 	LocalOnly bool
 	// StopWaiting ends the call's wait for capacity when it is closed.
 	StopWaiting <-chan struct{}
-	// RequestBytes is the request's encoded size, if that is known.
+	// RequestBytes is the request's encoded size, if the server has measured it and checked its counts.
 	RequestBytes int
 	// OwnsRequest means that nobody will change the request, so that a call which outlasts its caller needs no copy.
 	OwnsRequest bool

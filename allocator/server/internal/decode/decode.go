@@ -14,17 +14,18 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// Request decodes data, or returns [wire.ErrTooManySelectors], [wire.ErrTooManyEntries] or why it is malformed.
-func Request(data []byte) (*allocationpb.AllocationRequest, error) {
-	req := new(allocationpb.AllocationRequest)
+// Request decodes data and counts its entries. Its error is
+// [wire.ErrTooManySelectors], [wire.ErrTooManyEntries] or why it is malformed.
+func Request(data []byte) (req *allocationpb.AllocationRequest, entries int, err error) {
+	req = new(allocationpb.AllocationRequest)
 	var counts counts
 	if err := counts.add(data, req.ProtoReflect().Descriptor()); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if err := proto.Unmarshal(data, req); err != nil {
-		return nil, malformed(err)
+		return nil, 0, malformed(err)
 	}
-	return req, nil
+	return req, counts.entries, nil
 }
 
 func malformed(err error) error { return fmt.Errorf("it is not a valid protobuf message: %w", err) }

@@ -45,12 +45,12 @@ func TestEntriesAreCountedAsTheRouterCountsThem(t *testing.T) {
 	for i := range wire.MaxEntries - wire.CountEntries(req) {
 		list.AddValues = append(list.AddValues, strconv.Itoa(i))
 	}
-	decoded, err := decode.Request(marshal(t, req))
-	if err != nil || !proto.Equal(decoded, req) {
+	decoded, entries, err := decode.Request(marshal(t, req))
+	if err != nil || !proto.Equal(decoded, req) || entries != wire.MaxEntries {
 		t.Fatalf("a request at the limit changed, or got %v", err)
 	}
 	list.AddValues = append(list.AddValues, "one more")
-	if _, err := decode.Request(marshal(t, req)); !errors.Is(err, wire.ErrTooManyEntries) {
+	if _, _, err := decode.Request(marshal(t, req)); !errors.Is(err, wire.ErrTooManyEntries) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -60,11 +60,11 @@ func emptySelectors(field byte, n int) []byte { return bytes.Repeat([]byte{field
 func TestEachListOfSelectorsHasItsLimit(t *testing.T) {
 	const preferred, current = 4, 8
 	both := append(emptySelectors(preferred, wire.MaxSelectors), emptySelectors(current, wire.MaxSelectors)...)
-	if _, err := decode.Request(both); err != nil {
+	if _, _, err := decode.Request(both); err != nil {
 		t.Error(err)
 	}
 	for _, field := range []byte{preferred, current} {
-		if _, err := decode.Request(emptySelectors(field, wire.MaxSelectors+1)); !errors.Is(err, wire.ErrTooManySelectors) {
+		if _, _, err := decode.Request(emptySelectors(field, wire.MaxSelectors+1)); !errors.Is(err, wire.ErrTooManySelectors) {
 			t.Errorf("field %d: got %v", field, err)
 		}
 	}
@@ -72,7 +72,7 @@ func TestEachListOfSelectorsHasItsLimit(t *testing.T) {
 
 func TestARefusedRequestIsNotExpanded(t *testing.T) {
 	data := emptySelectors(8, 400_000)
-	allocations := testing.AllocsPerRun(1, func() { _, _ = decode.Request(data) })
+	allocations := testing.AllocsPerRun(1, func() { _, _, _ = decode.Request(data) })
 	if allocations > 10 {
 		t.Errorf("it made %v allocations", allocations)
 	}
@@ -85,7 +85,7 @@ func TestMalformedRequests(t *testing.T) {
 		"text that is not":   {1<<3 | 2, 1, 0xff},
 		"a field numbered 0": {0, 0},
 	} {
-		_, err := decode.Request(data)
+		_, _, err := decode.Request(data)
 		if err == nil || !strings.Contains(err.Error(), "not a valid protobuf message") {
 			t.Errorf("%s: got %v", name, err)
 		}
