@@ -1,19 +1,6 @@
 package main
 
-import (
-	"encoding/gob"
-	"fmt"
-	"io"
-	"log"
-	"os"
-	"os/exec"
-
-	"github.com/allocrouter/allocrouter/allocator/allocatortest"
-	"github.com/allocrouter/allocrouter/mtls"
-	"github.com/allocrouter/allocrouter/policy"
-)
-
-const childVariable = "ALLOCROUTER_BENCH_CLUSTERS"
+import "github.com/allocrouter/allocrouter/allocator/allocatortest"
 
 // A request picks its set of clusters by a policy label with one of these names.
 const (
@@ -22,93 +9,48 @@ const (
 	failoverPair = "pair"
 )
 
-type manifests struct {
-	Policies []policy.Policy
-	Secrets  []mtls.Secret
-}
-
-func (m *manifests) add(cluster *allocatortest.Cluster, priority int32, sets ...string) {
-	p := cluster.Policy(priority, 100)
-	p.Labels = map[string]string{}
-	for _, set := range sets {
-		p.Labels[set] = "true"
-	}
-	m.Policies = append(m.Policies, p)
-	m.Secrets = append(m.Secrets, cluster.Secret())
-}
-
-// clusters are ten fakes that answer at once, in a process of their own so that
-// they share no scheduler with the callers, and a pair here to switch faults on in.
+// clusters are ten fakes that answer at once, and a pair in this process to switch faults on in.
 type clusters struct {
-	manifests
+	*fakes
 	preferred, fallback *allocatortest.Cluster
-	child               *exec.Cmd
-	childInput          io.Closer
 }
 
-func startClusters() (*clusters, error) {
-	self, err := os.Executable()
+func startClusters(direct bool) (c *clusters, err error) {
+	c = new(clusters)
+	c.fakes, err = startFakes(fakeSpec{Clusters: 10, Endless: true, Direct: direct})
 	if err != nil {
 		return nil, err
 	}
-	c := &clusters{child: exec.Command(self)}
-	c.child.Env = append(os.Environ(), childVariable+"=1")
-	c.child.Stderr = os.Stderr
-	c.childInput, err = c.child.StdinPipe()
+	first := c.Policies[0]
+	first.Name = oneCluster
+	first.Priority = 0
+	for i := range c.Policies {
+		c.Policies[i].Labels = map[string]string{tenClusters: "true"}
+	}
+	c.Policies = append(c.Policies, first)
+
+	c.preferred, err = c.addToPair("preferred", 1)
 	if err != nil {
 		return nil, err
 	}
-	output, err := c.child.StdoutPipe()
+	c.fallback, err = c.addToPair("fallback", 2)
+	return c, err
+}
+
+func (c *clusters) addToPair(name string, priority int32) (*allocatortest.Cluster, error) {
+	cluster, err := allocatortest.Start(name, allocatortest.WithEndlessServers())
 	if err != nil {
 		return nil, err
 	}
-	if err := c.child.Start(); err != nil {
-		return nil, err
-	}
-	if err := gob.NewDecoder(output).Decode(&c.manifests); err != nil {
-		return nil, fmt.Errorf("starting the fake clusters: %w", err)
-	}
-	c.preferred, err = allocatortest.Start("preferred", allocatortest.WithEndlessServers())
-	if err != nil {
-		return nil, err
-	}
-	c.fallback, err = allocatortest.Start("fallback", allocatortest.WithEndlessServers())
-	if err != nil {
-		return nil, err
-	}
-	c.add(c.preferred, 1, failoverPair)
-	c.add(c.fallback, 2, failoverPair)
-	return c, nil
+	p := cluster.Policy(priority, 100)
+	p.Labels = map[string]string{failoverPair: "true"}
+	c.Policies = append(c.Policies, p)
+	c.Secrets = append(c.Secrets, cluster.Secret())
+	return cluster, nil
 }
 
 func (c *clusters) close() {
 	c.preferred.Close()
 	c.fallback.Close()
-	c.childInput.Close()
-	_ = c.child.Wait()
-}
-
-// serveClustersIfChild does not return in the child, which ends with its input.
-func serveClustersIfChild() {
-	if os.Getenv(childVariable) == "" {
-		return
-	}
-	var m manifests
-	for i := range 10 {
-		cluster, err := allocatortest.Start(fmt.Sprint("cluster-", i), allocatortest.WithEndlessServers())
-		if err != nil {
-			log.Fatal(err)
-		}
-		m.add(cluster, 1, tenClusters)
-	}
-	first := m.Policies[0]
-	first.Name = oneCluster
-	first.Priority = 0
-	first.Labels = nil
-	m.Policies = append(m.Policies, first)
-	if err := gob.NewEncoder(os.Stdout).Encode(m); err != nil {
-		log.Fatal(err)
-	}
-	_, _ = io.Copy(io.Discard, os.Stdin)
-	os.Exit(0)
+	c.fakes.close()
 }

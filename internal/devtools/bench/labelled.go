@@ -31,10 +31,11 @@ func (b *bench) addLabelled(ctx context.Context) error {
 		return err
 	}
 	defer router.Close()
-	for range 2 { // the first has the deprecated forms too
+	for range 2 { // the first has the deprecated forms too, and starts the watch that shows our allocator
 		if _, err := router.Allocate(b.withKey(ctx), request(oneCluster)); err != nil {
 			return fmt.Errorf("capturing the library's request: %w", err)
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
 	b.routes = append(b.routes, &route{name: "direct, labelled", client: labelled})
 	return nil

@@ -2,6 +2,8 @@
 // is installed, and any other running router, side by side. As
 // "bench time-to-server", "bench peak" or "bench autoscale" it measures a running
 // Agones, and as "bench in-process" our own allocator beside it. See docs/performance.md.
+//
+// "bench features" times each feature by each way in, and "bench busy" loads many clusters through one server.
 package main
 
 import (
@@ -18,7 +20,7 @@ import (
 type settings struct {
 	callers, runs int
 	duration      time.Duration
-	keyed         bool
+	keyed, direct bool
 	failover      bool
 	only, profile string
 	other         otherRouter
@@ -35,6 +37,7 @@ func main() {
 	flag.IntVar(&s.runs, "runs", 15, "runs of each route, of which the median counts")
 	flag.DurationVar(&s.duration, "duration", time.Second, "length of one run")
 	flag.BoolVar(&s.keyed, "keyed", false, "give each call an idempotency key")
+	flag.BoolVar(&s.direct, "direct", false, "have the fakes play our own allocator, which needs fewer labels")
 	flag.BoolVar(&s.failover, "failover", true, "time failovers too")
 	flag.StringVar(&s.only, "only", "", "measure only the `routes` with these names, between semicolons")
 	flag.StringVar(&s.profile, "cpuprofile", "", "write this process's CPU profile, which covers the library, to this `file`")
@@ -52,6 +55,10 @@ func parseSubcommand(args []string) func(context.Context, io.Writer) error {
 		return nil
 	}
 	switch args[0] {
+	case "features":
+		return parseFeatures(args[1:]).run
+	case "busy":
+		return parseBusy(args[1:]).run
 	case "in-process":
 		return parseInProcess(args[1:]).run
 	case "time-to-server":
@@ -87,7 +94,7 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 		return err
 	}
 	defer b.rig.Close()
-	b.clusters, err = startClusters()
+	b.clusters, err = startClusters(s.direct)
 	if err != nil {
 		return err
 	}

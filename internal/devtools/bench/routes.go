@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -23,6 +22,8 @@ type route struct {
 	client allocationpb.AllocationServiceClient
 	set    string // the clusters to ask a router for; empty if there is no router
 	pid    int    // of the process in between, if there is one
+	// asProxy offers HTTP/1.1 too, so that a shared port serves it through net/http.
+	asProxy bool
 }
 
 func request(set string) *allocationpb.AllocationRequest {
@@ -43,7 +44,11 @@ func request(set string) *allocationpb.AllocationRequest {
 func (b *bench) dial(ctx context.Context, r route, address string, as mtls.Secret) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	conn, err := rig.Dial(address, as)
+	var protocols []string
+	if r.asProxy {
+		protocols = []string{"h2", "http/1.1"}
+	}
+	conn, err := rig.Dial(address, as, protocols...)
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.name, err)
 	}
@@ -69,7 +74,7 @@ func (b *bench) addDirect(ctx context.Context) error {
 }
 
 func (b *bench) newRouter(ctx context.Context, opts ...allocator.Option) (*allocator.Router, error) {
-	opts = append(opts, allocator.WithLogger(slog.New(slog.DiscardHandler)))
+	opts = append(opts, quietly)
 	return allocator.New(ctx, policy.Static(b.clusters.Policies...), mtls.Static(b.clusters.Secrets...), opts...)
 }
 
@@ -99,7 +104,8 @@ func (b *bench) addServer(ctx context.Context) error {
 	return errors.Join(
 		b.dial(ctx, route{name: "server", set: oneCluster, pid: server.PID}, server.Address, b.rig.Client()),
 		b.dial(ctx, route{name: "server, 10 clusters", set: tenClusters, pid: server.PID}, server.Address, b.rig.Client()),
-		b.dial(ctx, route{name: "server, shared port", set: oneCluster, pid: shared.PID}, shared.Address, b.rig.Client()))
+		b.dial(ctx, route{name: "server, shared port", set: oneCluster, pid: shared.PID}, shared.Address, b.rig.Client()),
+		b.dial(ctx, route{name: "server, shared port, proxied", set: oneCluster, pid: shared.PID, asProxy: true}, shared.Address, b.rig.Client()))
 }
 
 func (b *bench) startServer(flags ...string) (*rig.Server, error) {

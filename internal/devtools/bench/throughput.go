@@ -172,10 +172,14 @@ func (t cpuTimer) perRequest(requests int) time.Duration {
 }
 
 // cpuTime is 0 where there is no such process, or no /proc.
-func cpuTime(pid int) time.Duration {
-	process, _ := procfs.NewProc(pid)
-	stat, _ := process.Stat()
-	return time.Duration(stat.CPUTime() * float64(time.Second))
+// It adds up the threads, since a process's own figure moves in steps of 10 ms.
+func cpuTime(pid int) (total time.Duration) {
+	threads, _ := procfs.AllThreads(pid)
+	for _, thread := range threads {
+		stat, _ := thread.Schedstat()
+		total += time.Duration(stat.RunningNanoseconds)
+	}
+	return total
 }
 
 func peakMemory(pid int) uint64 {

@@ -13,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -28,15 +27,22 @@ type Issuer struct {
 	// URL is its name, and CAFile holds its certificate.
 	URL, CAFile string
 
-	t       testing.TB
+	t       Owner
 	mu      sync.Mutex
 	keys    []jose.JSONWebKey // the last one signs
 	fetches int
 	broken  http.HandlerFunc
 }
 
+// Owner is the part of a test that an Issuer needs.
+type Owner interface {
+	Cleanup(func())
+	TempDir() string
+	Fatal(args ...any)
+}
+
 // Start runs an issuer until t ends.
-func Start(t testing.TB) *Issuer {
+func Start(t Owner) *Issuer {
 	i := &Issuer{t: t, CAFile: filepath.Join(t.TempDir(), "issuer.crt")}
 	i.Rotate()
 	server := httptest.NewTLSServer(http.HandlerFunc(i.serve))

@@ -106,6 +106,9 @@ func (r *Rig) Client() mtls.Secret {
 
 // ClientTLS returns the settings of a client with those credentials. The server's name is not checked.
 func ClientTLS(as mtls.Secret) (*tls.Config, error) {
+	if len(as.Certificate) == 0 {
+		return mtls.ClientConfig{CA: as.CA, ChainOnly: true}.TLS()
+	}
 	identity, err := pki.Load(as.Certificate, as.Key)
 	if err != nil {
 		return nil, err
@@ -113,11 +116,12 @@ func ClientTLS(as mtls.Secret) (*tls.Config, error) {
 	return mtls.ClientConfig{Certificate: identity.TLS, CA: as.CA, ChainOnly: true}.TLS()
 }
 
-// Dial returns a connection with [ClientTLS] and grpc-go's default settings.
-func Dial(address string, as mtls.Secret) (*grpc.ClientConn, error) {
+// Dial returns a connection with [ClientTLS] and grpc-go's default settings. It offers any protocols in ALPN, beside h2.
+func Dial(address string, as mtls.Secret, protocols ...string) (*grpc.ClientConn, error) {
 	config, err := ClientTLS(as)
 	if err != nil {
 		return nil, err
 	}
+	config.NextProtos = protocols
 	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(config)))
 }
