@@ -103,7 +103,11 @@ func (c restCaller) allocate(ctx context.Context, req *allocationpb.AllocationRe
 	if err != nil {
 		return err
 	}
-	return c.send(ctx, http.MethodPost, "/gameserverallocation", body, options.Headers())
+	headers := wire.Options{Wait: options.Wait, Async: options.Async}.Headers()
+	if options.Keyed {
+		headers = append(headers, wire.KeyHeader, options.Key)
+	}
+	return c.send(ctx, http.MethodPost, "/gameserverallocation", body, headers)
 }
 
 func (c restCaller) find(ctx context.Context, key string) error {
