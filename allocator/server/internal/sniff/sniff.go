@@ -20,11 +20,12 @@ const (
 	// patience is how long a client's own SETTINGS and pings may go unanswered.
 	patience = time.Second
 	// maxOpening is the room for all that comes up to the end of the first request's headers.
-	maxOpening = 8 << 10
-	// settingOfGRPCCore is sent only by the library under gRPC for C++, Python, Ruby and PHP.
-	settingOfGRPCCore http2.SettingID = 0xfe03
-	headerTableSize                   = 4096 // HTTP/2's default
+	maxOpening      = 8 << 10
+	headerTableSize = 4096 // HTTP/2's default
 )
+
+// settingOfGRPCCore is sent only by the library under gRPC for C++, Python, Ruby and PHP.
+const settingOfGRPCCore http2.SettingID = 0xfe03
 
 // IsGRPCLibrary reads the opening of raw, and returns a connection to use in its place,
 // from which nothing is missing. maxStreams is the limit that the server will announce.
