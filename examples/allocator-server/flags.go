@@ -26,6 +26,7 @@ type flags struct {
 
 	bind                                      string
 	grpcPort, httpPort, healthPort, adminPort int
+	adminOpen                                 bool
 
 	tls        mtls.ServerConfig
 	disableTLS bool
@@ -38,6 +39,7 @@ type flags struct {
 	maxWaiters                 int
 
 	attemptTimeout, totalTimeout, shutdownDelay time.Duration
+	storeWait                                   time.Duration
 	noCapacityStatus                            int
 	logLevel                                    slog.Level
 	accessLog                                   string
@@ -118,11 +120,13 @@ func parseFlags(args []string) (*flags, error) {
 func (f *flags) register(set *pflag.FlagSet) {
 	f.sources.Register(set)
 	f.store.Register(set, "STORE")
+	set.DurationVar(&f.storeWait, "store-wait", 0, "time to go on trying at the start, if --store does not answer within 5s")
 	set.StringVar(&f.bind, "bind", "", "`address` to listen on (default: all)")
 	set.IntVar(&f.grpcPort, "grpc-port", 8443, "`port` for gRPC")
 	set.IntVar(&f.httpPort, "http-port", 8443, "`port` for REST, which may be the same")
 	set.IntVar(&f.healthPort, "health-port", 8080, "`port` for /live and /ready, in plain HTTP")
-	set.IntVar(&f.adminPort, "admin-port", -1, "`port` for the status page, /status, /metrics and /debug/pprof, in plain HTTP")
+	set.IntVar(&f.adminPort, "admin-port", -1, "`port` for /metrics and, at localhost, the status page and /debug/pprof, in plain HTTP")
+	set.BoolVar(&f.adminOpen, "admin-open", false, "serve all of --admin-port to other hosts, who can then read keys and take profiles")
 	set.StringVar(&f.tls.Dir, "tls-dir", "/home/allocator/tls", "`folder` with the server's tls.crt and tls.key")
 	set.StringVar(&f.tls.ClientCADir, "client-ca-dir", "/home/allocator/client-ca",
 		"`folder` of CAs and certificates that may call (*.crt, *.pem), and of those that may not (*.deny)")
@@ -213,6 +217,8 @@ func (f *flags) check() error {
 		return errors.New("--max-waiters cannot be negative")
 	case f.attemptTimeout <= 0 || f.totalTimeout <= 0:
 		return errors.New("--remote-allocation-timeout and --total-remote-allocation-timeout must be above zero")
+	case f.storeWait < 0:
+		return errors.New("--store-wait cannot be negative")
 	case f.shutdownDelay < 0:
 		return errors.New("--readiness-shutdown-duration cannot be negative")
 	}

@@ -94,7 +94,7 @@ func run(ctx context.Context, f *flags) error {
 		options = append(options, server.WithTLS(credentials))
 	}
 
-	storeOptions, closeStore, err := f.store.Open(ctx)
+	storeOptions, closeStore, err := openStore(ctx, f)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func run(ctx context.Context, f *flags) error {
 	}
 	defer stopAutoscaler()
 	if admin != nil {
-		adminServer := serveAdmin(admin, api.StatusHandler())
+		adminServer := serveAdmin(admin, api.StatusHandler(), f.adminOpen)
 		defer adminServer.Close()
 	}
 	return api.Serve(ctx, listeners)

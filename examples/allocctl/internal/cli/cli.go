@@ -66,7 +66,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := &cobra.Command{
 		Use:  "allocctl",
 		Long: about,
-		Example: `  allocctl fake --out fake.yaml &
+		Example: `  allocctl fake --detach
   allocctl check --policies fake.yaml
   allocctl allocate --policies fake.yaml --fleet arena`,
 		SilenceErrors: true,
@@ -76,7 +76,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.PersistentFlags().VarP(&out.format, "output", "o", "text or json")
 	complete(root, "output", string(formatText), string(formatJSON))
 	root.AddCommand(checkCommand(out), explainCommand(out), allocateCommand(out), findCommand(out), releaseCommand(out),
-		fleetsCommand(out), autoscalerCommand(out), orphansCommand(out), certsCommand(out), fakeCommand(out))
+		fleetsCommand(out), autoscalerCommand(out), orphansCommand(out), certsCommand(out), passwordCommand(out), fakeCommand(out))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})

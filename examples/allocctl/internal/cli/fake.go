@@ -21,6 +21,7 @@ type fakeFlags struct {
 	clusters []string
 	servers  int
 	force    bool
+	detach   bool
 }
 
 func fakeCommand(out *output) *cobra.Command {
@@ -32,7 +33,7 @@ func fakeCommand(out *output) *cobra.Command {
 and Secrets that reach them. Each has Ready servers of the fleet "arena" in the
 namespace "default". The first has priority 1, the next 2, and each policy has
 its cluster's name as the label "region". The file is deleted at the end.`,
-		Example: "  allocctl fake &\n  allocctl allocate --policies fake.yaml --fleet arena",
+		Example: "  allocctl fake --detach\n  allocctl allocate --policies fake.yaml --fleet arena",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd, out) },
 	}
@@ -40,6 +41,7 @@ its cluster's name as the label "region". The file is deleted at the end.`,
 	cmd.Flags().StringSliceVar(&f.clusters, "clusters", []string{"eu", "us"}, "the clusters' `names`")
 	cmd.Flags().IntVar(&f.servers, "servers", 100, "how many game servers each has")
 	cmd.Flags().BoolVar(&f.force, "force", false, "replace the file")
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "return once the file is written, and go on serving in the background")
 	return cmd
 }
 
@@ -49,6 +51,9 @@ func (f *fakeFlags) run(cmd *cobra.Command, out *output) error {
 	}
 	if len(f.clusters) == 0 {
 		return errors.New("--clusters is empty")
+	}
+	if f.detach {
+		return f.runDetached(out)
 	}
 	serving := fakes{File: f.path}
 	var manifests []byte
@@ -85,6 +90,7 @@ func (f *fakeFlags) run(cmd *cobra.Command, out *output) error {
 type fakes struct {
 	File     string        `json:"file"`
 	Clusters []fakeCluster `json:"clusters"`
+	PID      int           `json:"pid,omitempty"` // with --detach
 }
 
 type fakeCluster struct {
@@ -96,6 +102,10 @@ type fakeCluster struct {
 func (f fakes) text(out *output) {
 	for _, c := range f.Clusters {
 		out.line(`cluster %s at %s has %d servers of the fleet "arena"`, c.Name, c.Endpoint, c.Servers)
+	}
+	if f.PID != 0 {
+		out.line("wrote %s; serving until you run: kill %d", f.File, f.PID)
+		return
 	}
 	out.line("wrote %s; serving until interrupted", f.File)
 }

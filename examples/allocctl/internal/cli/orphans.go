@@ -76,6 +76,7 @@ func listOrphans(ctx context.Context, cluster *orphans.Cluster) listedContext {
 func reapOrphansCommand(out *output, scope *orphans.Scope) *cobra.Command {
 	var options orphans.ReapOptions
 	var watch bool
+	var metricsAddress string
 	cmd := &cobra.Command{
 		Use:   "reap",
 		Short: "Delete the marked servers",
@@ -92,6 +93,9 @@ It also clears the routers' labels from servers that return to Ready.`,
 			if options.MinAge < 0 {
 				return errors.New("--min-age must not be negative")
 			}
+			if metricsAddress != "" && !watch {
+				return errors.New("--metrics-address needs --watch")
+			}
 			clusters, err := openClusters(cmd, scope)
 			if err != nil {
 				return err
@@ -100,7 +104,7 @@ It also clears the routers' labels from servers that return to Ready.`,
 				if !cmd.Flags().Changed("min-age") {
 					options.MinAge = 0
 				}
-				return watchOrphans(cmd.Context(), out, clusters, options)
+				return watchOrphans(cmd.Context(), out, clusters, options, metricsAddress)
 			}
 			reap := func(ctx context.Context, cluster *orphans.Cluster) reapedContext {
 				results, err := cluster.Reap(ctx, options)
@@ -112,6 +116,7 @@ It also clears the routers' labels from servers that return to Ready.`,
 		},
 	}
 	cmd.Flags().BoolVar(&watch, "watch", false, "keep running, and reap at once; --min-age is then 0 unless given")
+	cmd.Flags().StringVar(&metricsAddress, "metrics-address", "", "with --watch, the `host:port` at which to serve Prometheus metrics")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show what would be deleted, and check the permission to")
 	cmd.Flags().DurationVar(&options.MinAge, "min-age", 2*time.Minute, "keep a server that was marked or allocated more recently than this")
 	return cmd

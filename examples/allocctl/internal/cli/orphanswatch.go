@@ -8,7 +8,14 @@ import (
 )
 
 // watchOrphans shows what the watchers do until ctx ends. It fails if all of them end sooner.
-func watchOrphans(ctx context.Context, out *output, clusters []*orphans.Cluster, options orphans.ReapOptions) error {
+func watchOrphans(ctx context.Context, out *output, clusters []*orphans.Cluster, options orphans.ReapOptions, metricsAddress string) error {
+	if metricsAddress != "" {
+		stop, err := serveReaperMetrics(ctx, metricsAddress, clusters, options.MinAge)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	events := make(chan orphans.Event)
 	go func() {
 		defer close(events)
