@@ -35,6 +35,25 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app.kubernetes.io/name: allocrouter}
+      # It is not in Valkey's pod, which would then restart with each new image of ours.
+      initContainers:
+        - name: valkey-password
+          image: allocator-server
+          command: [allocctl]
+          args: [password, allocrouter-valkey, --namespace=$(NAMESPACE)]
+          env:
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+          resources:
+            requests: {cpu: 100m, memory: 64Mi}
+            limits: {memory: 512Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: service-account, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       containers:
         - name: allocator-server
           image: allocator-server
@@ -42,7 +61,12 @@ spec:
             - {name: POLICIES, value: /etc/allocrouter/policies}
             - {name: TLS_DIR, value: /etc/allocrouter/tls}
             - {name: CLIENT_CA_DIR, value: /etc/allocrouter/client-ca}
-            - {name: ADMIN_PORT, value: "9090"}
+            - name: VALKEY_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: allocrouter-valkey, key: password}
+            - {name: STORE, value: "redis://:$(VALKEY_PASSWORD)@allocrouter-valkey:6379"}
+            - {name: STORE_WAIT, value: 10m}
+            - {name: ADMIN_PORT, value: "9090"} # other pods get only /metrics from it
             - {name: READINESS_SHUTDOWN_DURATION, value: 18s}
             - {name: GOMEMLIMIT, value: 400MiB}
             - {name: GOGC, value: "400"} # a small heap is otherwise collected many times a second
@@ -54,7 +78,7 @@ spec:
           startupProbe:
             httpGet: {path: /live, port: health}
             periodSeconds: 2
-            failureThreshold: 30
+            failureThreshold: 330 # past STORE_WAIT
           readinessProbe:
             httpGet: {path: /ready, port: health}
             periodSeconds: 3
@@ -73,6 +97,11 @@ spec:
             - {name: tls, mountPath: /etc/allocrouter/tls, readOnly: true}
             - {name: client-ca, mountPath: /etc/allocrouter/client-ca, readOnly: true}
       volumes:
+        - name: service-account # so that the init container has a token, whether or not the server has
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
         - name: policies
           secret: {secretName: allocrouter-policies, optional: true} # not needed with KUBERNETES
         - name: tls

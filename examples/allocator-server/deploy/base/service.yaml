@@ -1,4 +1,3 @@
-# The admin port asks for no credentials, so it is in no Service.
 apiVersion: v1
 kind: Service
 metadata:

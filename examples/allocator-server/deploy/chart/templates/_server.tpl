@@ -1,3 +1,8 @@
+{{/* Takes a flag's name and one value of it. Such flags are read as CSV, and a certificate's subject can hold commas. */}}
+{{- define "allocrouter.listFlag" -}}
+{{ printf "--%s=\"%s\"" (first .) (last . | replace "\"" "\"\"") | quote }}
+{{- end }}
+
 {{- define "allocrouter.args" -}}
 {{- with .Values.server -}}
 - --grpc-port={{ .ports.api }}
@@ -16,11 +21,28 @@
 - --route-all
 {{- end }}
 {{- range .grants }}
-{{- /* The flag is read as CSV, and a certificate's subject can hold commas. */}}
-- {{ printf "--grant=\"%s=%s\"" .namespace (replace "\"" "\"\"" .client) | quote }}
+- {{ include "allocrouter.listFlag" (list "grant" (print .namespace "=" .client)) }}
 {{- end }}
 {{- range .routers }}
-- {{ printf "--router=\"%s\"" (replace "\"" "\"\"" .) | quote }}
+- {{ include "allocrouter.listFlag" (list "router" .) }}
+{{- end }}
+{{- range .keyScopes }}
+- {{ include "allocrouter.listFlag" (list "key-scope" (print .scope "=" .client)) }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.oidc }}
+{{- range .issuers }}
+- {{ include "allocrouter.listFlag" (list "oidc-issuer" .url) }}
+{{- if .tokenSecret }}
+- {{ printf "--oidc-token-file=%s=/etc/allocrouter/oidc-tokens/%s/token" .url .tokenSecret | quote }}
+{{- end }}
+{{- end }}
+{{- range .audiences }}
+- {{ include "allocrouter.listFlag" (list "oidc-audience" .) }}
+{{- end }}
+{{- if .caSecret }}
+- --oidc-ca-file=/etc/allocrouter/oidc-ca/ca.crt
 {{- end }}
 {{- end }}
 
@@ -70,12 +92,15 @@
 {{- end }}
 {{- end }}
 
-{{- if (.Values.autoscaler).enabled }}
+{{- if .Values.autoscaler.enabled }}
 - --autoscaler-port={{ .Values.autoscaler.port }}
 - --autoscaler-tls-dir=/etc/allocrouter/autoscaler-tls
 - --autoscaler-token-file=/etc/allocrouter/autoscaler-token/token
 {{- end }}
 
+{{- if include "allocrouter.runsValkey" . }}
+- --store-wait=10m
+{{- end }}
 {{- with .Values.store.keyLifetime }}
 - --key-lifetime={{ . }}
 {{- end }}
@@ -85,10 +110,16 @@
 {{- end }}
 
 {{- define "allocrouter.env" -}}
-{{- with dig "limits" "memory" "" .Values.server.resources }}
-{{- $mebibytes := mul (regexFind "^[0-9]+" .) (ternary 1024 1 (hasSuffix "Gi" .)) }}
-- {name: GOMEMLIMIT, value: {{ div (mul $mebibytes 4) 5 }}MiB}
+{{- with include "allocrouter.limitMiB" .Values.server.resources }}
+- {name: GOMEMLIMIT, value: {{ div (mul . 4) 5 }}MiB}
 - {name: GOGC, value: "400"}
+{{- end }}
+{{- if include "allocrouter.runsValkey" . }}
+{{- $valkey := print (include "allocrouter.resourceName" .) "-valkey" }}
+- name: VALKEY_PASSWORD
+  valueFrom:
+    secretKeyRef: {name: {{ $valkey }}, key: password}
+- {name: STORE, value: "redis://:$(VALKEY_PASSWORD)@{{ $valkey }}.{{ .Release.Namespace }}.svc:{{ .Values.valkey.port }}"}
 {{- end }}
 {{- with .Values.store.secret }}
 - name: STORE
@@ -115,7 +146,7 @@ policies: {secret: {secretName: {{ quote .name }}}}
 {{- else if eq .source "configMap" }}
 policies: {configMap: {name: {{ quote .name }}}}
 {{- else if eq .source "inline" }}
-policies: {configMap: {name: {{ include "allocrouter.name" $ }}-inline-policies}}
+policies: {configMap: {name: {{ include "allocrouter.resourceName" $ }}-inline-policies}}
 {{- end }}
 {{- if ne .source "kubernetes" }}
 {{- range .secretNames }}
@@ -127,9 +158,17 @@ secrets/{{ . }}: {secret: {secretName: {{ quote . }}}}
 {{- if and (eq .Values.local.mode "allocator") (ne .Values.local.tls "none") }}
 local: {secret: {secretName: {{ quote .Values.local.secret }}}}
 {{- end }}
-{{- if (.Values.autoscaler).enabled }}
+{{- if .Values.autoscaler.enabled }}
 autoscaler-tls: {secret: {secretName: {{ quote .Values.autoscaler.tlsSecret }}}}
 autoscaler-token: {secret: {secretName: {{ quote .Values.autoscaler.tokenSecret }}}}
+{{- end }}
+{{- with .Values.oidc.caSecret }}
+oidc-ca: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- range .Values.oidc.issuers }}
+{{- with .tokenSecret }}
+oidc-tokens/{{ . }}: {secret: {secretName: {{ quote . }}}}
+{{- end }}
 {{- end }}
 {{- with .Values.store.tlsSecret }}
 store: {secret: {secretName: {{ quote . }}}}
@@ -138,5 +177,15 @@ store: {secret: {secretName: {{ quote . }}}}
 
 {{/* A Secret's name can be longer than a volume's, and can hold dots. */}}
 {{- define "allocrouter.volumeName" -}}
-{{ ternary (print "secret-" (sha256sum . | trunc 8)) . (hasPrefix "secrets/" .) }}
+{{ ternary (print "secret-" (sha256sum . | trunc 8)) . (contains "/" .) }}
+{{- end }}
+
+{{/* Whether the server itself talks to this cluster's API server. */}}
+{{- define "allocrouter.usesKubernetes" -}}
+{{- $uses := or (eq .Values.policies.source "kubernetes") (has .Values.local.mode (list "inProcess" "kubernetes")) }}
+{{- range .Values.oidc.issuers }}
+{{- $isOwn := regexMatch "^https://kubernetes\\.default\\.svc(\\.cluster\\.local)?([:/]|$)" .url }}
+{{- $uses = or $uses (and $isOwn (not .tokenSecret)) }}
+{{- end }}
+{{- $uses }}
 {{- end }}

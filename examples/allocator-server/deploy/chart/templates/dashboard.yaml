@@ -2,9 +2,9 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "allocrouter.name" . }}-dashboard
+  name: {{ include "allocrouter.resourceName" . }}-dashboard
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- merge (include "allocrouter.labels" . | fromYaml) .Values.dashboard.labels | toYaml | nindent 4 }}
+  labels: {{- merge (include "allocrouter.resourceLabels" . | fromYaml) .Values.dashboard.labels | toYaml | nindent 4 }}
 data:
   allocrouter.json: | {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
 {{- end }}

@@ -1,12 +1,13 @@
 {{- if .Values.server.enabled }}
 {{- $server := .Values.server }}
 {{- $folders := include "allocrouter.folders" . | fromYaml }}
+{{- $runsValkey := include "allocrouter.runsValkey" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "allocrouter.name" . }}
+  name: {{ include "allocrouter.resourceName" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 spec:
   replicas: {{ $server.replicas }}
   # A load balancer takes some seconds to use a new pod. The old one stays that long.
@@ -28,14 +29,10 @@ spec:
       {{- end }}
     spec:
       {{- include "allocrouter.podDefaults" . | nindent 6 }}
-      serviceAccountName: {{ include "allocrouter.name" . }}
-      automountServiceAccountToken: {{ or (eq .Values.policies.source "kubernetes") (has .Values.local.mode (list "inProcess" "kubernetes")) }}
+      serviceAccountName: {{ include "allocrouter.resourceName" . }}
+      automountServiceAccountToken: {{ include "allocrouter.usesKubernetes" . }}
       terminationGracePeriodSeconds: {{ include "allocrouter.graceSeconds" . }}
-      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $server $field }}
-      {{ $field }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "allocrouter.placement" $server | indent 6 }}
       topologySpreadConstraints:
         {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
         - topologyKey: {{ . }}
@@ -44,6 +41,17 @@ spec:
           labelSelector:
             matchLabels: {{- include "allocrouter.serverSelector" $ | nindent 14 }}
         {{- end }}
+      {{- if $runsValkey }}
+      # It is not in Valkey's pod, which would then restart with each new image of ours.
+      initContainers:
+        - name: valkey-password
+          {{- include "allocrouter.containerDefaults" . | nindent 10 }}
+          command: [allocctl]
+          args: [password, {{ include "allocrouter.resourceName" . }}-valkey, --namespace={{ .Release.Namespace }}]
+          resources: {{- toYaml $server.resources | nindent 12 }}
+          volumeMounts:
+            - {name: service-account, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      {{- end }}
       containers:
         - name: allocator-server
           {{- include "allocrouter.containerDefaults" . | nindent 10 }}
@@ -55,14 +63,14 @@ spec:
             {{- range $name, $port := $server.ports }}
             - {name: {{ $name }}, containerPort: {{ $port }}}
             {{- end }}
-            {{- if (.Values.autoscaler).enabled }}
+            {{- if .Values.autoscaler.enabled }}
             - {name: autoscaler, containerPort: {{ .Values.autoscaler.port }}}
             {{- end }}
           # The health port answers only once the store and the policies have been read.
           startupProbe:
             httpGet: {path: /live, port: health}
             periodSeconds: 2
-            failureThreshold: 30
+            failureThreshold: {{ if $runsValkey }}330 # past --store-wait{{ else }}30{{ end }}
           readinessProbe:
             httpGet: {path: /ready, port: health}
             periodSeconds: 3
@@ -76,9 +84,17 @@ spec:
             - {name: {{ include "allocrouter.volumeName" $folder }}, mountPath: /etc/allocrouter/{{ $folder }}, readOnly: true}
             {{- end }}
           {{- end }}
-      {{- with $folders }}
+      {{- if or $folders $runsValkey }}
       volumes:
-        {{- range $folder, $source := . }}
+        {{- if $runsValkey }}
+        # So that the init container has a token, whether or not the server has.
+        - name: service-account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
+        {{- end }}
+        {{- range $folder, $source := $folders }}
         - name: {{ include "allocrouter.volumeName" $folder }}
           {{- toYaml $source | nindent 10 }}
         {{- end }}

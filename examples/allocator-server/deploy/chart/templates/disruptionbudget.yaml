@@ -2,9 +2,9 @@
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: {{ include "allocrouter.name" . }}
+  name: {{ include "allocrouter.resourceName" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 spec:
   maxUnavailable: {{ .Values.disruptionBudget.maxUnavailable }}
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -1,10 +1,10 @@
 {{- if and .Values.server.enabled (eq .Values.local.mode "kubernetes") .Values.local.flowSchema }}
-{{- $name := printf "%s.%s" (include "allocrouter.name" .) .Release.Namespace }}
+{{- $name := printf "%s.%s" (include "allocrouter.resourceName" .) .Release.Namespace }}
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:
   name: {{ $name }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 spec:
   type: Limited
   limited:
@@ -17,7 +17,7 @@ apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
   name: {{ $name }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 spec:
   priorityLevelConfiguration: {name: {{ $name }}}
   # Before service-accounts, which has 9000.
@@ -25,7 +25,7 @@ spec:
   rules:
     - subjects:
         - kind: ServiceAccount
-          serviceAccount: {name: {{ include "allocrouter.name" . }}, namespace: {{ quote .Release.Namespace }}}
+          serviceAccount: {name: {{ include "allocrouter.resourceName" . }}, namespace: {{ quote .Release.Namespace }}}
       resourceRules:
         - {apiGroups: [allocation.agones.dev], resources: [gameserverallocations], verbs: [create], namespaces: ["*"]}
 {{- end }}

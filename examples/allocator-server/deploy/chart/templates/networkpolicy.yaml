@@ -2,9 +2,9 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ include "allocrouter.name" . }}
+  name: {{ include "allocrouter.resourceName" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 spec:
   podSelector:
     matchLabels: {{- include "allocrouter.serverSelector" . | nindent 6 }}
@@ -16,7 +16,7 @@ spec:
       {{- with .Values.networkPolicy.clients }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
-    {{- if (.Values.autoscaler).enabled }}
+    {{- if .Values.autoscaler.enabled }}
     - ports: [{port: {{ .Values.autoscaler.port }}}]
       {{- with .Values.autoscaler.clients }}
       from: {{- toYaml . | nindent 8 }}

@@ -3,9 +3,9 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "allocrouter.name" . }}-inline-policies
+  name: {{ include "allocrouter.resourceName" . }}-inline-policies
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 data:
   policies.yaml: |
     {{- range .Values.policies.inline }}

@@ -30,13 +30,13 @@
 {{- end }}
 
 {{- if .Values.server.enabled }}
-{{- $account := include "allocrouter.name" . }}
+{{- $account := include "allocrouter.resourceName" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "allocrouter.name" . }}
+  name: {{ include "allocrouter.resourceName" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 {{- if eq .Values.policies.source "kubernetes" }}
 {{- $rules := include "allocrouter.policyRules" . }}
 {{- include "allocrouter.grant" (dict "root" . "purpose" "policies" "account" $account "namespaces" .Values.policies.namespaces "rules" $rules) }}

@@ -4,22 +4,27 @@
   verbs: [list, delete{{ if not .Values.reaper.schedule }}, watch, patch{{ end }}]
 {{- end }}
 
+{{/* Agones' allocator serves any namespace, so local.namespaces may not have been set for it. */}}
+{{- define "allocrouter.reapedNamespaces" -}}
+{{- $local := .Values.local.namespaces }}
+{{- if and (eq .Values.local.mode "allocator") (not (has "*" $local)) }}
+{{- $local = append $local .Values.server.defaultNamespace | uniq }}
+{{- end }}
+{{- default $local .Values.reaper.namespaces | toJson }}
+{{- end }}
+
 {{- define "allocrouter.reaperPod" -}}
 {{- $reaper := .Values.reaper -}}
 metadata:
   labels:
-    {{- include "allocrouter.labels" . | nindent 4 }}
+    {{- include "allocrouter.resourceLabels" . | nindent 4 }}
     app.kubernetes.io/component: reaper
 spec:
   {{- include "allocrouter.podDefaults" . | nindent 2 }}
-  serviceAccountName: {{ include "allocrouter.name" . }}-reaper
+  serviceAccountName: {{ include "allocrouter.resourceName" . }}-reaper
   automountServiceAccountToken: true
   restartPolicy: {{ if $reaper.schedule }}Never{{ else }}Always{{ end }}
-  {{- range $field := list "nodeSelector" "tolerations" }}
-  {{- with get $reaper $field }}
-  {{ $field }}: {{- toYaml . | nindent 4 }}
-  {{- end }}
-  {{- end }}
+  {{- include "allocrouter.placement" $reaper | indent 2 }}
   containers:
     - name: allocctl
       {{- include "allocrouter.containerDefaults" . | nindent 6 }}
@@ -29,26 +34,31 @@ spec:
         - reap
         {{- if not $reaper.schedule }}
         - --watch
+        - --metrics-address=:{{ $reaper.metricsPort }}
         {{- end }}
         - --min-age={{ int $reaper.minAgeSeconds }}s
-        {{- range without $reaper.namespaces "*" }}
+        {{- range without (include "allocrouter.reapedNamespaces" . | fromJsonArray) "*" }}
         - --namespace={{ . }}
         {{- end }}
         {{- if $reaper.dryRun }}
         - --dry-run
         {{- end }}
+      {{- if not $reaper.schedule }}
+      ports:
+        - {name: metrics, containerPort: {{ $reaper.metricsPort }}}
+      {{- end }}
       resources: {{- toYaml $reaper.resources | nindent 8 }}
 {{- end }}
 
-{{- if .Values.reaper.enabled }}
+{{- if include "allocrouter.runsReaper" . }}
 {{- $reaper := .Values.reaper }}
-{{- $account := print (include "allocrouter.name" .) "-reaper" }}
+{{- $account := print (include "allocrouter.resourceName" .) "-reaper" }}
 apiVersion: {{ if $reaper.schedule }}batch/v1{{ else }}apps/v1{{ end }}
 kind: {{ if $reaper.schedule }}CronJob{{ else }}Deployment{{ end }}
 metadata:
-  name: {{ include "allocrouter.name" . }}-reaper
+  name: {{ include "allocrouter.resourceName" . }}-reaper
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 spec:
   {{- if $reaper.schedule }}
   schedule: {{ quote $reaper.schedule }}
@@ -63,19 +73,17 @@ spec:
   # Two do no harm, as during a rollout.
   replicas: 1
   selector:
-    matchLabels:
-      app.kubernetes.io/name: allocrouter
-      app.kubernetes.io/instance: {{ quote .Release.Name }}
-      app.kubernetes.io/component: reaper
+    matchLabels: {{- include "allocrouter.selector" (dict "root" . "component" "reaper") | nindent 6 }}
   template: {{- include "allocrouter.reaperPod" . | nindent 4 }}
   {{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "allocrouter.name" . }}-reaper
+  name: {{ include "allocrouter.resourceName" . }}-reaper
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "allocrouter.labels" . | nindent 4 }}
+  labels: {{- include "allocrouter.resourceLabels" . | nindent 4 }}
 {{- $rules := include "allocrouter.reapRules" . }}
-{{- include "allocrouter.grant" (dict "root" . "purpose" "reap" "account" $account "namespaces" $reaper.namespaces "rules" $rules) }}
+{{- $namespaces := include "allocrouter.reapedNamespaces" . | fromJsonArray }}
+{{- include "allocrouter.grant" (dict "root" . "purpose" "reap" "account" $account "namespaces" $namespaces "rules" $rules) }}
 {{- end }}

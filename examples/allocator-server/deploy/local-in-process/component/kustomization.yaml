@@ -4,5 +4,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+components:
+  - ../../reaper/component
 patches:
   - path: deployment.yaml

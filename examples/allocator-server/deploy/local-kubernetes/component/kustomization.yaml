@@ -4,5 +4,7 @@ kind: Component
 resources:
   - rbac.yaml
   - flowschema.yaml
+components:
+  - ../../reaper/component
 patches:
   - path: deployment.yaml

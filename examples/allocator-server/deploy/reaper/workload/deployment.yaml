@@ -21,7 +21,9 @@ spec:
         - name: allocctl
           image: allocator-server
           command: [allocctl]
-          args: [orphans, reap, --watch, --namespace=default]
+          args: [orphans, reap, --watch, --namespace=default, "--metrics-address=:9090"]
+          ports:
+            - {name: metrics, containerPort: 9090}
           resources:
             requests: {cpu: 10m, memory: 32Mi}
             limits: {memory: 256Mi}
