@@ -27,11 +27,11 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	}
 
 	must(t, r.install())
-	wantKinds("Deployment Service PodDisruptionBudget ServiceAccount")
+	wantKinds("Deployment Deployment Service Service PodDisruptionBudget ServiceAccount NetworkPolicy")
 
 	must(t, r.install(read(t, "testdata/everything.yaml")))
 	wantKinds(`Deployment Deployment Service PodDisruptionBudget ServiceAccount ServiceAccount ConfigMap
-		NetworkPolicy Certificate PodMonitor PrometheusRule`)
+		NetworkPolicy Certificate PodMonitor PodMonitor PrometheusRule`)
 	wantText(t, r.field("deployment/allocrouter", ".spec"), `"replicas":5`, `"GOMEMLIMIT","value":"819MiB"`, `"pool":"services"`)
 	wantText(t, r.field("certificate/allocrouter", ".spec"),
 		`"secretName":"allocrouter-tls"`, `"allocrouter.`+r.namespace+`.svc"`, `"router.example.com"`)
@@ -45,7 +45,7 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	r.checkPods()
 
 	must(t, r.install("disruptionBudget: {enabled: false}"))
-	wantKinds("Deployment Service ServiceAccount")
+	wantKinds("Deployment Deployment Service Service ServiceAccount NetworkPolicy")
 
 	cmd := exec.Command("helm", "uninstall", "allocrouter", "--namespace="+r.namespace)
 	cmd.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + r.kubeconfig(r.plane.AdminToken)}
@@ -70,6 +70,8 @@ func (r *release) checkRules() {
 		}
 		wantText(t, rule.Annotations["runbook_url"], "https://wiki.example.com/runbooks#")
 	}
+	reaperJob := r.field("podmonitor/allocrouter-reaper", ".spec.podMetricsEndpoints[0].relabelings[0].replacement")
+	wantText(t, r.field("prometheusrule/allocrouter", ".spec.groups[1].rules[0].expr"), `overdue_servers{job="`+reaperJob+`"}`)
 	if len(rules) != len(parseRules(t, read(t, alertsFile)))-1 || strings.Contains(text, "AllocrouterOrphansUnmarked") {
 		t.Errorf("the disabled alert is not the only one left out:\n%s", text)
 	}
@@ -172,20 +174,20 @@ func TestBadValuesAreRefused(t *testing.T) {
 	t.Parallel()
 	const policy = "{metadata: {name: eu}, spec: {priority: 1, weight: 1, connectionInfo: {namespace: default, secretName: eu}}}"
 	for values, want := range map[string]string{
-		"replicas: 3":                                   "'replicas' not allowed",
-		"server: {replicas: 0}":                         "/server/replicas",
-		"server: {resources: {limit: {cpu: 1}}}":        "'limit' not allowed",
-		"server: {resources: {limits: {memory: 1.5G}}}": "/server/resources/limits/memory",
-		"server: {grants: [{namespace: a, client: b}]}": "/server/grants/0/client",
-		"disruptionBudget: {maxUnavailable: 0}":         "/disruptionBudget/maxUnavailable",
-		"policies: {source: configmap}":                 "/policies/source",
-		"policies: {source: inline}":                    "/policies/inline",
-		"policies: {namespaces: []}":                    "/policies/namespaces",
-		"reaper: {namespaces: ['*', games]}":            "/reaper/namespaces",
-		"store: {url: 'redis://valkey'}":                "'url' not allowed",
-		"store: {keyLifetime: 2 hours}":                 "/store/keyLifetime",
-		"tls: {certManager: {enabled: true}}":           "/tls/certManager/issuerRef/name",
-		"networkPolicy: {clients: [{podselector: {}}]}": "'podselector' not allowed",
+		"replicas: 3":                                    "'replicas' not allowed",
+		"server: {replicas: -1}":                         "/server/replicas",
+		"server: {resources: {limit: {cpu: 1}}}":         "'limit' not allowed",
+		"server: {resources: {limits: {memory: 1.5GB}}}": "/server/resources/limits/memory",
+		"server: {grants: [{namespace: a, client: b}]}":  "/server/grants/0/client",
+		"disruptionBudget: {maxUnavailable: 0}":          "/disruptionBudget/maxUnavailable",
+		"policies: {source: configmap}":                  "/policies/source",
+		"policies: {source: inline}":                     "/policies/inline",
+		"policies: {namespaces: []}":                     "/policies/namespaces",
+		"reaper: {namespaces: ['*', games]}":             "/reaper/namespaces",
+		"store: {url: 'redis://valkey'}":                 "'url' not allowed",
+		"store: {keyLifetime: 2 hours}":                  "/store/keyLifetime",
+		"tls: {certManager: {enabled: true}}":            "/tls/certManager/issuerRef/name",
+		"networkPolicy: {clients: [{podselector: {}}]}":  "'podselector' not allowed",
 
 		"policies: {source: inline, inline: [{metadata: {name: eu}, spec: {wieght: 1}}]}": "'wieght' not allowed",
 
@@ -202,14 +204,24 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"{tls: {mode: serverOnly}, service: {loadBalancer: azure}}":                      "anyone on the internet",
 
 		"{tls: {mode: none}, server: {routers: [a.crt]}}": "routers needs client",
-		"server: {enabled: false}":                        "nothing to run",
-		"policies: {source: none}":                        "no cluster to allocate in",
-		"local: {serverName: agones}":                     "needs local.tls=verifyName",
-		"store: {tlsSecret: store}":                       "needs store.secret",
-		"server: {attemptTimeoutSeconds: 31}":             "above server.callTimeoutSeconds",
-		"server: {ports: {admin: 8443}}":                  "must all differ",
-		"service: {internal: true}":                       "need service.loadBalancer",
-		"alerts: {enabled: true}":                         "needs podMonitor.enabled",
+		"valkey: {enabled: false}":                        "several replicas need a store",
+		"valkey: {resources: {limits: null}}":             "needs a memory limit",
+		"image: {tag: 1.10}":                              "/image/tag",
+		"oidc: {issuers: [{url: 'https://a'}]}":           "needs oidc.audiences",
+		"oidc: {audiences: [a]}":                          "need oidc.issuers",
+
+		"{valkey: {enabled: false}, local: {mode: inProcess}}":                              "one key can get two",
+		"server: {keyScopes: [{scope: a, client: 'https://a#b'}]}":                          "is not in oidc.issuers",
+		"tls: {certManager: {enabled: true, issuerRef: {name: acme}, serviceNames: false}}": "has no name",
+
+		"server: {enabled: false}":            "nothing to run",
+		"policies: {source: none}":            "no cluster to allocate in",
+		"local: {serverName: agones}":         "needs local.tls=verifyName",
+		"store: {tlsSecret: store}":           "needs store.secret",
+		"server: {attemptTimeoutSeconds: 31}": "above server.callTimeoutSeconds",
+		"server: {ports: {admin: 8443}}":      "must all differ",
+		"service: {internal: true}":           "need service.loadBalancer",
+		"alerts: {enabled: true}":             "needs podMonitor.enabled",
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := renderChart(t, values)

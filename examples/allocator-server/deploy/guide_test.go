@@ -32,15 +32,7 @@ func TestTheGuidesFirstExample(t *testing.T) {
 	must(t, os.CopyFS(filepath.Join(dir, "examples/allocator-server/deploy/chart"), os.DirFS("chart")))
 	eu := newCluster(t, "eu")
 	write(t, filepath.Join(dir, "policies/eu.yaml"), render.Policy(eu.Policy(1, 100)), render.Secret(eu.Secret()))
-	path := filepath.Dir(program(t, "allocctl")) + string(os.PathListSeparator) + os.Getenv("PATH")
-	shell := func(script string) string {
-		cmd := exec.Command("bash", "-euc", script)
-		cmd.Dir = dir
-		cmd.Env = []string{"PATH=" + path, "HOME=" + dir, "KUBECONFIG=" + r.kubeconfig(r.plane.AdminToken)}
-		out, err := output(cmd)
-		must(t, err)
-		return out
-	}
+	shell := func(script string) string { return paste(t, dir, r.kubeconfig(r.plane.AdminToken), script) }
 	wantText(t, shell(script), "call allocrouter."+r.namespace+".svc:443")
 
 	server := (&installation{release: r}).deploy(read(t, filepath.Join(dir, "values.yaml")))
@@ -48,4 +40,49 @@ func TestTheGuidesFirstExample(t *testing.T) {
 	if got := len(eu.Allocated()); got != 1 {
 		t.Errorf("the cluster gave %d servers, want 1", got)
 	}
+}
+
+func TestTheNotesMakeWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	r := newRelease(t)
+	must(t, r.install(`
+policies: {secretNames: [eu]}
+local: {mode: allocator}
+store: {secret: store, tlsSecret: store-tls}
+oidc: {issuers: [{url: "https://issuer.example", tokenSecret: issuer}], audiences: [a], caSecret: issuer-ca}
+autoscaler: {enabled: true}`))
+	kubeconfig := r.kubeconfig(r.plane.AdminToken)
+	notes, err := helm(t, kubeconfig, "get", "notes", "allocrouter", "--namespace="+r.namespace)
+	must(t, err)
+
+	dir := t.TempDir()
+	for _, file := range []string{"policies/eu.yaml", "eu/tls.crt", "migration/local/tls.crt", "store-tls/ca.crt", "ca.crt", "token"} {
+		write(t, filepath.Join(dir, file), []byte("yours"))
+	}
+	script := "STORE=redis://valkey\n"
+	for line := range strings.Lines(notes) {
+		if strings.HasPrefix(line, "  ") {
+			script += line
+		}
+	}
+	paste(t, dir, kubeconfig, script)
+	r.pod("deployment/allocrouter", ".spec.template.spec").command() // it fails for a Secret that is not there
+
+	notes, err = helm(t, kubeconfig, "upgrade", "allocrouter", "./chart", "--reuse-values", "--namespace="+r.namespace)
+	must(t, err)
+	if strings.Contains(notes, "missing") {
+		t.Errorf("nothing is missing, and the notes say:\n%s", notes)
+	}
+}
+
+// paste runs a script in dir, with allocctl on its PATH.
+func paste(t *testing.T, dir, kubeconfig, script string) string {
+	t.Helper()
+	path := filepath.Dir(program(t, "allocctl")) + string(os.PathListSeparator) + os.Getenv("PATH")
+	cmd := exec.Command("bash", "-euc", script)
+	cmd.Dir = dir
+	cmd.Env = []string{"PATH=" + path, "HOME=" + dir, "KUBECONFIG=" + kubeconfig}
+	out, err := output(cmd)
+	must(t, err)
+	return out
 }

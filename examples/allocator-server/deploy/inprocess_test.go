@@ -1,7 +1,6 @@
 package deploy_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -43,11 +42,10 @@ func TestInProcessFromKustomize(t *testing.T) {
 	deployed.games = "default"
 	deployed.createFleet(1)
 
-	pod := deployed.pod("deployment/allocrouter", ".spec.template.spec")
-	ports := freePorts(t, 2)
-	cmd := pod.command()
-	cmd.Args = append(cmd.Args, "--bind=127.0.0.1", "--http-port=-1", "--admin-port=-1",
-		fmt.Sprint("--grpc-port=", ports[0]), fmt.Sprint("--health-port=", ports[1]))
-	start(t, cmd).until(t, "readiness", func() bool { return answersOK(fmt.Sprintf("http://127.0.0.1:%d/ready", ports[1])) })
-	dial(t, fmt.Sprint("127.0.0.1:", ports[0]), in.credentials(in.matchmaker)).wantCluster(t, "local", forFleet("arena"))
+	server := deployed.startReplica()
+	deployed.startValkey()
+	server.awaitReady(t)
+	dial(t, server.api, in.credentials(in.matchmaker)).wantCluster(t, "local", forFleet("arena"))
+	reaper, _ := deployed.startReaper()
+	reaper.until(t, "the watch", func() bool { return strings.Contains(reaper.log(), "watching default") })
 }

@@ -44,16 +44,19 @@ func (s suite) Run() int {
 	return s.M.Run()
 }
 
-var buildPrograms = sync.OnceValue(func() error {
+var buildPrograms = sync.OnceValue(func() error { return build(".", programs, "..", "../../allocctl") })
+
+// build compiles packages of the module in dir, into the folder out.
+func build(dir, out string, packages ...string) error {
 	// Linking without debug information is quicker.
-	args := []string{"build", "-buildvcs=false", "-ldflags=-s", "-o", programs}
+	args := []string{"build", "-C", dir, "-buildvcs=false", "-ldflags=-s", "-o", out}
 	info, _ := debug.ReadBuildInfo()
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race") // the packages are then already compiled
 	}
-	_, err := output(exec.Command("go", append(args, "..", "../../allocctl")...))
+	_, err := output(exec.Command("go", append(args, packages...)...))
 	return err
-})
+}
 
 // program returns the path of allocator-server or allocctl.
 func program(t *testing.T, name string) string {

@@ -85,7 +85,7 @@ func TestAlertsAndDashboardThroughAnOutage(t *testing.T) {
 	o := &outage{eu: eu, us: newCluster(t, "us"), store: valkeytest.Start(t, valkeytest.Options{})}
 	o.first = startRouter(t, o.store.URL(), o.eu, o.us)
 	o.second = startRouter(t, o.store.URL(), o.eu, o.us)
-	o.prometheus = startPrometheus(t, o.first.admin, o.second.admin)
+	o.prometheus = startPrometheus(t, "allocrouter", alertsFile, o.first.admin, o.second.admin)
 
 	o.serveQuietly()
 	o.useUpAFleet()
@@ -244,7 +244,7 @@ func TestAlertsOverTime(t *testing.T) {
 
 func TestEachAlertHasItsRunbook(t *testing.T) {
 	runbooks := read(t, "../../../docs/runbooks.md")
-	for _, rule := range parseRules(t, read(t, alertsFile)) {
+	for _, rule := range append(parseRules(t, read(t, alertsFile)), parseRules(t, read(t, reaperAlertsFile))...) {
 		wantText(t, rule.Annotations["runbook_url"], "/docs/runbooks.md#"+strings.ToLower(rule.Alert))
 		if !strings.Contains(runbooks, "\n### "+rule.Alert+"\n") {
 			t.Errorf("docs/runbooks.md has no section for %s", rule.Alert)

@@ -48,7 +48,11 @@ func (in *installation) deploy(values string) replica {
 	in.ports = freePorts(t, 3)
 	in.upgrade(values)
 	pod := in.pod("deployment/allocrouter", ".spec.template.spec")
-	process := start(t, pod.command())
+	cmd := pod.command()
+	if len(pod.spec.InitContainers) > 0 {
+		in.startValkey()
+	}
+	process := start(t, cmd)
 	c := pod.spec.Containers[0]
 	for _, probe := range []probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {
 		url := "http://" + c.address(probe.HTTPGet.Port) + probe.HTTPGet.Path
@@ -254,7 +258,7 @@ metadata:
 
 	// By default it watches, and no mark is too recent.
 	must(t, r.install("server: {enabled: false}\nreaper: {enabled: true, namespaces: [$GAMES]}"))
-	watcher := start(t, r.pod("deployment/allocrouter-reaper", ".spec.template.spec").command())
+	watcher, _ := r.startReaper()
 	r.plane.Kubectl(t, "patch", "gameserver", "playing", "--namespace="+r.games, "--type=merge", `--patch={"status": {"state": "Ready"}}`)
 	for _, line := range []string{"recent: deleted", "playing: cleared"} {
 		watcher.until(t, line, func() bool { return strings.Contains(watcher.log(), line) })

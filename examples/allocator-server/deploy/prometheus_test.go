@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	alertsFile    = "chart/files/alerts.yaml"
-	dashboardFile = "chart/files/dashboard.json"
+	alertsFile       = "chart/files/alerts.yaml"
+	reaperAlertsFile = "chart/files/reaper-alerts.yaml"
+	dashboardFile    = "chart/files/dashboard.json"
 )
 
 type rule struct {
@@ -25,7 +26,7 @@ type rule struct {
 }
 
 func parseRules(t *testing.T, text string) []rule {
-	var file struct{ Groups [1]struct{ Rules []rule } }
+	var file struct{ Groups []struct{ Rules []rule } }
 	must(t, yaml.Unmarshal([]byte(text), &file))
 	return file.Groups[0].Rules
 }
@@ -42,16 +43,16 @@ const prometheusConfig = `
 global: {scrape_interval: 500ms, evaluation_interval: 250ms}
 rule_files: [alerts.yaml]
 scrape_configs:
-  - job_name: allocrouter
+  - job_name: %s
     static_configs: [{targets: [%s], labels: {namespace: routers}}]
 `
 
-func startPrometheus(t *testing.T, targets ...string) *prometheus {
+func startPrometheus(t *testing.T, job, rulesFile string, targets ...string) *prometheus {
 	need(t, "prometheus", "Debian has it")
 	dir := t.TempDir()
-	rules := regexp.MustCompile(`for: (\d+)m`).ReplaceAllString(read(t, alertsFile), "for: ${1}00ms")
+	rules := regexp.MustCompile(`for: (\d+)m`).ReplaceAllString(read(t, rulesFile), "for: ${1}00ms")
 	write(t, filepath.Join(dir, "alerts.yaml"), []byte(rules))
-	write(t, filepath.Join(dir, "config.yaml"), fmt.Appendf(nil, prometheusConfig, strings.Join(targets, ", ")))
+	write(t, filepath.Join(dir, "config.yaml"), fmt.Appendf(nil, prometheusConfig, job, strings.Join(targets, ", ")))
 	address := fmt.Sprintf("127.0.0.1:%d", freePorts(t, 1)[0])
 	cmd := exec.Command("prometheus", "--config.file=config.yaml", "--storage.tsdb.path=data", "--web.listen-address="+address)
 	cmd.Dir = dir

@@ -19,14 +19,15 @@ import (
 func helm(t *testing.T, kubeconfig string, args ...string) (string, error) {
 	t.Helper()
 	need(t, "helm", "conda-forge has it as kubernetes-helm")
-	cmd := exec.Command("helm", append(args, "--set=image.repository=registry.example.com/allocrouter,image.tag=v1")...)
+	cmd := exec.Command("helm", args...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "KUBECONFIG=" + kubeconfig}
 	return output(cmd)
 }
 
 // valuesFlags turns YAML texts into flags. Of two that set a value, the later wins.
 func valuesFlags(t *testing.T, values ...string) (flags []string) {
-	for _, text := range values {
+	const image = "image: {repository: registry.example.com/allocrouter, tag: v1}"
+	for _, text := range append([]string{image}, values...) {
 		flags = append(flags, "--values="+write(t, filepath.Join(t.TempDir(), "values.yaml"), []byte(text)))
 	}
 	return flags
@@ -39,6 +40,23 @@ type release struct {
 	namespace string
 	// games is another namespace, for policies and game servers. Values call it $GAMES.
 	games string
+	// source is a folder with another version's chart and programs, or empty for this one's.
+	source string
+
+	valkey     *process
+	valkeyPort int
+}
+
+// program returns the path of one that an image has.
+func (r *release) program(name string) string {
+	switch {
+	case name == "valkey-server":
+		return name
+	case r.source != "":
+		return filepath.Join(r.source, name)
+	default:
+		return program(r.t, name)
+	}
 }
 
 var installDefinitions sync.Once
@@ -59,7 +77,11 @@ func (r *release) install(values ...string) error {
 	for i := range values {
 		values[i] = strings.ReplaceAll(values[i], "$GAMES", r.games)
 	}
-	args := []string{"upgrade", "--install", "allocrouter", "./chart", "--namespace=" + r.namespace}
+	chart := "./chart"
+	if r.source != "" {
+		chart = filepath.Join(r.source, "examples/allocator-server/deploy/chart")
+	}
+	args := []string{"upgrade", "--install", "allocrouter", chart, "--namespace=" + r.namespace}
 	_, err := helm(r.t, r.kubeconfig(r.plane.AdminToken), append(args, valuesFlags(r.t, values...)...)...)
 	return err
 }

@@ -60,7 +60,7 @@ has it. "from" ends the kubectl command that makes it, and "first" has the comma
 - {kind: Secret, name: {{ quote .tlsSecret }}, namespaces: {{ $here }}, holds: the webhook's certificate (see docs/autoscaling.md),
    first: [test -d autoscaler-certs || allocctl certs init --dir autoscaler-certs --host {{ $host }}], from: --from-file autoscaler-certs/server}
 - {kind: Secret, name: {{ quote .tokenSecret }}, namespaces: {{ $here }}, holds: what FleetAutoscalers must send,
-   from: '--from-literal token="$(openssl rand -hex 16)"'}
+   from: '--from-literal token="$(od -An -tx1 -N16 /dev/urandom | tr -d " ")"'}
 {{- end }}
 {{- end }}
 {{- end }}
