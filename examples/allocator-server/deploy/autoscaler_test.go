@@ -42,9 +42,9 @@ func TestAutoscalerFromTheChart(t *testing.T) {
 func TestBadAutoscalerValuesAreRefused(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
-		"{autoscaler: {enabled: true, port: 9090}, server: {replicas: 1}}": "autoscaler.port must differ",
-		"autoscaler: {enabled: true}":                                      "only its own calls",
-		"autoscaler: {token: secret}":                                      "'token' not allowed",
+		"{autoscaler: {enabled: true, port: 9090}, server: {replicas: 1}}":                                            "autoscaler.port must differ",
+		"{autoscaler: {enabled: true}, valkey: {enabled: false}, local: {mode: inProcess}, policies: {source: none}}": "only its own calls",
+		"autoscaler: {token: secret}": "'token' not allowed",
 	} {
 		_, err := renderChart(t, values)
 		wantError(t, err, want)
