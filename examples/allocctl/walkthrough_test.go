@@ -49,22 +49,48 @@ func freePorts(t *testing.T, n int) (ports []string) {
 	return ports
 }
 
-// TestGettingStarted types the guide's commands, with the installed binaries, in an empty folder.
-func TestGettingStarted(t *testing.T) {
+// buildPrograms returns a folder with both.
+func buildPrograms(t *testing.T) string {
+	t.Helper()
 	if _, err := exec.LookPath("curl"); err != nil || testing.Short() {
 		t.Skip("it needs curl, and builds two binaries")
 	}
+	bin := t.TempDir()
+	if out, err := exec.Command("go", "build", "-ldflags=-s", "-o", bin, ".", "../allocator-server").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return bin
+}
+
+func environment(bin string, ports []string) []string {
+	return []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "GRPC_PORT=" + ports[0], "HTTP_PORT=" + ports[0], "HEALTH_PORT=" + ports[1]}
+}
+
+// stopDetached ends the fake that printed its process id, if one did, when the test ends.
+func stopDetached(t *testing.T, dir string, printed []byte) {
+	pid := regexp.MustCompile(`you run: kill (\d+)`).FindSubmatch(printed)
+	if pid == nil {
+		return
+	}
+	t.Cleanup(func() {
+		const script = `kill "$0"; for i in $(seq 200); do test -e fake.yaml || exit 0; sleep 0.1; done; exit 1`
+		cmd := exec.Command("sh", "-c", script, string(pid[1]))
+		cmd.Dir = dir
+		if err := cmd.Run(); err != nil {
+			t.Errorf("the fake left its file: %v", err)
+		}
+	})
+}
+
+// TestGettingStarted types the guide's commands, with the installed binaries, in an empty folder.
+func TestGettingStarted(t *testing.T) {
 	guide, err := os.ReadFile("../../docs/getting-started.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	bin := t.TempDir()
 	home := t.TempDir()
-	if out, err := exec.Command("go", "build", "-o", bin, ".", "../allocator-server").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
 	ports := freePorts(t, 3)
-	env := []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "GRPC_PORT=" + ports[0], "HTTP_PORT=" + ports[0], "HEALTH_PORT=" + ports[1]}
+	env := environment(buildPrograms(t), ports)
 	all := steps(strings.NewReplacer(":8443", ":"+ports[0], ":8080", ":"+ports[1], ":8444", ":"+ports[2]).Replace(string(guide)))
 	if len(all) == 0 {
 		t.Fatal("the guide has no commands")
@@ -101,6 +127,8 @@ func (s step) run(t *testing.T, home string, env []string) {
 		})
 	} else {
 		_ = cmd.Wait() // some are meant to fail
+		printed, _ := os.ReadFile(log)
+		stopDetached(t, home, printed)
 	}
 	repeatable := strings.HasPrefix(line, "allocctl check")
 	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(100 * time.Millisecond) {
