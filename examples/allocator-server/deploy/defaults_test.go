@@ -31,9 +31,9 @@ func (r replica) awaitReady(t *testing.T) {
 }
 
 // connect returns the matchmaker's client for a replica.
-func (in *installation) connect(to replica) *allocator.Client {
+func (in *installation) connect(to replica, options ...allocator.Option) *allocator.Client {
 	secret := mtls.Secret{Certificate: in.matchmaker.CertPEM, Key: in.matchmaker.KeyPEM, CA: in.ca.CertPEM}
-	client, err := allocator.Dial(in.t.Context(), to.api, mtls.Static(secret))
+	client, err := allocator.Dial(in.t.Context(), to.api, mtls.Static(secret), options...)
 	must(in.t, err)
 	in.t.Cleanup(func() { client.Close() })
 	return client
@@ -41,8 +41,8 @@ func (in *installation) connect(to replica) *allocator.Client {
 
 // createClusters makes two that share the calls evenly, and the Secret with their policies.
 func (in *installation) createClusters() (eu, us *allocatortest.Cluster) {
-	eu = allocatortest.New(in.t, "eu", allocatortest.WithEndlessServers(), allocatortest.WithBatches(20*time.Millisecond))
-	us = allocatortest.New(in.t, "us", allocatortest.WithEndlessServers(), allocatortest.WithBatches(20*time.Millisecond))
+	eu = allocatortest.New(in.t, "eu", allocatortest.WithServers(2000), allocatortest.WithBatches(20*time.Millisecond))
+	us = allocatortest.New(in.t, "us", allocatortest.WithServers(2000), allocatortest.WithBatches(20*time.Millisecond))
 	in.plane.Apply(in.t, render.Files(in.namespace, "allocrouter-policies", map[string][]byte{
 		"eu.yaml": append(render.Policy(eu.Policy(1, 100)), render.Secret(eu.Secret())...),
 		"us.yaml": append(render.Policy(us.Policy(1, 100)), render.Secret(us.Secret())...),
@@ -66,7 +66,8 @@ func TestTheDefaultsKeepTheGuarantees(t *testing.T) {
 
 	g.startBeforeTheStore()
 	g.checkTheStore()
-	g.sendEachKeyToAllAtOnce()
+	g.sendEachKeyToAllAtOnce(20)
+	g.wantAllocated(20)
 	g.findAndReleaseElsewhere()
 	g.loseAReply()
 	g.upgradeTheImage()
@@ -130,8 +131,8 @@ func (g *guarantees) wantAllocated(want int) {
 	}
 }
 
-func (g *guarantees) sendEachKeyToAllAtOnce() {
-	var servers [20][3]string
+func (g *guarantees) sendEachKeyToAllAtOnce(keys int) {
+	servers := make([][3]string, keys)
 	var calls sync.WaitGroup
 	for key := range servers {
 		for replica := range g.clients {
@@ -144,7 +145,6 @@ func (g *guarantees) sendEachKeyToAllAtOnce() {
 			g.t.Errorf("match-%d got %v", key, got)
 		}
 	}
-	g.wantAllocated(len(servers))
 }
 
 func (g *guarantees) findAndReleaseElsewhere() {

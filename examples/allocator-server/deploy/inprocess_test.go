@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/internal/devtools/controlplane"
 	"github.com/allocrouter/allocrouter/internal/render"
 )
@@ -48,4 +49,25 @@ func TestInProcessFromKustomize(t *testing.T) {
 	dial(t, server.api, in.credentials(in.matchmaker)).wantCluster(t, "local", forFleet("arena"))
 	reaper, _ := deployed.startReaper()
 	reaper.until(t, "the watch", func() bool { return strings.Contains(reaper.log(), "watching default") })
+}
+
+// Without the store, each replica would write the key on a server of its own.
+func TestInProcessReplicasGiveAKeyOneServer(t *testing.T) {
+	const keys = 20
+	g := &guarantees{installation: newInstallation(t)}
+	g.createFleet(3 * keys)
+	must(t, g.install("server: {defaultNamespace: $GAMES}\npolicies: {source: none}\nlocal: {mode: inProcess, namespaces: [$GAMES]}"))
+	for range 3 {
+		replica := g.startReplica()
+		g.startValkey()
+		replica.awaitReady(t)
+		g.clients = append(g.clients, g.connect(replica, allocator.WithDefaultNamespace(g.games)))
+	}
+	g.sendEachKeyToAllAtOnce(keys)
+	must(t, g.clients[2].Release(t.Context(), allocator.ByKey(g.games, "match-0")))
+
+	states := g.plane.Kubectl(t, "get", "gameservers", "--namespace="+g.games, "--output=jsonpath={.items[*].status.state}")
+	if strings.Count(states, "Allocated") != keys-1 || strings.Count(states, "Shutdown") != 1 {
+		t.Errorf("the servers are %s", states)
+	}
 }

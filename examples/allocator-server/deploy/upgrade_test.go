@@ -16,7 +16,11 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-const lastRelease = "38f8c7d"
+const (
+	lastRelease = "38f8c7d"
+	// maxKeys is for each matchmaker, so that the clusters do not run out on a slow machine.
+	maxKeys = 400
+)
 
 // buildLastRelease returns a folder with its source and its allocator-server.
 func buildLastRelease(t *testing.T) string {
@@ -43,7 +47,7 @@ func (tr *traffic) run(ctx context.Context, id uint64) {
 	var servers []string
 	for ctx.Err() == nil {
 		key := len(servers)
-		if key > 0 && random.IntN(3) > 0 {
+		if key > 0 && (random.IntN(10) > 0 || key == maxKeys) {
 			key = random.IntN(key)
 		}
 		server := tr.allocate(random, fmt.Sprint("match-", id, "-", key))

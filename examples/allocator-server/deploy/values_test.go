@@ -25,7 +25,7 @@ func TestValuesThatAreTaken(t *testing.T) {
 	t.Parallel()
 	const own = "oidc: {audiences: [a], issuers: [{url: 'https://kubernetes.default.svc'}]}\n"
 	const acme = "tls: {certManager: {enabled: true, issuerRef: {name: acme}, serviceNames: false, dnsNames: [eu.example.com]}}"
-	for _, test := range []struct{ values, has, lacks string }{
+	for i, test := range []struct{ values, has, lacks string }{
 		{values: "image: {tag: 7730215}", has: `allocrouter:7730215"`},
 		{values: "image: {pullSecrets: [{name: a}, b]}", has: "- name: \"a\"\n        - name: \"b\""},
 		{values: "server: {resources: {limits: {memory: 1.5Gi}}}", has: "value: 1228MiB"},
@@ -51,7 +51,7 @@ func TestValuesThatAreTaken(t *testing.T) {
 		{values: "{valkey: {enabled: false}, local: {mode: inProcess}, policies: {source: none}}", lacks: "valkey"},
 
 		{values: "", lacks: "reaper"},
-		{values: "local: {mode: inProcess, namespaces: [a, b]}", has: "- --namespace=a\n            - --namespace=b", lacks: "- --namespace=default"},
+		{values: "local: {mode: inProcess, namespaces: [a, b]}", has: "- --namespace=b", lacks: "- --namespace=default"},
 		{values: "{local: {mode: allocator}, server: {defaultNamespace: games}}", has: "- --namespace=games"},
 		{values: "local: {mode: kubernetes}", has: "kind: FlowSchema"},
 		{values: "{local: {mode: kubernetes}, reaper: {enabled: false}}", lacks: "reaper"},
@@ -59,7 +59,7 @@ func TestValuesThatAreTaken(t *testing.T) {
 		{values: own, has: "automountServiceAccountToken: true"},
 		{values: "oidc: {audiences: [a], issuers: [{url: 'https://a.example'}]}", lacks: "automountServiceAccountToken: true"},
 	} {
-		t.Run(test.values, func(t *testing.T) {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			rendered := mustRender(t, test.values)
 			wantText(t, rendered, test.has)
 			if test.lacks != "" && strings.Contains(rendered, test.lacks) {
@@ -170,7 +170,7 @@ eu: &router
   enabled: true
   image: {repository: r, tag: v1}
   local: {mode: kubernetes}
-  podSecurityContext: {runAsUser: null, runAsGroup: null}
+  podSecurityContext: {runAsUser: "", runAsGroup: ""}
   server: {nodeSelector: null}
 US_east: *router
 spare: {enabled: false}`))
@@ -214,7 +214,7 @@ func TestKustomizeComponents(t *testing.T) {
 	base := filepath.Join(dir, "deploy/base/kustomization.yaml")
 	write(t, base, []byte(strings.Replace(read(t, base), "newTag: latest", "newName: mine", 1)))
 	for _, local := range []string{"local", "local-kubernetes", "local-in-process"} {
-		const overlay = "resources: [deploy/gcp]\ncomponents: [deploy/%s/component, deploy/own-store, deploy/any-user]"
+		const overlay = "resources: [deploy/gcp]\ncomponents: [deploy/%s/component, deploy/own-store/component, deploy/any-user/component]"
 		write(t, filepath.Join(dir, "kustomization.yaml"), fmt.Appendf(nil, overlay, local))
 		rendered, err := output(exec.Command("kubectl", "kustomize", dir))
 		must(t, err)

@@ -12,7 +12,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# For every pod and container. Where the cluster picks the user, as OpenShift does, set runAsUser and runAsGroup to null.
+# For every pod and container. Where the cluster picks the user, as OpenShift does, set runAsUser and runAsGroup to null,
+# or in a parent chart to "".
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -48,11 +48,11 @@ app.kubernetes.io/component: {{ .component }}
 {{ add .Values.server.shutdownDelaySeconds .Values.server.callTimeoutSeconds 12 }}
 {{- end }}
 
-{{/* Writes a map without its null entries, which Helm can leave in a dependency's values. */}}
+{{/* Writes a map without its null or empty entries. A null in a parent chart's values.yaml may not reach us, and "" does. */}}
 {{- define "allocrouter.withoutNulls" -}}
 {{- $kept := dict }}
 {{- range $key, $value := . }}
-{{- if not (kindIs "invalid" $value) }}
+{{- if not (or (kindIs "invalid" $value) (eq (toString $value) "")) }}
 {{- $_ := set $kept $key $value }}
 {{- end }}
 {{- end }}

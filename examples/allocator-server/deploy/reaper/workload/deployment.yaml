@@ -12,6 +12,7 @@ spec:
       labels: {app.kubernetes.io/name: allocrouter-reaper}
     spec:
       serviceAccountName: allocrouter-reaper
+      automountServiceAccountToken: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
