@@ -11,7 +11,7 @@ kind: PrometheusRule
 metadata:
   name: {{ include "allocrouter.resourceName" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- merge (include "allocrouter.resourceLabels" . | fromYaml) .Values.alerts.labels | toYaml | nindent 4 }}
+  labels: {{- merge (include "allocrouter.resourceLabels" . | fromYaml) (default dict .Values.alerts.labels) | toYaml | nindent 4 }}
 spec:
   groups:
     {{- range $text := compact (list $server $reaper) }}

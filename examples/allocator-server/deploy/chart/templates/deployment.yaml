@@ -19,7 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "allocrouter.serverSelector" . | fromYaml) $server.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "allocrouter.serverSelector" . | fromYaml) (default dict $server.podLabels) | toYaml | nindent 8 }}
         {{- if eq .Values.service.loadBalancer "aws" }}
         # For a controller whose webhook selects pods as well as namespaces.
         elbv2.k8s.aws/pod-readiness-gate-inject: enabled

@@ -6,7 +6,7 @@ kind: PodMonitor
 metadata:
   name: {{ include "allocrouter.resourceName" $root }}{{ .suffix }}
   namespace: {{ quote $root.Release.Namespace }}
-  labels: {{- merge (include "allocrouter.resourceLabels" $root | fromYaml) $root.Values.podMonitor.labels | toYaml | nindent 4 }}
+  labels: {{- merge (include "allocrouter.resourceLabels" $root | fromYaml) (default dict $root.Values.podMonitor.labels) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "allocrouter.selector" . | nindent 6 }}

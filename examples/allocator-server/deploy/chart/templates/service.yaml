@@ -36,7 +36,7 @@ cloud.google.com/l4-rbs: enabled
 {{- if ne .Values.service.loadBalancer "none" }}
 {{- $annotations = include (print "allocrouter.annotations." .Values.service.loadBalancer) . | fromYaml }}
 {{- end }}
-{{- mergeOverwrite $annotations .Values.service.annotations | toJson }}
+{{- mergeOverwrite $annotations (default dict .Values.service.annotations) | toJson }}
 {{- end }}
 
 {{/*
