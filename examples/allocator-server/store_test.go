@@ -74,6 +74,7 @@ func TestABadStoreStopsTheStart(t *testing.T) {
 		{"--store=" + url + "/zero", 1, "--store: redisstore: invalid URL: the path must be a database number"},
 		{"-store=" + url, 2, "unknown shorthand flag"},
 		{url, 2, "unexpected argument"},
+		{"--store-wait=1h", 1, "WRONGPASS"},
 		{"--key-lifetime=-1s", 2, "--key-lifetime cannot be negative"},
 		{"--max-waiters=-1", 2, "--max-waiters cannot be negative"},
 		{"--help", 0, "$STORE"},

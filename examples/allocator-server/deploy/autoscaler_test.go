@@ -41,10 +41,11 @@ func TestAutoscalerFromTheChart(t *testing.T) {
 
 func TestBadAutoscalerValuesAreRefused(t *testing.T) {
 	t.Parallel()
+	const noStore = "valkey: {enabled: false}\nlocal: {mode: inProcess}\npolicies: {source: none}"
 	for values, want := range map[string]string{
-		"{autoscaler: {enabled: true, port: 9090}, server: {replicas: 1}}":                                            "autoscaler.port must differ",
-		"{autoscaler: {enabled: true}, valkey: {enabled: false}, local: {mode: inProcess}, policies: {source: none}}": "only its own calls",
-		"autoscaler: {token: secret}": "'token' not allowed",
+		"{autoscaler: {enabled: true, port: 9090}, server: {replicas: 1}}": "autoscaler.port must differ",
+		"autoscaler: {enabled: true}\n" + noStore:                          "only its own calls",
+		"autoscaler: {token: secret}":                                      "'token' not allowed",
 	} {
 		_, err := renderChart(t, values)
 		wantError(t, err, want)
