@@ -64,7 +64,7 @@ func TestAKeyKeepsAServerThatABackfillReachesBeforeItsMark(t *testing.T) {
 		router, backfiller := w.replica(seasonedStore()), w.router()
 		match := w.ask(router.Router, key("m"))
 		router.onNextReply(func() { ask(w.Context(), backfiller, backfillRequest("ann")) })
-		w.wantError(w.release(router.Router, allocator.ByKey("", "m")), allocator.ErrUnavailable, codes.Unavailable)
+		w.wantError(w.release(router.Router, allocator.ByKey("", "m")), allocator.ErrShared, codes.FailedPrecondition)
 		want(w, "the key's server", w.find(router.Router, "", "m").name(), match.name())
 		want(w, "marked", len(markedIn(a)), 0)
 	})

@@ -328,3 +328,29 @@ func TestTheLocalAllocatorsCapacityNeedsNoPolicy(t *testing.T) {
 		want(w, "fleet", fmt.Sprint(fleet.Cluster, fleet.Namespace, fleet.Ready), "localdefault2")
 	})
 }
+
+func TestANewcomerDoesNotPassALineThatHasJustBeenWoken(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours, noServers)
+		router := w.router()
+		waiters := w.queueUp(router, 2, &request{})
+		w.pass(10 * time.Second)
+		a.SetDelay(100 * time.Millisecond)
+		a.AddServers(2, allocatortest.GameServer{})
+		w.pass(50 * time.Millisecond)
+		w.wantError(w.ask(router), allocator.ErrNoCapacity, codes.ResourceExhausted, "older calls wait")
+		w.wantServed(waiters[1](), "a", time.Minute)
+	})
+}
+
+func TestReleaseThroughARouterThatRemembersAnEarlierRoomGivesBackThePresentOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours)
+		first, second := w.routerPair(false)
+		ask(w.Context(), first, roomRequest(), key("m"))
+		want(w, "error", w.release(second, allocator.ByKey("", "m")).err, nil)
+		ask(w.Context(), second, roomRequest(), key("m"))
+		want(w, "error", w.release(first, allocator.ByKey("", "m")).err, nil)
+		want(w, "rooms", w.onlyAllocated(a).Counters["rooms"].Count, 0)
+	})
+}

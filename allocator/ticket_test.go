@@ -282,3 +282,32 @@ func TestTicketsHaveLimits(t *testing.T) {
 		w.wantError(ask(w.Context(), router, large, async...), allocator.ErrInvalidRequest, codes.InvalidArgument, "limit for a ticket")
 	})
 }
+
+func TestATicketsServerIsGivenBackIfTheTicketIsCancelledDuringAnOutage(t *testing.T) {
+	withAndWithoutAStore(t, func(w *world, withStore bool) {
+		a := w.cluster("a", noServers)
+		opener, asked := w.ticketRouters(withStore)
+		w.ticket(opener, "m", &request{})
+		a.AddServers(1, allocatortest.GameServer{})
+		w.pass(time.Second)
+		a.SetDown(true)
+		want(w, "error", w.release(asked, allocator.ByKey("", "m")).err, nil)
+		w.wantError(w.find(opener, "", "m"), allocator.ErrNotFound, codes.NotFound)
+		a.SetDown(false)
+		w.pass(10 * time.Second)
+		w.wantOrphan(allocator.OrphanMarked, "no caller")
+	})
+}
+
+func TestReleaseDoesNotCancelAClaimThatARollbackBroughtBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cluster("a")
+		memory := seasonedStore()
+		router, other := w.replica(memory), w.replica(memory)
+		var snapshot storetest.Snapshot
+		router.onNextReply(func() { snapshot = memory.Snapshot() })
+		w.wantServed(w.ask(router.Router, key("m")), "a", 0)
+		memory.Restore(snapshot)
+		w.wantError(w.release(other.Router, allocator.ByKey("", "m")), allocator.ErrUnavailable, codes.Unavailable, "lost writes")
+	})
+}

@@ -79,6 +79,8 @@ func (a *auditor) auditMark(m *match, gave *call, s *server) {
 	case !slices.ContainsFunc(m.calls, released):
 		a.complainOf(m, "%s was given to %s, and marked at %v without a release", gave.server, m.name, s.markedAt.Sub(a.start))
 	case slices.ContainsFunc(m.calls, releasedInTime):
+	case gave.unconfirmed && slices.ContainsFunc(m.calls, func(c *call) bool { return released(c) && c.err != nil }):
+		a.events["excused: a key whose release had failed was answered as unconfirmed"]++
 	case slices.ContainsFunc(a.splits, m.span().overlaps):
 		a.events["excused: a released key was answered by an old primary"]++
 	case a.store && !a.hadHealthyStore(m) && (!a.servesAll() || a.allocators == bothKinds && gave.unconfirmed ||

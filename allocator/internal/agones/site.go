@@ -13,10 +13,7 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-var (
-	errTwoServers = errors.New("another server has the same attempt label, as after a retry by Agones")
-	errBusy       = errors.New("backfills keep hiding the server")
-)
+var errTwoServers = errors.New("another server has the same attempt label, as after a retry by Agones")
 
 // Recover looks for the server of an attempt whose reply was lost.
 func (s Site) Recover(ctx context.Context, tag Tag) backend.Sighting {
@@ -83,7 +80,7 @@ func (s Site) Inspect(ctx context.Context, given *allocationpb.AllocationRespons
 	case answer.Reply != nil && answer.Reply.GetGameServerName() != name:
 		return backend.Sighting{State: backend.Unreachable, Err: errTwoServers}
 	case answer.Outcome == outcome.NoCapacity && s.wasJoined(ctx, name, began):
-		return backend.Sighting{State: backend.Unreachable, Err: errBusy}
+		return backend.Sighting{State: backend.Shared}
 	default:
 		return sighting(answer, HistoryOf(answer.Reply).stateSince(history))
 	}

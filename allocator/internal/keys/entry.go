@@ -56,7 +56,6 @@ type storedCopy struct {
 	version   string
 	server    serverID
 	wholeFor  time.Duration
-	seenAt    time.Time
 	writtenAt time.Time
 }
 
@@ -112,7 +111,7 @@ func (e *entry) update(ctx context.Context, change func(*record) (write bool)) e
 			e.wrote(next, now, asked)
 			return nil
 		}
-		if err := e.merge(now, asked); err != nil {
+		if err := e.merge(now); err != nil {
 			return err
 		}
 	}
@@ -141,10 +140,9 @@ func (e *entry) refresh(ctx context.Context) error {
 	if !e.keys.link.HasStore() {
 		return nil
 	}
-	asked := time.Now()
 	now, err := e.keys.link.Load(ctx, e.id)
 	if err == nil {
-		err = e.merge(now, asked)
+		err = e.merge(now)
 	}
 	if err == nil && e.dirty {
 		return e.save(ctx)
@@ -188,7 +186,7 @@ func (e *entry) wrote(r record, now store.Record, asked time.Time) {
 	r.lapsed = false
 	r.intact = true
 	e.set(r)
-	e.saw(now, &r, asked)
+	e.saw(now, &r)
 	e.copyOf.writtenAt = asked
 	e.dirty = false
 	e.settled = nil
@@ -201,10 +199,9 @@ func (e *entry) wrote(r record, now store.Record, asked time.Time) {
 	e.adoptSearches()
 }
 
-func (e *entry) saw(now store.Record, r *record, asked time.Time) {
+func (e *entry) saw(now store.Record, r *record) {
 	e.copyOf.version = now.Version
 	e.copyOf.wholeFor = now.WholeFor
-	e.copyOf.seenAt = asked
 	e.copyOf.server = serverID{}
 	if r.server != nil {
 		e.copyOf.server = r.server.id

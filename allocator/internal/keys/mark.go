@@ -1,7 +1,9 @@
 package keys
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -13,6 +15,8 @@ import (
 
 // releaseMisses is how often a release looks for a server that other requests may be hiding.
 const releaseMisses = 4
+
+var errMarkMissed = errors.New("the mark missed the server")
 
 // byLabels marks the server for the reaper.
 func (g giveBack) byLabels(ctx context.Context, places []backend.Place) *Failure {
@@ -53,7 +57,7 @@ func (g giveBack) locate(ctx context.Context, places []backend.Place) (site nati
 		if i == 0 || found.State != backend.Missed {
 			site, seen = next, found
 		}
-		if found.Server != nil {
+		if found.State != backend.Missed && found.State != backend.Unreachable {
 			break
 		}
 	}
@@ -70,28 +74,39 @@ func (g giveBack) mark(ctx context.Context, site native.Site, server *allocation
 	if failure != nil {
 		return failure
 	}
-	marked := site.Mark(ctx, attempt.Tag, attempt.allocatedAt)
-	if marked.State == backend.Unreachable {
+	seen := site.Mark(ctx, attempt.Tag, attempt.allocatedAt)
+	if seen.State == backend.Missed { // another request has reached the server, or has hidden it
+		seen = site.Inspect(ctx, g.reply, releaseMisses)
+	}
+	switch seen.State {
+	case backend.Released:
+		g.settle(ctx, attempt, record{})
+		return nil
+	case backend.Ended:
+		g.settle(ctx, attempt, record{})
+		return g.forgetEnded(ctx)
+	case backend.Shared:
+		g.settle(ctx, attempt, before)
+		return isShared(g.reply)
+	default:
 		search.server = server
 		search.start()
-		return notReleased(site, marked.Err)
+		return notReleased(site, cmp.Or(seen.Err, errMarkMissed))
 	}
+}
+
+// settle drops the search that abandon returned. If restored has a server, the key gets it back.
+func (g giveBack) settle(ctx context.Context, attempt Attempt, restored record) {
 	defer g.keys.table.unpin(g.entry) // the search's pin
 	g.entry.lock()
 	defer g.entry.unlock()
 	g.entry.settle(attempt.Tag.ID)
 	g.entry.apply(context.WithoutCancel(ctx), func(r *record) bool {
-		if marked.State == backend.Missed && before.server != nil && r.released == before.server.id {
-			r.give(before.server, before.request)
-			r.state.apply(doubt)
+		if restored.server != nil && r.released == restored.server.id {
+			r.give(restored.server, restored.request)
 		}
 		return true
 	})
-	if marked.State == backend.Missed {
-		const detail = "the mark missed it, as when another request reaches it first"
-		return &Failure{Reason: wire.Unavailable, Headline: mayNotBeReleased, Detail: detail}
-	}
-	return nil
 }
 
 // abandon returns the search that answers for the server, which is not started, and the record as it was.

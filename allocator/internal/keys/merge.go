@@ -11,11 +11,10 @@ import (
 
 // merge replaces this router's copy with the store's, plus what only this router
 // knows: what it did while the store was away, and what the store has lost.
-func (e *entry) merge(now store.Record, asked time.Time) error {
+func (e *entry) merge(now store.Record) error {
 	if now.Version == e.copyOf.version { // decoding it again would start another generation
 		e.record.lapsed = now.Lapsed
 		e.copyOf.wholeFor = now.WholeFor
-		e.copyOf.seenAt = asked
 		return nil
 	}
 	r, err := decode(e.id, now)
@@ -27,20 +26,12 @@ func (e *entry) merge(now store.Record, asked time.Time) error {
 	if r.ticket != nil {
 		r.askedAt = later(r.askedAt, e.record.askedAt)
 	}
-	mayHaveLostWrites := !e.copyOf.stayedWhole(now, asked)
+	mayHaveLostWrites := now.WholeFor < e.keys.config.Lifetime // otherwise what it lacks has expired
 	changes := []bool{e.mergeAttempts(&r), e.mergeServer(&r, mayHaveLostWrites), e.mergeClaim(&r), r.addOver(e.record.over)}
 	e.set(r)
-	e.saw(now, &stored, asked)
+	e.saw(now, &stored)
 	e.dirty = slices.Contains(changes, true)
 	return nil
-}
-
-// stayedWhole reports whether the store has lost nothing since this copy was seen.
-// Being whole for that long is not enough: the copy may be from a primary that
-// had already been replaced. So it must have been whole since the same moment.
-func (c storedCopy) stayedWhole(now store.Record, asked time.Time) bool {
-	const roundTrip = time.Second // at most, or the store would be away
-	return now.WholeFor > time.Since(c.seenAt) && now.WholeFor+roundTrip >= c.wholeFor+asked.Sub(c.seenAt)
 }
 
 // mergeAttempts takes off the attempts that this router has settled, and lists those that it searches for.

@@ -163,6 +163,18 @@ func (r *record) offer(server *Allocation, request string, attempt Attempt) {
 	}
 }
 
+// withdrawOffer frees the key of a server that nobody has collected, and leaves that to a search.
+func (r *record) withdrawOffer() (withdrawn bool) {
+	if r.state != offered {
+		return false
+	}
+	if attempt := r.find(r.offeredBy); attempt != nil {
+		attempt.state = abandoned
+	}
+	r.release(r.server.id)
+	return true
+}
+
 // collect reports whether the key has that server.
 func (r *record) collect(id serverID) bool {
 	if !r.holds(id) {

@@ -32,17 +32,18 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
 	seen, failure := e.read(ctx)
-	if seen.state.hasCall() || seen.state == failed {
+	if seen.state.hasCall() || seen.state == failed || seen.state == offered {
 		canceled, cancelFailure := e.cancel(ctx)
 		if canceled || cancelFailure != nil {
 			return nil, cancelFailure
 		}
-		seen, failure = e.read(ctx) // it may have just got its server
+		seen, failure = e.read(ctx) // a caller may have just been given its server
 	}
-	if failure == nil && seen.offeredBy != "" { // so that its attempt is not left open
-		failure = k.collect(ctx, e, seen.server)
+	mayBeOutOfDate := seen.state == unconfirmed || !e.isKnownToStore()
+	if failure == nil && mayBeOutOfDate && k.wasReleased(ctx, e, seen.server) {
+		seen.server, failure = nil, noServer()
 	}
-	if seen.server == nil && !e.isKnownToStore() {
+	if seen.server == nil && mayBeOutOfDate {
 		var found Found
 		found, failure = k.findInClusters(ctx, namespace, key, failure)
 		seen.server = found.Allocation
@@ -58,6 +59,16 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 		return g.reply, g.forgetEnded(ctx)
 	}
 	return g.reply, g.run(ctx, []backend.Place{seen.server.Place})
+}
+
+// wasReleased is for a record that may be out of date. Giving its server back
+// again would succeed, and leave alone the one that the key has got since.
+func (k *Keys) wasReleased(ctx context.Context, e *entry, server *Allocation) bool {
+	seen := k.siteAt(server.Place, nil).Confirm(ctx, server.id.name, server.id.attempt)
+	if seen.State == backend.Released {
+		e.learn(ctx, server, seen.State)
+	}
+	return seen.State == backend.Released
 }
 
 // ReleaseReply gives back the server in a reply.
@@ -137,7 +148,7 @@ func (g giveBack) released(ctx context.Context) {
 }
 
 func notReleased(site native.Site, cause error) *Failure {
-	detail := fmt.Sprintf("cluster %q could not be asked: %v", site.Cluster, cause)
+	detail := fmt.Sprintf("cluster %q: %v", site.Cluster, cause)
 	return &Failure{Reason: wire.Unavailable, Headline: mayNotBeReleased, Detail: detail}
 }
 

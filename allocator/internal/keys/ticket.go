@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/store"
@@ -15,6 +16,8 @@ const (
 	// keepPlaceFor is how long after its caller was cut off a repeat gets the call's place in line.
 	keepPlaceFor = 30 * time.Second
 )
+
+var errMayBeStale = errors.New("it may have lost writes, which the routers restore within seconds")
 
 // Ticket is a wait that the routers carry on by themselves. It has all that another needs for that, and never changes.
 type Ticket struct {
@@ -116,13 +119,7 @@ func (e *entry) endIfAbandoned(ctx context.Context) error {
 		r.askedAt = later(r.askedAt, askedAt)
 		ended = e.isOurs(r) && e.isAbandoned(r)
 		r.ticket = nil
-		if r.state == offered {
-			attempt := r.find(r.offeredBy)
-			r.release(r.server.id)
-			if attempt != nil {
-				attempt.state = abandoned
-			}
-		}
+		r.withdrawOffer()
 		return ended
 	})
 	if err != nil || !ended {
@@ -182,11 +179,20 @@ func (e *entry) tryCollect(ctx context.Context, server *Allocation) (attempt *At
 	return attempt, proven && err == nil
 }
 
-// cancel ends the key's call, wherever it is. Its router learns of that at once if it is this one, and otherwise before its next attempt.
+// cancel ends the key's call or ticket, wherever it is. Its router learns of that
+// at once if it is this one, and otherwise before its next attempt.
 func (e *entry) cancel(ctx context.Context) (canceled bool, failure *Failure) {
 	e.lock()
 	defer e.unlock()
+	if e.call == nil && e.record.state.hasCall() && !e.record.intact { // that call may have ended long ago, with a server
+		return false, storeFailure("the store cannot cancel the key's wait", errMayBeStale)
+	}
 	change := func(r *record) bool {
+		if r.withdrawOffer() {
+			e.takeOver(r)
+			canceled = true
+			return true
+		}
 		canceled = r.state.hasCall() && r.callID != 0
 		if canceled {
 			r.canceled = r.callID
@@ -204,5 +210,6 @@ func (e *entry) cancel(ctx context.Context) (canceled bool, failure *Failure) {
 	} else if err := e.update(ctx, change); err != nil {
 		return false, storeFailure("the store cannot cancel the key's wait", err)
 	}
+	e.adoptSearches()
 	return canceled, nil
 }

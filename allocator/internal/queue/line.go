@@ -43,7 +43,7 @@ type line struct {
 	heldSince      moment
 	last           Ending // of the latest turn that got no server, since the last that did
 	queued         bool   // in its pacer
-	parked         bool   // until its cluster announces room
+	parked         bool   // from a miss in a quiet cluster until its next answer, however long that takes
 	alarm          alarm
 }
 

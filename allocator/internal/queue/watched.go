@@ -68,7 +68,6 @@ func (q *Queue) Opened(area backend.Area, fleets []string) {
 // wake returns the lines that listened for the fleet, which are now due.
 func (w *watched) wake(fleet string) (lines []*line) {
 	for l := range w.listening[fleet] {
-		l.parked = false
 		l.notBefore = 0
 		lines = append(lines, l)
 	}
