@@ -161,7 +161,8 @@ func (s *transcript) play() {
 	s.allocate(anyServer, allocator.WaitForCapacity(3*time.Second))
 	s.allocate(anyServer, key("ticket"), allocator.WaitForCapacity(time.Minute), allocator.Async())
 	s.find("ticket")
-	time.AfterFunc(time.Second, func() { _ = s.Release(s.Context(), allocator.ByKey("", "ticket")) })
+	const betweenProbes = time.Second + 17*time.Microsecond // or the release might cut an attempt short
+	time.AfterFunc(betweenProbes, func() { _ = s.Release(s.Context(), allocator.ByKey("", "ticket")) })
 	s.allocate(anyServer, key("ticket"), allocator.WaitForCapacity(time.Minute))
 	s.setFull(false)
 	s.eu.SetDown(true)
