@@ -145,6 +145,7 @@ func TestADenyLineThatCanMatchNobodyIsRefusedByItsNumber(t *testing.T) {
 func FuzzDenyFile(f *testing.F) {
 	f.Add("subject=O = Harbour Games, CN = director", "Harbour, Inc", "a+b")
 	f.Add("/O=a\\x41/CN=\"b\"\n-----BEGIN X-----", "Studio #1", " é ")
+	f.Add("", "Studio #1 ", "director") // its last character is an escaped space
 	w := newDenyWorld(f)
 	f.Fuzz(func(t *testing.T, file, organization, name string) {
 		w := denyWorld{t, w.ca, w.config}

@@ -55,7 +55,8 @@ func ParseSubject(text string) (subject Subject, err error) {
 		form = slashForm
 		text = rest
 	}
-	for text != "" || subject == nil {
+	text += " " // in case it ended in an escaped space, which has been trimmed
+	for strings.TrimSpace(text) != "" || subject == nil {
 		parts := form.FindStringSubmatch(text)
 		if parts == nil {
 			return nil, errors.New(`a subject is written as O=Studio, CN=name, with "quotes" around a value that has a comma`)
