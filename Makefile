@@ -22,8 +22,8 @@ build: ## Compile and vet everything
 test: ## Run every test under the race detector
 	go test -race ./...
 
-soak: ## Run the short soak. It is timed, so it needs the machine to itself
-	GOFLAGS=-race go test -tags soak -count=1 -timeout 20m -v -run TestShortSoak ./internal/devtools/soak
+soak: ## Run the short soak. docs/testing.md has the long one
+	GOFLAGS=-race go test -tags soak -count=1 -timeout 20m -v ./internal/devtools/soak
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 KO_BUILD = VERSION=$(VERSION) KO_DOCKER_REPO=$(IMAGE) $(KO) build --bare --sbom=none --image-user=65532:65532

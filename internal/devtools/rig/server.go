@@ -17,11 +17,14 @@ type LogLine struct {
 	Level, Msg, Error string
 	Flag, Address     string
 	State, Attempt    string
+	Server            string
+	// Text is the whole line.
+	Text string `json:"-"`
 }
 
 // parseLogLine reports a line that is not JSON, such as a panic's, as an error.
 func parseLogLine(text []byte) LogLine {
-	var line LogLine
+	line := LogLine{Text: string(text)}
 	if json.Unmarshal(text, &line) != nil {
 		return LogLine{Level: "ERROR", Msg: string(text)}
 	}
@@ -33,6 +36,7 @@ type Server struct {
 	// Address serves both gRPC and REST.
 	Address             string
 	AdminURL, HealthURL string
+	AutoscalerAddress   string
 	PID                 int
 
 	command  *exec.Cmd
@@ -100,6 +104,8 @@ func (s *Server) readUntilReady(lines *bufio.Scanner) error {
 			s.Address = line.Address
 		case "health-port":
 			s.HealthURL = "http://" + line.Address
+		case "autoscaler-port":
+			s.AutoscalerAddress = line.Address
 		case "admin-port":
 			s.AdminURL = "http://" + line.Address
 		}
