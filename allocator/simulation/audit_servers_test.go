@@ -97,9 +97,10 @@ func (a *auditor) auditReleases(m *match, name string) {
 		if !m.isLastWordOn(name, release) {
 			continue
 		}
+		mark := &attempt{process: release.process, sentAt: release.began, recordedSince: release.began.Add(-maxStoreLatency)}
 		if a.hasMarkedTwin(m, name) {
 			a.events["excused: a release marked the twin that Agones' own retry had left"]++
-		} else if !a.excuseLostRecord(m, &attempt{process: release.process, sentAt: release.began}) {
+		} else if !a.excuseLostRecord(m, mark) {
 			a.complainOf(m, "%s was released, and neither marked nor reported", name)
 		}
 	}
@@ -224,8 +225,7 @@ func (a *auditor) excuseLeak(m *match, id string) bool {
 func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 	unrecorded := func(c *call) bool { return c.process == sent.process && c.withoutStore }
 	byAnother := func(c *call) bool { return c.kind == allocateCall && c.process != sent.process }
-	recordedAt := sent.sentAt.Add(-maxStoreLatency) // it is sent once the store's answer is back
-	lostLater := func(lost period) bool { return !lost.ended.Before(recordedAt) }
+	lostLater := func(lost period) bool { return !lost.ended.Before(sent.recordedSince) }
 	switch {
 	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, unrecorded):
 		a.events["excused: killed while the store was away"]++

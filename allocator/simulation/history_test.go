@@ -121,9 +121,10 @@ type server struct {
 }
 
 type attempt struct {
-	match   *match
-	process *process
-	sentAt  time.Time
+	match         *match
+	process       *process
+	sentAt        time.Time
+	recordedSince time.Time
 }
 
 func newHistory() *history {
@@ -160,7 +161,7 @@ func (h *history) sending(p *process, req *allocationpb.AllocationRequest) (answ
 	if m == nil { // a lookup
 		return func() {}
 	}
-	h.attempts[labels[attemptLabel]] = &attempt{match: m, process: p, sentAt: sentAt}
+	h.attempts[labels[attemptLabel]] = &attempt{match: m, process: p, sentAt: sentAt, recordedSince: p.recordedSince()}
 	if !m.waits() {
 		return func() {}
 	}

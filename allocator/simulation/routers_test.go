@@ -36,11 +36,12 @@ type slot struct {
 // that is done to all that passes between the router and the rest of the world.
 type process struct {
 	*allocator.Router
-	history *history
-	link    *storeLink // nil without a store
-	killed  atomic.Bool
-	stopped atomic.Bool
-	woken   atomic.Pointer[chan struct{}] // nil unless it is paused
+	history   *history
+	link      *storeLink // nil without a store
+	killed    atomic.Bool
+	stopped   atomic.Bool
+	woken     atomic.Pointer[chan struct{}] // nil unless it is paused
+	lastPause atomic.Pointer[period]
 }
 
 func (r *round) startRouters() {
@@ -132,9 +133,20 @@ func (r *round) replace(s *slot, kill bool) {
 func (p *process) pause(lasts time.Duration) {
 	woken := make(chan struct{})
 	p.woken.Store(&woken)
+	p.lastPause.Store(&period{time.Now(), time.Now().Add(lasts)})
 	time.Sleep(lasts)
 	p.woken.Store(nil)
 	close(woken)
+}
+
+// recordedSince is the earliest that the store can have recorded an attempt which is sent now.
+// It is sent once the store's answer is back, and a pause holds that answer up.
+func (p *process) recordedSince() time.Time {
+	since := time.Now().Add(-maxStoreLatency)
+	if pause := p.lastPause.Load(); pause != nil && !pause.ended.Before(since) {
+		return pause.began.Add(-maxStoreLatency)
+	}
+	return since
 }
 
 // waitOutPause heeds no context, since a paused process cannot.
