@@ -108,15 +108,14 @@ func (feeds secretFeeds) current() (update mtls.Update, settled bool) {
 func toSecret(object *unstructured.Unstructured, _ mtls.Secret) mtls.Secret {
 	part := func(key string) []byte {
 		encoded, _, _ := unstructured.NestedString(object.Object, "data", key)
+		if encoded == "" {
+			return nil
+		}
 		data, _ := base64.StdEncoding.AppendDecode(nil, []byte(encoded)) // the API server wrote it
 		return manifest.Text(data)
 	}
-	secret := mtls.Secret{
+	return mtls.Secret{
 		Namespace: object.GetNamespace(), Name: object.GetName(),
-		Certificate: part("tls.crt"), Key: part("tls.key"), CA: part("ca.crt"),
+		Certificate: part("tls.crt"), Key: part("tls.key"), CA: part("ca.crt"), Token: part("token"),
 	}
-	if token := part("token"); len(token) > 0 {
-		secret.Token = token
-	}
-	return secret
 }
