@@ -110,6 +110,18 @@ func TestReleaseCancelsAWaitOfEitherKind(t *testing.T) {
 	})
 }
 
+func TestACancelledTicketHasLeftItsLineWhenReleaseReturns(t *testing.T) {
+	withAndWithoutAStore(t, func(w *world, withStore bool) {
+		w.cluster("a", noServers)
+		router, _ := w.ticketRouters(withStore)
+		for range 20 {
+			w.ticket(router, "m", &request{})
+			want(w, "error", w.release(router, allocator.ByKey("", "m")).err, nil)
+			want(w, "lines", len(router.Status().Queues), 0)
+		}
+	})
+}
+
 func TestAServerThatComesAfterItsWaitWasCancelledIsGivenBack(t *testing.T) {
 	withAndWithoutAStore(t, func(w *world, withStore bool) {
 		a := w.cluster("a")

@@ -182,7 +182,6 @@ func TestOpenAPIDescribesTheServersAnswers(t *testing.T) {
 		d.call(202, get, "later", "")
 		d.call(200, del, "later", "")
 		w.setFull(false)
-		time.Sleep(5 * time.Second) // for the line to empty
 		w.eu.SetDelay(time.Second)
 		d.call(504, post, "", "{}", wire.InClusterHeader, "eu", "Grpc-Timeout", "500m")
 		w.eu.SetDown(true)

@@ -122,6 +122,21 @@ func (fs *flights) lockLive(key agones.KeyID) *flight {
 	}
 }
 
+// awaitStopped waits for the end of the key's flight, if that is being cancelled.
+func (fs *flights) awaitStopped(ctx context.Context, key agones.KeyID) {
+	fs.mu.Lock()
+	f := fs.byKey[key]
+	isStopping := f != nil && f.stopping
+	fs.mu.Unlock()
+	if !isStopping {
+		return
+	}
+	select {
+	case <-f.done:
+	case <-ctx.Done():
+	}
+}
+
 func (fs *flights) has(key agones.KeyID) bool {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()

@@ -35,6 +35,7 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 	if seen.state.hasCall() || seen.state == failed || seen.state == offered {
 		canceled, cancelFailure := e.cancel(ctx)
 		if canceled || cancelFailure != nil {
+			k.flights.awaitStopped(ctx, key) // or its place in line would turn the next call away
 			return nil, cancelFailure
 		}
 		seen, failure = e.read(ctx) // a caller may have just been given its server
