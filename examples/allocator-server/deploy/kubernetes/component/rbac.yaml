@@ -8,7 +8,7 @@ rules:
   - apiGroups: [multicluster.agones.dev]
     resources: [gameserverallocationpolicies]
     verbs: [list, watch]
-  - apiGroups: [""] # docs/migration.md patches this rule by its position
+  - apiGroups: [""] # users' kustomizations patch this rule by its position
     resources: [secrets]
     # Every secretName that the policies use. The router can read no other Secret.
     # The second is the one that Agones' chart makes.
