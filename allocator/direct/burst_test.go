@@ -34,7 +34,8 @@ func TestABurstOfRoomsFillsServersBeforeItOpensMore(t *testing.T) {
 			given, failures := w.burst(w.replicas(count), 300, aRoom)
 			w.wantRooms(given)
 			if len(failures) > 0 || len(given) > most {
-				t.Errorf("300 rooms opened %d servers and %d failed, want at most %d and none: %.300v", len(given), len(failures), most, errors.Join(failures...))
+				t.Errorf("300 rooms opened %d servers and %d failed, want at most %d and none: %.300v",
+					len(given), len(failures), most, errors.Join(failures...))
 			}
 		})
 	}
