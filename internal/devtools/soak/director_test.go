@@ -81,7 +81,7 @@ func (s *studio) place(m *match) *reply {
 func (s *studio) callOff(m *match) bool {
 	switch {
 	case m.way == abandonedTicket && time.Until(s.dayEnds) > ticketLasts/2: // a later one would only make the run longer
-		s.ledger.recordAbandoned(m)
+		s.ledger.count("tickets abandoned")
 		return true
 	case m.way == cancelledTicket && s.sendRelease(m, nil) == nil:
 		s.ledger.count("tickets cancelled")
@@ -91,18 +91,15 @@ func (s *studio) callOff(m *match) bool {
 	}
 }
 
-// collectAbandoned ends the matches of the abandoned tickets that still have a server.
-func (s *studio) collectAbandoned() {
-	for _, m := range s.ledger.abandoned {
-		for _, client := range s.clients { // without the store, only one router knows of it
-			if found, err := client.Find(s.Context(), namespace, m.id); err == nil {
-				s.ledger.count("abandoned tickets that outages kept alive")
-				m.ending = shutDown
-				if name := found.Server.GetGameServerName(); m.isOn(s.clusterOf(name).server(name)) {
-					s.endInGame(m, name)
-				}
-				break
-			}
+// collect ends the match of a ticket that nobody has asked about, if a router still offers its server.
+func (s *studio) collect(m *match) {
+	for _, client := range s.clients { // without the store, only one of them knows of it
+		found, err := client.Find(s.Context(), namespace, m.id)
+		name := found.Server.GetGameServerName()
+		if err == nil && m.isOn(s.clusterOf(name).server(name)) {
+			s.ledger.count("tickets that outages kept alive")
+			m.ending = shutDown
+			s.endInGame(m, name)
 		}
 	}
 }
@@ -115,7 +112,7 @@ func (s *studio) allocate(m *match, router int) (*reply, error) {
 	if m.hasKey() {
 		options = append(options, allocator.IdempotencyKey(m.id))
 	}
-	if m.hasKey() && m.way != keyedCall {
+	if m.hasTicket() {
 		options = append(options, allocator.Async())
 	}
 	p := s.routers[router].life()

@@ -3,7 +3,6 @@
 package soak
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -17,10 +16,9 @@ type ledger struct {
 	// served gets a value when a match gets its server.
 	served chan struct{}
 
-	mu        sync.Mutex
-	matches   map[string]*match
-	abandoned []*match
-	crashed   map[string]bool
+	mu      sync.Mutex
+	matches map[string]*match
+	crashed map[string]bool
 	// An orphan that is only reported is known by its attempt, or counted on its server.
 	reportedAttempts map[string]bool
 	reportsOn        map[string]int64
@@ -77,13 +75,6 @@ func (l *ledger) recordServed(m *match, server string) {
 	}
 }
 
-func (l *ledger) recordAbandoned(m *match) {
-	l.count("tickets abandoned")
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.abandoned = append(l.abandoned, m)
-}
-
 func (l *ledger) recordEnd(m *match, server string) {
 	l.count(describe(m, server) + " " + string(m.ending))
 	l.mu.Lock()
@@ -116,7 +107,13 @@ func (l *ledger) recordOrphan(line rig.LogLine) {
 // accounts counts the servers and rooms that are still taken when every match is over.
 type accounts struct {
 	reported, beyondAnyRouter int64
-	leaks                     []string
+	leaks                     []leak
+}
+
+type leak struct {
+	server gameServer
+	// matches are those that may have left it.
+	matches []*match
 }
 
 func (l *ledger) audit(servers []gameServer) (sum accounts) {
@@ -135,7 +132,9 @@ func (l *ledger) audit(servers []gameServer) (sum accounts) {
 		}
 		reported := min(taken, reports)
 		var excused int64
+		var matches []*match
 		for _, id := range tenants {
+			matches = append(matches, l.matches[id])
 			if l.matches[id].isBeyondAnyRouter() && reported+excused < taken {
 				excused++
 			}
@@ -143,17 +142,10 @@ func (l *ledger) audit(servers []gameServer) (sum accounts) {
 		sum.reported += reported
 		sum.beyondAnyRouter += excused
 		if reported+excused != taken || taken < int64(len(tenants)) {
-			sum.leaks = append(sum.leaks, fmt.Sprintf("%+v, with %d reported, for %s", gs, reported, l.describeAll(tenants)))
+			sum.leaks = append(sum.leaks, leak{gs, matches})
 		}
 	}
 	return sum
-}
-
-func (l *ledger) describeAll(ids []string) (described []*match) {
-	for _, id := range ids {
-		described = append(described, l.matches[id])
-	}
-	return described
 }
 
 // mustHappen keeps a day on which little happened from passing.
@@ -173,11 +165,17 @@ func (s *studio) checkAccounts() {
 	}
 	// Each outage of the store gives a ticket its minute again, and a busy machine has many.
 	if !rig.Await(s.Context(), ticketLasts, isSettled) && s.storeTroubledSince(s.dayEnds) {
-		s.collectAbandoned()
+		for _, leak := range sum.leaks {
+			for _, m := range leak.matches {
+				if m.hasTicket() {
+					s.collect(m)
+				}
+			}
+		}
 	}
 	rig.Await(s.Context(), patience, isSettled)
 	for _, leak := range sum.leaks {
-		s.Errorf("not accounted for: %s", leak)
+		s.Errorf("not accounted for: %v, of %v", leak.server, leak.matches)
 	}
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()

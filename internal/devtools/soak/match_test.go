@@ -97,6 +97,8 @@ func (m *match) String() string {
 
 func (m *match) hasKey() bool { return m.way != plainCall && m.way != heldCall }
 
+func (m *match) hasTicket() bool { return m.hasKey() && m.way != keyedCall }
+
 func (m *match) request() *allocationpb.AllocationRequest {
 	if !m.room {
 		return &allocationpb.AllocationRequest{
