@@ -122,7 +122,8 @@ func (s *studio) killAllocator() {
 func (s *studio) killRouter() {
 	victim := 1 + s.routerKills%2
 	s.routerKills++
-	for _, m := range s.drawMatches(heldCalls) {
+	held := s.drawMatches(heldCalls)
+	for _, m := range held {
 		s.matches.Go(func() { s.sendHeld(m, victim) })
 	}
 	rig.Await(s.Context(), 2*bootTime, func() bool { return s.stock.holding.Load() >= heldCalls })
@@ -130,7 +131,24 @@ func (s *studio) killRouter() {
 	s.kill(s.routers[victim].life())
 	s.logf("A router was killed")
 	s.ledger.count("kills of a router")
+	s.noteRecorded(held)
 	s.restart(s.routers[victim])
+}
+
+// noteRecorded looks in the store for the attempts of held calls. One that is there must be found, whatever the dead router's log said.
+func (s *studio) noteRecorded(held []*match) {
+	const readAll = `local all = {}
+for i, key in ipairs(redis.call("KEYS", "*")) do all[i] = redis.call("MGET", key)[1] or "" end
+return table.concat(all)`
+	records := s.store.Text("EVAL", readAll, "0")
+	for _, gs := range s.stock.servers() {
+		for _, m := range held {
+			if gs.labels[matchLabel] == m.id && strings.Contains(records, gs.labels[attemptLabel]) {
+				m.wasRecorded = true
+				s.ledger.count("held calls that the store had when their router died")
+			}
+		}
+	}
 }
 
 // storeLink is what a router's log has said of the store, which also seems away when the machine is very busy.

@@ -63,6 +63,8 @@ type match struct {
 	sentTo []*process
 	// answerLost is set if an answer may have died with its router, and no key could bring it back.
 	answerLost bool
+	// wasRecorded is set, by the goroutine that kills its router, if the store then had its attempt.
+	wasRecorded bool
 }
 
 func drawMatch(number int) *match {
@@ -131,5 +133,6 @@ func (m *match) isOn(gs gameServer) bool {
 
 // isBeyondAnyRouter reports whether the manual allows that the match took something that nobody knows of.
 func (m *match) isBeyondAnyRouter() bool {
-	return m.answerLost || slices.ContainsFunc(m.sentTo, func(p *process) bool { return p.diedUnrecorded.Load() })
+	diedUnrecorded := func(p *process) bool { return p.diedUnrecorded.Load() }
+	return m.answerLost || !m.wasRecorded && slices.ContainsFunc(m.sentTo, diedUnrecorded)
 }
