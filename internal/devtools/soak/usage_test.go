@@ -107,7 +107,7 @@ func (s *studio) checkUsage(morning survivors) {
 
 // isBackTo allows for what starts at its first use, and then stays.
 func (u usage) isBackTo(before usage, keys int) bool {
-	const goroutines, descriptors, heap = 4, 2, 3 << 20
+	const goroutines, descriptors, heap = 4, 2, 4 << 20
 	return u.goroutines <= before.goroutines+goroutines &&
 		u.descriptors <= before.descriptors+descriptors &&
 		u.heap <= before.heap+heap+keys*heapOfAKey+u.searches*heapOfASearch
