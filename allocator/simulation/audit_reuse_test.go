@@ -87,10 +87,16 @@ func (a *auditor) auditDestination(m *match, c *call) {
 	own := a.tenureOf(m, c)
 	// Other clients use Agones' allocator, for whose matches no record can vouch.
 	isOutsiders := func(t *tenure) bool { return t.owner == outsider && c.overlaps(t.period) }
+	// A router's callers who have one key share one answer, which a pause of that router can hold up.
+	sharedItsAnswer := func(first *call) bool {
+		return first.process == c.process && first.ended.Equal(c.ended) && !own.ended.Before(first.began)
+	}
 	switch {
 	case own == nil:
 		a.complainOf(m, "%s was given %s, which never hosted it", m.name, c.server)
 	case !own.ended.Before(c.began):
+	case slices.ContainsFunc(m.calls, sharedItsAnswer):
+		a.events["excused: a caller joined a call whose answer was older than the match's end"]++
 	case !c.unconfirmed && (c.kind == findCall || a.allocators == onlyOurs):
 		a.complainOf(m, "%s was sent at %v to %s as if it ran, and had ended", m.name, c.ended.Sub(a.start), c.server)
 	case a.allocators == onlyOurs && a.hasNoFaults() && !slices.ContainsFunc(a.tenures[c.server][own.number:], isOutsiders):
