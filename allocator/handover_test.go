@@ -162,3 +162,20 @@ func TestAnOverloadedClusterIsSparedMostPrecautionaryLookups(t *testing.T) {
 		wantBetween(w, "requests that looked for their key, of 500", lookups, 100, 125)
 	})
 }
+
+func TestAKeptServerThatAgonesRelabelsIsNotMarked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var tap tap
+		a := w.cluster("a", tap.option())
+		memory := seasonedStore()
+		first, second := w.replica(memory), w.replica(memory)
+		tap.landLate(200 * time.Millisecond)
+		w.wantError(w.ask(first.Router, key("m"), allocator.AtMostOnce()), allocator.ErrOutcomeUnknown, codes.Unknown)
+		w.pass(200 * time.Millisecond)
+		taken := w.onlyAllocated(a)
+		want(w, "server", w.wantServed(w.ask(second.Router, key("m")), "a", 0).name(), taken.Name)
+		a.Update(taken.Name, func(gs *allocatortest.GameServer) { gs.Labels = taken.Labels }) // as its own retry would
+		w.pass(time.Minute)
+		want(w, "orphan label", w.onlyAllocated(a).Labels["allocrouter/orphan"], "")
+	})
+}

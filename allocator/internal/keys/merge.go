@@ -43,7 +43,8 @@ func (e *entry) mergeAttempts(r *record) (changed bool) {
 	for id, search := range e.searches {
 		listed := r.find(id)
 		isLost := listed == nil && search.listedIn != r.generation
-		if isLost || listed != nil && listed.state == sent {
+		isOfferedByAnother := id == r.offeredBy && !e.isOurs(r) // which has reclaimed its server for a ticket
+		if isLost || listed != nil && listed.state == sent && !isOfferedByAnother {
 			r.put(search.Attempt)
 			changed = true
 		}
@@ -76,7 +77,7 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 		r.give(mine.server, mine.request)
 		r.state.apply(doubt) // its caller has had it for a while, and may have released it through another router
 		changed = true
-	case r.server != nil && r.server.id.name != mine.server.id.name && !wasStored:
+	case r.server != nil && !wasStored && (r.server.id.name != mine.server.id.name || r.server.Cluster != mine.server.Cluster):
 		e.keys.config.Logger.Warn("a key got two game servers while the store was away; it keeps the one in the store",
 			"cluster", r.server.Cluster, "server", r.server.id.name, "otherCluster", mine.server.Cluster, "otherServer", mine.server.id.name)
 	}

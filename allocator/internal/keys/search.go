@@ -116,6 +116,10 @@ func (s *search) look(ctx context.Context) (found finding, done bool) {
 	case seen.Server != nil:
 		s.server = seen.Server
 	}
+	// Agones' own retry of the attempt can undo the label with which another router has kept its server.
+	if seen.State == backend.Running && !s.isStillOurs() {
+		return finding{state: noOrphan}, true
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return s.decide(ctx, seen)
@@ -215,17 +219,25 @@ func (s *search) finish(found finding) {
 	e.dropSearch(s.Tag.ID)
 }
 
-// isStillOpen reports whether nobody else has settled the attempt, and the key's caller does not have what it took.
-func (s *search) isStillOpen(found finding) bool {
+// isStillOurs reports whether no other router has settled the attempt or taken it over, as far as the store can say.
+func (s *search) isStillOurs() bool {
 	e := s.entry
 	e.lock()
 	defer e.unlock()
 	if e.searches[s.Tag.ID] == s {
 		_ = e.save(context.Background()) // which drops the search if it is another router's matter
 	}
-	if e.searches[s.Tag.ID] != s {
+	return e.searches[s.Tag.ID] == s
+}
+
+// isStillOpen reports whether nobody else has settled the attempt, and the key's caller does not have what it took.
+func (s *search) isStillOpen(found finding) bool {
+	if !s.isStillOurs() {
 		return false
 	}
+	e := s.entry
+	e.lock()
+	defer e.unlock()
 	given := e.record.server
 	if given == nil || given.Cluster != s.Place.Cluster || given.id.name != found.server.GetGameServerName() || s.state == doubtful {
 		return true
