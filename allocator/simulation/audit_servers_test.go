@@ -211,7 +211,8 @@ func (m *match) isLastWordOn(name string, release *call) bool {
 	succeeded := release.kind == releaseCall && release.err == nil && !release.unheard
 	isOfServer := release.server == name || release.server == "" && len(m.serversGiven()) == 1
 	givenAgain := func(c *call) bool {
-		return c.kind == allocateCall && c.server == name && !c.ended.Before(release.began)
+		isNewerThanItsReply := !release.replyAt.IsZero() && !c.report.Replayed && c.ended.After(release.replyAt)
+		return c.kind == allocateCall && c.server == name && (!c.ended.Before(release.began) || isNewerThanItsReply)
 	}
 	return succeeded && isOfServer && !slices.ContainsFunc(m.calls, givenAgain)
 }

@@ -62,13 +62,14 @@ func (c *caller) find() {
 	})
 }
 
-func (c *caller) release(server *allocationpb.AllocationResponse, byKey bool) {
+func (c *caller) release(server *allocationpb.AllocationResponse, gotAt time.Time, byKey bool) {
 	c.ask(releaseCall, func(ctx context.Context, call *call) {
 		if byKey {
 			call.err = call.process.Release(ctx, allocator.ByKey("", c.match.name))
 			return
 		}
 		call.server = server.GetGameServerName()
+		call.replyAt = gotAt
 		call.err = call.process.Release(ctx, allocator.ByReply(server))
 	})
 }

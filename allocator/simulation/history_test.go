@@ -88,6 +88,8 @@ type call struct {
 	server string
 	err    error
 	report allocator.Report
+	// replyAt is when a release by reply got that reply.
+	replyAt time.Time
 	// unheard is set if its router was killed first.
 	unheard bool
 	// withoutStore is set if the store failed its router at about that time.

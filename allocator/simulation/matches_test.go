@@ -133,8 +133,9 @@ func (r *round) planCallAndRelease(at time.Duration, c *caller) {
 	}
 	r.after(at, func() {
 		if server := c.allocate(); server != nil {
+			gotAt := time.Now()
 			time.Sleep(holds)
-			releaser.release(server, byKey)
+			releaser.release(server, gotAt, byKey)
 		}
 	})
 }

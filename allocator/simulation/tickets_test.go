@@ -42,7 +42,7 @@ func (r *round) planTicket(m *match, where grpc.CallOption) {
 			poll(callers, pause)
 		case m.ticket == cancelled:
 			time.Sleep(pause)
-			callers[1].release(nil, true)
+			callers[1].release(nil, time.Time{}, true)
 			fallthrough // in case the release failed
 		default:
 			time.Sleep(forgottenAfter)
