@@ -31,6 +31,11 @@ var errNoKeys = fmt.Errorf("%w: its issuer's keys have not been fetched", server
 // keySet is one version of an issuer's keys.
 type keySet struct{ keys []jose.JSONWebKey }
 
+func (s *keySet) hasKeyOf(token *jose.JSONWebSignature) bool {
+	id := token.Signatures[0].Header.KeyID
+	return s != nil && id != "" && slices.ContainsFunc(s.keys, func(key jose.JSONWebKey) bool { return key.KeyID == id })
+}
+
 func (s *keySet) signed(token *jose.JSONWebSignature) bool {
 	id := token.Signatures[0].Header.KeyID
 	return s != nil && slices.ContainsFunc(s.keys, func(key jose.JSONWebKey) bool {
@@ -72,7 +77,8 @@ func (k *keyring) keysThatSigned(ctx context.Context, token *jose.JSONWebSignatu
 	if before.signed(token) {
 		return before, nil
 	}
-	if err := k.awaitFetch(ctx); err != nil {
+	// A known key that does not fit is a bad signature, and not a reason to say that the issuer is away.
+	if err := k.awaitFetch(ctx); err != nil && !before.hasKeyOf(token) {
 		return nil, err
 	}
 	switch now := k.keys.Load(); {

@@ -161,6 +161,10 @@ func TestAnIssuerThatIsDownFailsNoKnownKey(t *testing.T) {
 			if _, _, err := v.Verify(ended, issuer.Token("during")); err != nil {
 				t.Errorf("a known key waited for the fetch: %v", err)
 			}
+			damaged := issuer.Token("damaged")
+			if _, _, err := v.Verify(ended, damaged[:len(damaged)-8]+"AAAAAAAA"); !errors.Is(err, errSignature) {
+				t.Errorf("a bad signature with a known key: got %v, want %v", err, errSignature)
+			}
 			wantVerdict(t, v, issuer.UnknownKeyToken("lobby"), errSignature)
 			wantVerdict(t, v, issuer.Token("after"), nil)
 		})
