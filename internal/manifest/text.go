@@ -15,6 +15,9 @@ var plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\uFEFF", "")
 // LF line ends and no such marks. Other bytes become U+FFFD, which does no harm in a comment.
 func Text(data []byte) []byte {
 	// These decoders never fail. After a UTF-8 mark, they leave bad bytes as they are.
+	if len(data) == 0 {
+		return nil // so that a missing field equals one that was never set
+	}
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	text := string(decoded)
 	if bytes.HasSuffix(data, []byte("\n")) { // as "echo >>" leaves it after UTF-16, where it is half a character

@@ -108,9 +108,6 @@ func (feeds secretFeeds) current() (update mtls.Update, settled bool) {
 func toSecret(object *unstructured.Unstructured, _ mtls.Secret) mtls.Secret {
 	part := func(key string) []byte {
 		encoded, _, _ := unstructured.NestedString(object.Object, "data", key)
-		if encoded == "" {
-			return nil
-		}
 		data, _ := base64.StdEncoding.AppendDecode(nil, []byte(encoded)) // the API server wrote it
 		return manifest.Text(data)
 	}
