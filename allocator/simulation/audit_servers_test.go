@@ -1,6 +1,7 @@
 package simulation_test
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/allocrouter/allocrouter/allocator"
@@ -101,7 +102,7 @@ func (a *auditor) auditReleases(m *match, name string) {
 		mark := &attempt{process: release.process, sentAt: release.began, recordedSince: release.began.Add(-maxStoreLatency)}
 		if a.hasMarkedTwin(m, name) {
 			a.events["excused: a release marked the twin that Agones' own retry had left"]++
-		} else if !a.store && m.hasOtherAttempt(release.process, name) {
+		} else if (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name) {
 			a.events["excused: with no store, a release ended the key's other attempt"]++
 		} else if !a.excuseLostRecord(m, mark) {
 			a.complainOf(m, "%s was released, and neither marked nor reported", name)
@@ -113,8 +114,10 @@ func (a *auditor) auditReleases(m *match, name string) {
 func (m *match) hasOtherAttempt(releaser *process, name string) bool {
 	isUnknown := func(attempt allocator.Attempt) bool { return attempt.Outcome == allocator.OutcomeUnknown }
 	gaveItself := func(c *call) bool { return c.process == releaser && c.gave() && c.server == name }
-	lostAReply := func(c *call) bool { return slices.ContainsFunc(c.report.Attempts, isUnknown) }
-	return !slices.ContainsFunc(m.calls, gaveItself) && slices.ContainsFunc(m.calls, lostAReply)
+	madeAnother := func(c *call) bool {
+		return slices.ContainsFunc(c.report.Attempts, isUnknown) || errors.Is(c.err, allocator.ErrCanceled)
+	}
+	return !slices.ContainsFunc(m.calls, gaveItself) && slices.ContainsFunc(m.calls, madeAnother)
 }
 
 // hasMarkedTwin reports whether another server has the same attempt's label, which is all that a mark selects by, and is marked.
