@@ -100,11 +100,12 @@ func (a *auditor) auditReleases(m *match, name string) {
 			continue
 		}
 		mark := &attempt{process: release.process, sentAt: release.began, recordedSince: release.began.Add(-maxStoreLatency)}
-		if a.hasMarkedTwin(m, name) {
+		switch {
+		case a.hasMarkedTwin(m, name):
 			a.events["excused: a release marked the twin that Agones' own retry had left"]++
-		} else if (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name) {
+		case (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name):
 			a.events["excused: with no store, a release ended the key's other attempt"]++
-		} else if !a.excuseLostRecord(m, mark) {
+		case !a.excuseLostRecord(m, mark):
 			a.complainOf(m, "%s was released, and neither marked nor reported", name)
 		}
 	}
