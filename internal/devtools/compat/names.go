@@ -100,13 +100,13 @@ func (n names) addChartValues(path string) error {
 	if err != nil {
 		return err
 	}
-	var sections map[string]map[string]yaml.Node
+	var sections map[string]yaml.Node
 	if err := yaml.Unmarshal(text, &sections); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	for section, values := range sections {
-		for key := range values {
-			n[name{"the chart's " + section + ".", key}] = true
+		for i := 0; i < len(values.Content) && values.Kind == yaml.MappingNode; i += 2 { // keys and values alternate
+			n[name{"the chart's " + section + ".", values.Content[i].Value}] = true
 		}
 	}
 	return nil
