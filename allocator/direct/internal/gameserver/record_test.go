@@ -29,6 +29,23 @@ func TestTheStoredFormOfARecord(t *testing.T) {
 	}
 }
 
+// Anyone who may edit a server can edit its record.
+func FuzzRecordOnAServer(f *testing.F) {
+	for _, seed := range []string{storedRecord, "edited by hand", "null", `{"entries":[{},{"shares":[{"count":-1}]}]}`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		record := decodeRecord(text)
+		record.Find(HeldBy("a1"))
+		record.Entries = append(record.Entries, Entry{ID: "new"}) // as an allocation does
+		record.trim(spareEntries)
+		written := record.encode()
+		if again := decodeRecord(written).encode(); again != written {
+			t.Errorf("%s reads back as %s", written, again)
+		}
+	})
+}
+
 // allocate adds values to a list, and returns the server as it would be read back.
 func allocate(t *testing.T, s *Server, id string, values ...string) *Server {
 	t.Helper()
