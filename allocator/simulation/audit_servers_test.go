@@ -3,6 +3,7 @@ package simulation_test
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
@@ -242,7 +243,13 @@ func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 	unrecorded := func(c *call) bool { return c.process == sent.process && c.withoutStore }
 	byAnother := func(c *call) bool { return c.kind == allocateCall && c.process != sent.process }
 	lostLater := func(lost period) bool { return !lost.ended.Before(sent.recordedSince) }
+	// Its record is dropped before a caller is answered, and written again only if that caller turns out to have left.
+	leftAsItWasAnswered := func(c *call) bool {
+		return c.process == sent.process && !m.keyed && c.err != nil && strings.Contains(c.err.Error(), "after the caller had left")
+	}
 	switch {
+	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, leftAsItWasAnswered):
+		a.events["excused: the router died as it answered"]++
 	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, unrecorded):
 		a.events["excused: killed while the store was away"]++
 	case a.lastRouterEnd.After(sent.sentAt) && slices.ContainsFunc(a.lostHistory, lostLater):
