@@ -122,6 +122,25 @@ func TestACancelledTicketHasLeftItsLineWhenReleaseReturns(t *testing.T) {
 	})
 }
 
+func TestCancellingARepeatDuringAnOutageReleasesTheKeysServerToo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours)
+		memory := seasonedStore()
+		first, second := w.replica(memory), w.replica(memory)
+		w.wantServed(w.ask(first.Router, key("m")), "a", 0)
+		second.store.SetState(storetest.Down)
+		a.SetDelay(time.Second / 2)
+		repeat := w.start(func() answer { return w.ask(second.Router, key("m")) })
+		w.pass(time.Second / 10)
+		a.SetDelay(0)
+		released := w.release(second.Router, allocator.ByKey("", "m"))
+		repeat()
+		if released.err == nil && len(a.Allocated()) > 0 {
+			w.Errorf("Release succeeded, and left the key's server allocated")
+		}
+	})
+}
+
 func TestAServerThatComesAfterItsWaitWasCancelledIsGivenBack(t *testing.T) {
 	withAndWithoutAStore(t, func(w *world, withStore bool) {
 		a := w.cluster("a")

@@ -33,9 +33,11 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 	defer k.table.unpin(e)
 	seen, failure := e.read(ctx)
 	if seen.state.hasCall() || seen.state == failed || seen.state == offered {
+		// While the store is away, a call that has only just begun may be the repeat of one that has a server.
+		mayHaveServer := seen.state == claimed && failure != nil && failure.Reason == wire.Unavailable
 		canceled, cancelFailure := e.cancel(ctx)
-		if canceled || cancelFailure != nil {
-			k.flights.awaitStopped(ctx, key) // or its place in line would turn the next call away
+		k.flights.awaitStopped(ctx, key) // or its place in line would turn the next call away
+		if canceled && !mayHaveServer || cancelFailure != nil {
 			return nil, cancelFailure
 		}
 		seen, failure = e.read(ctx) // a caller may have just been given its server
