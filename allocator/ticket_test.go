@@ -174,6 +174,19 @@ func TestATicketThatNobodyAsksForEnds(t *testing.T) {
 	})
 }
 
+func TestAnUncollectedServerIsReportedThoughAnEarlierAttemptLandedOnIt(t *testing.T) {
+	withAndWithoutAStore(t, func(w *world, withStore bool) {
+		a := w.cluster("a", noServers)
+		router, _ := w.ticketRouters(withStore)
+		w.ticket(router, "m", &request{})
+		a.AddServers(1, allocatortest.GameServer{})
+		w.pass(5 * time.Second)
+		a.Update(w.onlyAllocated(a).Name, func(gs *allocatortest.GameServer) { gs.Labels["allocrouter/attempt"] += "0" })
+		w.pass(2 * time.Minute)
+		w.wantOrphan(allocator.OrphanUnmarked, "same key")
+	})
+}
+
 func TestACollectedServerIsNeverGivenBack(t *testing.T) {
 	for name, meanwhile := range map[string]func(*storetest.Memory, *replica){
 		"the store works":               func(*storetest.Memory, *replica) {},

@@ -29,6 +29,9 @@ func (h History) Attempt() string { return strings.TrimSuffix(h.labels[attemptLa
 // Latest returns a Tag by which the server can be marked, until another attempt reaches it.
 func (h History) Latest() Tag { return Tag{ID: h.labels[attemptLabel]} }
 
+// HasKey reports whether the latest attempt on the server had that key.
+func (h History) HasKey(key Key) bool { return key.IsSet() && h.labels[keyLabel] == key.Label }
+
 // AllocatedAt returns when the match in a caller's reply began, on its cluster's
 // clock. It is zero if the reply came from finding the server again, since by then
 // the server may have gone on to another client's match.

@@ -130,6 +130,8 @@ func (s *search) decide(ctx context.Context, seen native.Sighting) (found findin
 	switch {
 	case s.Tag.Key.IsSet() && s.entry.keys.flights.has(s.Tag.Key.ID):
 		return finding{}, false // a call with the key may be about to get this server
+	case seen.State == backend.Ended && !seen.Native && s.wasOvertaken(seen.Server):
+		return s.settledAs(backend.Kept), true
 	case seen.State != backend.Running:
 		return s.settledAs(seen.State), true
 	case s.state == doubtful:
@@ -141,6 +143,14 @@ func (s *search) decide(ctx context.Context, seen native.Sighting) (found findin
 	default:
 		return s.mark(ctx)
 	}
+}
+
+// wasOvertaken reports whether the key gave this attempt's server up, and an attempt of the same key has landed on it
+// since. That one's search may be over, so this one must speak for the server.
+func (s *search) wasOvertaken(server *allocationpb.AllocationResponse) bool {
+	s.entry.lock()
+	defer s.entry.unlock()
+	return s.entry.record.released.attempt == s.Tag.ID && agones.HistoryOf(server).HasKey(s.Tag.Key)
 }
 
 // settledAs is the finding for a server that is not this search's to take away.

@@ -76,7 +76,8 @@ func (e *entry) adoptSearches() {
 		return
 	}
 	for _, attempt := range e.record.attempts {
-		if attempt.state.needsSearch() && attempt.Tag.ID != e.sending && e.searches[attempt.Tag.ID] == nil {
+		isInUse := attempt.Tag.ID == e.sending || attempt.Tag.ID == e.record.offeredBy && e.record.state == offered
+		if attempt.state.needsSearch() && !isInUse && e.searches[attempt.Tag.ID] == nil {
 			s := e.addSearch(k.config.Background, attempt, k.siteAt(attempt.Place, nil), e.record.generation)
 			s.adopted = true
 			e.unstarted = append(e.unstarted, s)
