@@ -176,13 +176,12 @@ func TestAServerThatFindShowedIsNotGivenBackAsAnOrphan(t *testing.T) {
 func TestAServerThatFindShowedIsNotMarkedThroughAgones(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", allocatortest.WithDirect())
-		memory := storetest.NewMemory()
-		router, other := w.replica(memory), w.replica(memory)
+		router, other := w.router(), w.router()
 		a.SetDelay(time.Second)
-		w.askWithin(100*time.Millisecond, router.Router, key("m"))
+		w.askWithin(100*time.Millisecond, router, key("m"))
 		a.SetDelay(0)
 		w.pass(100 * time.Millisecond)
-		w.wantServed(w.find(other.Router, "", "m"), "a", 0)
+		w.wantServed(w.find(other, "", "m"), "a", 0)
 		a.SetDirect(false)
 		w.pass(time.Minute)
 		want(w, "orphan label", w.onlyAllocated(a).Labels["allocrouter/orphan"], "")

@@ -397,7 +397,7 @@ func TestRecipeRestart(t *testing.T) {
 		if isOurs {
 			want(w, "a match that has crashed", resume("crashed"), `"" over=true <nil>`)
 		}
-		want(w, "allocations asked for", eu.Calls(), 2)
+		want(w, "servers in play", taken(eu), 1)
 
 		memory.SetState(storetest.Down)
 		eu.SetDown(true)

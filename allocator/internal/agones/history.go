@@ -42,7 +42,7 @@ func (h History) AllocatedAt() time.Time {
 	return h.lastAllocated()
 }
 
-func (h History) wasFoundAgain() bool { return h.isKept() || h.hasRepeatOf(h.Attempt()) }
+func (h History) wasFoundAgain() bool { return h.IsKept() || h.hasRepeatOf(h.Attempt()) }
 
 func (h History) lastAllocated() time.Time {
 	at, _ := time.Parse(time.RFC3339Nano, h.annotations[lastAllocatedAnnotation])
@@ -61,7 +61,8 @@ func (h History) KeyID() (id KeyID, ok bool) {
 // IsMarked reports whether the server is marked for the reaper.
 func (h History) IsMarked() bool { return h.labels[orphanLabel] != "" }
 
-func (h History) isKept() bool { return strings.HasSuffix(h.labels[attemptLabel], keptSuffix) }
+// IsKept reports whether [Site.Keep] was the last to reach the server.
+func (h History) IsKept() bool { return strings.HasSuffix(h.labels[attemptLabel], keptSuffix) }
 
 // matchOf returns what the attempts of one match have in common: the start of their key's label, or else the whole id.
 func matchOf(id string) string {

@@ -50,24 +50,22 @@ func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Fo
 		return found, failure
 	}
 	found, failure = k.findInClusters(ctx, namespace, key, failure)
-	if failure == nil && !k.keepFromMarks(ctx, found, seen) {
+	if failure == nil && !k.keepFromMarks(ctx, found) {
 		return Found{}, &Failure{Reason: wire.Unavailable, Headline: "the key's server cannot be handed over", Detail: errNotKept.Error()}
 	}
 	return found, failure
 }
 
-// keepFromMarks is for a server that our allocator has found, and kept in its record. A search that
-// reaches a replica of Agones sees only labels. It reports whether no such search can mark the server.
-func (k *Keys) keepFromMarks(ctx context.Context, found Found, seen record) bool {
-	site := k.siteAt(found.Place, nil)
-	tag := agones.Tag{ID: found.id.attempt}
-	mayBeSearchedFor := seen.find(tag.ID) != nil || !site.IsNative()
-	if !mayBeSearchedFor || checkReleasable(found.Current) != nil { // no shared server is ever marked
+// keepFromMarks is for a server that our allocator has found, and kept in its record. A search
+// that falls back on lookups sees only labels. It reports whether no such search can mark the server.
+func (k *Keys) keepFromMarks(ctx context.Context, found Found) bool {
+	history := agones.HistoryOf(found.Current)
+	if history.IsKept() || checkReleasable(found.Current) != nil { // no shared server is ever marked
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, k.config.AttemptTimeout)
 	defer cancel()
-	return site.Protect(ctx, tag)
+	return k.siteAt(found.Place, nil).Protect(ctx, history.Latest())
 }
 
 // isKnownToStore reports whether the store would have the key's server, if there were one.
