@@ -50,22 +50,23 @@ func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Fo
 		return found, failure
 	}
 	found, failure = k.findInClusters(ctx, namespace, key, failure)
-	if failure == nil && !k.keepFromMarks(ctx, found) {
-		return Found{}, &Failure{Reason: wire.Unavailable, Headline: "the key's server cannot be handed over", Detail: errNotKept.Error()}
+	if failure == nil {
+		failure = k.keepFromMarks(ctx, found)
 	}
-	return found, failure
+	if failure != nil {
+		return Found{}, failure
+	}
+	return found, nil
 }
 
 // keepFromMarks is for a server that our allocator has found, and kept in its record. A search
-// that falls back on lookups sees only labels. It reports whether no such search can mark the server.
-func (k *Keys) keepFromMarks(ctx context.Context, found Found) bool {
+// that falls back on lookups sees only labels.
+func (k *Keys) keepFromMarks(ctx context.Context, found Found) *Failure {
 	history := agones.HistoryOf(found.Current)
 	if history.IsKept() || checkReleasable(found.Current) != nil { // no shared server is ever marked
-		return true
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, k.config.AttemptTimeout)
-	defer cancel()
-	return k.siteAt(found.Place, nil).Protect(ctx, history.Latest())
+	return k.protect(ctx, found.Place, history.Latest(), "the key's server")
 }
 
 // isKnownToStore reports whether the store would have the key's server, if there were one.

@@ -11,6 +11,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/native"
 	"github.com/allocrouter/allocrouter/internal/outcome"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 // Why a server that was allocated did not go to the caller.
@@ -102,6 +103,16 @@ func (c *Call) keep(ctx context.Context, site native.Site, tag agones.Tag, allow
 	defer cancel()
 	if seen := site.Keep(ctx, tag); seen.State == backend.Kept {
 		return seen.Server
+	}
+	return nil
+}
+
+// protect puts a server out of the reach of every search, before a caller is told of it. what names it in the failure.
+func (k *Keys) protect(ctx context.Context, place backend.Place, tag agones.Tag, what string) *Failure {
+	ctx, cancel := context.WithTimeout(ctx, k.config.AttemptTimeout)
+	defer cancel()
+	if !k.siteAt(place, nil).Protect(ctx, tag) {
+		return &Failure{Reason: wire.Unavailable, Headline: what + " cannot be handed over", Detail: errNotKept.Error()}
 	}
 	return nil
 }

@@ -146,10 +146,8 @@ func (e *entry) reportUncollected(context.Context) error {
 func (k *Keys) collect(ctx context.Context, e *entry, server *Allocation) *Failure {
 	attempt, proven := e.tryCollect(ctx, server)
 	if attempt != nil && !proven {
-		keeping, cancel := context.WithTimeout(ctx, k.config.AttemptTimeout)
-		defer cancel()
-		if !k.siteAt(attempt.Place, nil).Protect(keeping, attempt.Tag) {
-			return &Failure{Reason: wire.Unavailable, Headline: "the ticket's server cannot be handed over", Detail: errNotKept.Error()}
+		if failure := k.protect(ctx, attempt.Place, attempt.Tag, "the ticket's server"); failure != nil {
+			return failure
 		}
 	}
 	e.lock()
