@@ -83,3 +83,14 @@ func (r *request) whyNoCluster(snapshot *routes.Snapshot) *Error {
 	}
 	return &Error{reason: reason, detail: why}
 }
+
+// appendBestClusters adds, in order, those that the request would stand in line for: up to maxLines that no cap keeps it from.
+func (r *request) appendBestClusters(best []cluster, snapshot *routes.Snapshot, waited time.Duration) []cluster {
+	all := r.clusters(snapshot, waited)
+	for next, ok := all.next(); ok && len(best) < maxLines; next, ok = all.next() {
+		if !next.capped {
+			best = append(best, next)
+		}
+	}
+	return best
+}

@@ -13,13 +13,7 @@ func (c *call) countRouted(end *result) {
 	if !isDemand || !c.router.demand.IsCounting() {
 		return
 	}
-	var clusters []cluster
-	all := c.request.clusters(c.router.routes.Snapshot(), c.waitedBefore())
-	for next, ok := all.next(); ok && len(clusters) < maxLines; next, ok = all.next() {
-		if !next.capped {
-			clusters = append(clusters, next)
-		}
-	}
+	clusters := c.request.appendBestClusters(nil, c.router.routes.Snapshot(), c.waitedBefore())
 	c.countWaiting(clusters)
 	if end.err != nil {
 		c.router.demand.Refused(&c.match)

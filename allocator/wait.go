@@ -119,16 +119,11 @@ func (w *waiter) standInLines() {
 			w.reviewAt = now.Add(left)
 		}
 	}
-	w.clusters = w.clusters[:0]
+	w.clusters = request.appendBestClusters(w.clusters[:0], w.snapshot, waited)
 	w.down = w.down[:0]
 	var demands []backend.Demand
 	downLines := 0
-	all := request.clusters(w.snapshot, waited)
-	for next, ok := all.next(); ok && len(w.clusters) < maxLines; next, ok = all.next() {
-		if next.capped {
-			continue
-		}
-		w.clusters = append(w.clusters, next)
+	for _, next := range w.clusters {
 		if !isUp(next.route) {
 			downLines++
 			if downLines > maxDownLines {
