@@ -78,10 +78,10 @@ func (c clusterService) admit(ctx context.Context, ref *allocationpb.AllocationR
 	if err != nil {
 		return nil, nil, err
 	}
-	release, err := s.slots.acquire(ref.GetNamespace(), proto.Size(ref))
+	release, err := s.admitCall(ref.GetNamespace(), proto.Size(ref))
 	if err != nil {
 		endCall()
-		return nil, nil, s.overloadedError(err)
+		return nil, nil, err
 	}
 	return wire.WithScope(ctx, s.config.access.Scope(client)), func() {
 		release()
@@ -110,25 +110,19 @@ func (c clusterService) Watch(ctx context.Context, req *allocationpb.WatchReques
 		return err
 	}
 	defer done()
-	release, err := s.watches.acquire(client)
+	release, err := s.admitWatch(client)
 	if err != nil {
-		return s.overloadedError(err)
+		return err
 	}
 	defer release()
 
+	ctx, stop := s.whileTrusted(ctx, client)
+	defer stop()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	if conn := connectionOf(ctx); conn != nil {
-		unregister := conn.OnShutOut(func() { end(s.untrustedError()) })
-		defer unregister()
-	}
-	go func() {
-		select {
-		case <-s.stopWaiting:
-			end(errWatchStopped)
-		case <-ctx.Done():
-		}
-	}()
+	unregister := context.AfterFunc(s.waitsAllowed, func() { end(errWatchStopped) })
+	defer unregister()
+
 	err = s.config.cluster.Watch(ctx, req, func(update *allocationpb.CapacityUpdate) error {
 		// On a server of the user's, nothing else tells that the client was shut out.
 		_, done, err := c.authorize(ctx, req.GetNamespace())
@@ -138,6 +132,9 @@ func (c clusterService) Watch(ctx context.Context, req *allocationpb.WatchReques
 		done()
 		return sendInTime(ctx, send, update)
 	})
+	if errors.Is(context.Cause(ctx), errShutOut) {
+		return s.untrustedError()
+	}
 	return cmp.Or(context.Cause(ctx), err)
 }
 

@@ -62,11 +62,8 @@ func (s *Server) admitRelease(from caller, req *allocationpb.KeyRequest) (ref al
 	if err := s.config.access.CheckGranted(from.client); err != nil {
 		return ref, nil, s.forbiddenError(err)
 	}
-	done, err = s.slots.acquire(s.config.namespace, proto.Size(req))
-	if err != nil {
-		return ref, nil, s.overloadedError(err)
-	}
-	return allocator.ByReply(req.GetReply()), done, nil
+	done, err = s.admitCall(s.config.namespace, proto.Size(req))
+	return allocator.ByReply(req.GetReply()), done, err
 }
 
 // routerKey is a client's key as the Router knows it.
@@ -82,9 +79,6 @@ func (s *Server) admitKey(from caller, req *allocationpb.KeyRequest) (key router
 	if err := s.config.access.CheckNamespace(from.client, key.namespace); err != nil {
 		return key, nil, s.forbiddenError(err)
 	}
-	done, err = s.slots.acquire(key.namespace, proto.Size(req))
-	if err != nil {
-		return key, nil, s.overloadedError(err)
-	}
-	return key, done, nil
+	done, err = s.admitCall(key.namespace, proto.Size(req))
+	return key, done, err
 }

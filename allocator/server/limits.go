@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
@@ -63,49 +62,43 @@ func uploadLimits(c config) uploads.Limits {
 	}
 }
 
-// slots counts the calls in flight. Past a limit it refuses at once: a queue
-// would hold memory, and allocate for callers who have given up.
-type slots struct {
-	namespaceLimit, totalLimit int
-
-	mu           sync.Mutex
-	byNamespace  map[string]int // only those with calls in flight, since callers choose the names
-	total, calls int
-}
-
-// costOf never exceeds the limit, so any request can be served alone.
-func costOf(size, limit int) int { return min(1+size/bytesPerSlot, limit) }
-
-// acquire counts a request of size bytes until release is called.
-func (s *slots) acquire(namespace string, size int) (release func(), err error) {
-	cost := costOf(size, s.namespaceLimit)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// admitCall counts a request of size bytes among the calls in flight, until done is called.
+func (s *Server) admitCall(namespace string, size int) (done func(), err error) {
+	done, err = s.slots.acquire(namespace, size)
 	switch {
-	case s.byNamespace[namespace]+cost > s.namespaceLimit:
-		return nil, fmt.Errorf("namespace %.63q is at its limit of %d calls in flight", namespace, s.namespaceLimit)
-	case s.total+cost > s.totalLimit:
-		return nil, errors.New("it is at its limit of calls in flight")
-	}
-	s.byNamespace[namespace] += cost
-	s.total += cost
-	s.calls++
-	return func() { s.release(namespace, cost) }, nil
-}
-
-func (s *slots) release(namespace string, cost int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.byNamespace[namespace] -= cost
-	s.total -= cost
-	s.calls--
-	if s.byNamespace[namespace] == 0 {
-		delete(s.byNamespace, namespace)
+	case errors.Is(err, errKeyAtLimit):
+		return nil, s.overloadedError(fmt.Errorf("namespace %.63q is at its limit of %d calls in flight", namespace, s.slots.keyLimit))
+	case err != nil:
+		return nil, s.overloadedError(errors.New("it is at its limit of calls in flight"))
+	default:
+		return done, nil
 	}
 }
 
-func (s *slots) inFlight() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.calls
+// admitWaiter is admitCall for a call that may wait for capacity. Those have a limit of their own,
+// and so have their connections, since over HTTP/1.1 each holds one. conn is nil for an embedded Server.
+func (s *Server) admitWaiter(conn *connection, size int) (done func(), err error) {
+	done, err = s.waiters.acquire(conn, size)
+	switch {
+	case errors.Is(err, errTooManyKeys):
+		return nil, s.overloadedError(fmt.Errorf(
+			"calls wait for capacity on %d connections; send them over fewer, with gRPC or HTTP/2", maxWaitingConnections))
+	case err != nil:
+		return nil, s.overloadedError(fmt.Errorf("it is at its limit of %d calls that wait for capacity", s.waiters.totalLimit))
+	default:
+		return done, nil
+	}
+}
+
+// admitWatch is admitCall for a stream of capacity.
+func (s *Server) admitWatch(client string) (done func(), err error) {
+	done, err = s.watches.acquire(client, 0)
+	switch {
+	case errors.Is(err, errKeyAtLimit):
+		return nil, s.overloadedError(fmt.Errorf("client %.200q is at its limit of %d watches", client, maxClientWatches))
+	case err != nil:
+		return nil, s.overloadedError(fmt.Errorf("it is at its limit of %d watches", maxWatches))
+	default:
+		return done, nil
+	}
 }

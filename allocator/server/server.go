@@ -11,7 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"math"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
@@ -35,15 +35,16 @@ type Server struct {
 	propagator propagation.TextMapPropagator
 	noCapacity error
 
-	slots                      *slots
-	waiters                    *waiters
-	watches                    *watches
+	slots                      *quota[string] // the calls in flight, by namespace
+	waiters                    *quota[*connection]
+	watches                    *quota[string] // by client
 	uploads                    *uploads.Tracker
 	largeBodies, clientStreams *semaphore.Weighted
 	undecided                  *semaphore.Weighted
 
-	stopWaiting     chan struct{}
-	stopWaitingOnce sync.Once
+	// waitsAllowed ends at StopWaiting.
+	waitsAllowed context.Context
+	endWaits     context.CancelFunc
 }
 
 // New returns a Server for router, which stays the caller's to close.
@@ -58,15 +59,15 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		calls:         calllog.New(config.accessLog, config.logger),
 		propagator:    otel.GetTextMapPropagator(),
 		noCapacity:    wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
-		slots:         &slots{namespaceLimit: config.namespaceLimit, totalLimit: config.totalLimit, byNamespace: map[string]int{}},
-		waiters:       &waiters{limit: config.maxWaiters, byConnection: map[*connection]int{}},
-		watches:       &watches{byClient: map[string]int{}},
+		slots:         newQuota[string](config.namespaceLimit, config.totalLimit, math.MaxInt),
+		waiters:       newQuota[*connection](config.maxWaiters, config.maxWaiters, maxWaitingConnections),
+		watches:       newQuota[string](maxClientWatches, maxWatches, math.MaxInt),
 		uploads:       uploads.NewTracker(uploadLimits(config)),
 		largeBodies:   semaphore.NewWeighted(maxLargeBodies),
 		clientStreams: semaphore.NewWeighted(maxClientStreams),
 		undecided:     semaphore.NewWeighted(maxUndecided),
-		stopWaiting:   make(chan struct{}),
 	}
+	s.waitsAllowed, s.endWaits = context.WithCancel(context.Background())
 	s.readiness = newReadiness(router.Status, config)
 	if len(s.propagator.Fields()) == 0 {
 		s.propagator = propagation.TraceContext{}
@@ -121,14 +122,14 @@ func (s *Server) route(
 	mayWait := options.Wait > 0
 	size := req.bytes + req.entries*bytesPerEntry
 	call.RequestBytes += size
-	ctx, done, err := s.admit(ctx, from, req.GetNamespace(), size, mayWait)
+	done, err := s.admit(ctx, from, req.GetNamespace(), size, mayWait)
 	if err != nil {
-		return nil, nil, s.overloadedError(err)
+		return nil, nil, err
 	}
 	defer done()
 	if mayWait {
-		var stop context.CancelFunc
-		ctx, stop = s.untilDenied(ctx, from.client)
+		var stop func()
+		ctx, stop = s.whileTrusted(ctx, from.client)
 		defer stop()
 	}
 
@@ -169,7 +170,7 @@ func (s *Server) readOptions(ctx context.Context, from caller, req request, call
 	}
 	options.Async = options.Async || options.Keyed && options.Wait > 0 && from.header.prefersAsync()
 	options.LocalOnly = s.isLocalOnly(ctx, req.AllocationRequest, options)
-	options.StopWaiting = s.stopWaiting
+	options.StopWaiting = s.waitsAllowed.Done()
 	options.RequestBytes = req.bytes
 	options.OwnsRequest = req.owned
 	return options, nil
@@ -184,12 +185,9 @@ func (s *Server) isLocalOnly(ctx context.Context, req *allocationpb.AllocationRe
 }
 
 // admit counts a call towards its limit until done is called.
-func (s *Server) admit(
-	ctx context.Context, from caller, namespace string, size int, mayWait bool,
-) (_ context.Context, done func(), err error) {
+func (s *Server) admit(ctx context.Context, from caller, namespace string, size int, mayWait bool) (done func(), err error) {
 	if mayWait {
-		return s.admitWaiter(ctx, size+headerBytes(from.header.all))
+		return s.admitWaiter(connectionOf(ctx), size+headerBytes(from.header.all))
 	}
-	done, err = s.slots.acquire(namespace, size)
-	return ctx, done, err
+	return s.admitCall(namespace, size)
 }

@@ -6,18 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/allocrouter/allocrouter/allocator/server/internal/auth"
 	"github.com/allocrouter/allocrouter/internal/bearer"
 	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
-
-// denialInterval is how often a call that waits looks for its bearer in the deny files.
-const denialInterval = 500 * time.Millisecond
 
 // ErrCannotVerify is for a [TokenVerifier] that cannot tell yet whether a token is good. The caller is told to try again.
 var ErrCannotVerify = errors.New("the token cannot be checked now")
@@ -145,23 +140,4 @@ func chargeRefusal(w http.ResponseWriter, r *http.Request) {
 	if conn := connectionOf(r.Context()); conn != nil && conn.Charge() >= refusalsToClose {
 		w.Header().Set("Connection", "close") // over HTTP/2, that is a GOAWAY
 	}
-}
-
-// untilDenied returns a context that ends with errShutOut once a deny file names the bearer of a token.
-func (s *Server) untilDenied(ctx context.Context, client string) (context.Context, context.CancelFunc) {
-	if s.config.access.Tokens == nil || !auth.IsBearer(client) {
-		return ctx, func() {}
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	go func() {
-		for s.config.access.CheckDenied(client) == nil {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(denialInterval):
-			}
-		}
-		cancel(errShutOut)
-	}()
-	return ctx, func() { cancel(nil) }
 }
