@@ -37,6 +37,10 @@ const (
 	pingInterval     = time.Minute
 	pingTimeout      = 20 * time.Second
 
+	// A call to Agones is in flight for as long as its batch, so ten busy clusters need about 2,500 slots.
+	defaultTotalLimit = 4096
+	// keptForOtherNamespaces is what a namespace whose clusters have stalled cannot take, by default.
+	keptForOtherNamespaces = 1024
 	// A request takes more slots the larger it is, so that slots bound memory.
 	bytesPerSlot = 4 << 10
 	// bytesPerEntry is about what a selector, label or list value takes once it is decoded.

@@ -56,6 +56,23 @@ func TestAStalledNamespaceLeavesRoomForOthers(t *testing.T) {
 	}, server.WithLimits(20, 25))
 }
 
+func TestByDefaultOneNamespaceMayHaveMostOfTheCalls(t *testing.T) {
+	onEachLayout(t, func(w *world) {
+		var calls sync.WaitGroup
+		defer calls.Wait()
+		c := w.named("matchmaker")
+		w.eu.SetDelay(5 * time.Second)
+		for range 3072 {
+			calls.Go(func() { _, _ = c.allocate("default") })
+			synctest.Wait()
+		}
+		_, err := c.allocate("default")
+		w.expect(status.Convert(err).Message(), "at its limit of 3072 calls")
+		_, err = c.allocate("other")
+		w.must(err)
+	})
+}
+
 func TestLargeRequestsAreCutOff(t *testing.T) {
 	onEachLayout(t, func(w *world) {
 		c := w.named("matchmaker")

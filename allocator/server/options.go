@@ -55,8 +55,9 @@ func newConfig(opts []Option) (config, error) {
 	if c.access.HasGrants() {
 		c.namespace = cmp.Or(c.namespace, "default") // what is checked must be what is routed
 	}
-	c.totalLimit = cmp.Or(c.totalLimit, 4*cmp.Or(c.namespaceLimit, 1024))
-	c.namespaceLimit = min(cmp.Or(c.namespaceLimit, max(c.totalLimit/4, 1)), c.totalLimit)
+	c.totalLimit = cmp.Or(c.totalLimit, 4*c.namespaceLimit, defaultTotalLimit)
+	c.namespaceLimit = cmp.Or(c.namespaceLimit, max(c.totalLimit-keptForOtherNamespaces, c.totalLimit/4, 1))
+	c.namespaceLimit = min(c.namespaceLimit, c.totalLimit)
 	c.maxWaiters = cmp.Or(c.maxWaiters, 5000)
 	c.noCapacityStatus = cmp.Or(c.noCapacityStatus, http.StatusTooManyRequests)
 	if c.noCapacityStatus == http.StatusUnprocessableEntity { // Agones makes both InvalidArgument, and so 400
@@ -140,10 +141,10 @@ func WithReadinessGate(gate func() error) Option {
 	return option(func(c *config) { c.readinessGate = gate })
 }
 
-// WithLimits bounds the calls in flight for one namespace (1,024 by default) and
-// for all together. If only one is given, the total is four times the other. A
-// request counts once more for every 4 KiB of its size, where each selector,
-// label and other entry adds 128 bytes.
+// WithLimits bounds the calls in flight for one namespace (3,072 by default) and for all
+// together (4,096). Given only the first, the total is four times that. Given only the total,
+// a namespace may have all but 1,024 of it, and at least a quarter. A request counts once
+// more for every 4 KiB of its size, where each selector, label and other entry adds 128 bytes.
 func WithLimits(namespace, total int) Option {
 	return option(func(c *config) {
 		c.namespaceLimit = namespace

@@ -140,8 +140,8 @@ func (f *flags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.namespace, "default-namespace", "default", "`namespace` of requests and policies that name none")
 	set.StringVar(&f.pinned, "pinned-namespace", "", "the only `namespace` that may be used, and so the default")
 	set.IntVar(&f.namespaceLimit, "max-namespace-calls", 0,
-		"`calls` in flight for one namespace (default: 1024, or a quarter of --max-calls)")
-	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: four times --max-namespace-calls)")
+		"`calls` in flight for one namespace (default: all but 1024 of --max-calls, and at least a quarter)")
+	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: 4096, or four times --max-namespace-calls)")
 	set.IntVar(&f.maxWaiters, "max-waiters", 0, "`calls` that may wait for capacity at once, besides --max-calls (default: 5000)")
 	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second, "time for one attempt at one cluster")
 	set.DurationVar(&f.totalTimeout, "total-remote-allocation-timeout", 30*time.Second, "time for a whole call")
