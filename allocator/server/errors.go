@@ -12,23 +12,9 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
+	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
-
-// codeOf has the HTTP statuses that Agones turns into a gRPC error code.
-var codeOf = map[int]codes.Code{
-	http.StatusBadRequest:          codes.InvalidArgument,
-	http.StatusUnauthorized:        codes.Unauthenticated,
-	http.StatusForbidden:           codes.PermissionDenied,
-	http.StatusNotFound:            codes.NotFound,
-	http.StatusConflict:            codes.AlreadyExists,
-	http.StatusTooManyRequests:     codes.ResourceExhausted,
-	499:                            codes.Canceled,
-	http.StatusInternalServerError: codes.Internal,
-	http.StatusNotImplemented:      codes.Unimplemented,
-	http.StatusServiceUnavailable:  codes.Unavailable,
-	http.StatusGatewayTimeout:      codes.DeadlineExceeded,
-}
 
 func httpStatusOf(code codes.Code, reason wire.Reason) int {
 	switch {
@@ -38,13 +24,9 @@ func httpStatusOf(code codes.Code, reason wire.Reason) int {
 		return http.StatusGone
 	case reason == wire.NoRegion:
 		return http.StatusUnprocessableEntity
+	default:
+		return serverapi.HTTPStatus(code)
 	}
-	for httpStatus, candidate := range codeOf {
-		if candidate == code {
-			return httpStatus
-		}
-	}
-	return http.StatusInternalServerError
 }
 
 // asAgones gives the Router's errors the form that Agones' clients look for.

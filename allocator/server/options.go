@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -60,16 +57,9 @@ func newConfig(opts []Option) (config, error) {
 	c.namespaceLimit = min(c.namespaceLimit, c.totalLimit)
 	c.maxWaiters = cmp.Or(c.maxWaiters, 5000)
 	c.noCapacityStatus = cmp.Or(c.noCapacityStatus, http.StatusTooManyRequests)
-	if c.noCapacityStatus == http.StatusUnprocessableEntity { // Agones makes both InvalidArgument, and so 400
-		c.noCapacityStatus = http.StatusBadRequest
-	}
 	c.logger = cmp.Or(c.logger, slog.Default())
 	c.meters = cmp.Or(c.meters, otel.GetMeterProvider())
-	_, known := codeOf[c.noCapacityStatus]
 	switch {
-	case !known:
-		allowed := slices.Sorted(maps.Keys(codeOf))
-		return c, fmt.Errorf("the HTTP status for no capacity is %d, and must be one of %v", c.noCapacityStatus, allowed)
 	case c.namespaceLimit < 0 || c.maxWaiters < 0 || c.shutdownDelay < 0:
 		return c, errors.New("a limit or the shutdown delay is negative")
 	case c.plaintext && c.access.Trust != nil:

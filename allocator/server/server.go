@@ -22,6 +22,7 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
+	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -53,12 +54,16 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("server: %w", err)
 	}
+	noCapacityCode, err := serverapi.NoCapacityCode(config.noCapacityStatus)
+	if err != nil {
+		return nil, fmt.Errorf("server: %w", err)
+	}
 	s := &Server{
 		router:        router,
 		config:        config,
 		calls:         calllog.New(config.accessLog, config.logger),
 		propagator:    otel.GetTextMapPropagator(),
-		noCapacity:    wire.NoCapacity.Status(codeOf[config.noCapacityStatus], wire.NoServerMessage).Err(),
+		noCapacity:    wire.NoCapacity.Status(noCapacityCode, wire.NoServerMessage).Err(),
 		slots:         newQuota[string](config.namespaceLimit, config.totalLimit, math.MaxInt),
 		waiters:       newQuota[*connection](config.maxWaiters, config.maxWaiters, maxWaitingConnections),
 		watches:       newQuota[string](maxClientWatches, maxWatches, math.MaxInt),

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/allocrouter/allocrouter/examples/internal/sources"
 	"github.com/allocrouter/allocrouter/examples/internal/storeflags"
 	"github.com/allocrouter/allocrouter/internal/certs"
+	"github.com/allocrouter/allocrouter/internal/serverapi"
 	"github.com/allocrouter/allocrouter/mtls"
 )
 
@@ -221,6 +224,9 @@ func (f *flags) check() error {
 		return errors.New("--store-wait cannot be negative")
 	case f.shutdownDelay < 0:
 		return errors.New("--readiness-shutdown-duration cannot be negative")
+	}
+	if _, err := serverapi.NoCapacityCode(cmp.Or(f.noCapacityStatus, http.StatusTooManyRequests)); err != nil {
+		return fmt.Errorf("--http-unallocated-status-code: %w", err)
 	}
 	return errors.Join(f.local.check(), f.store.Check(), f.autoscaler.check(), f.checkKeyScopes())
 }

@@ -106,7 +106,7 @@ func run(ctx context.Context, f *flags) error {
 	defer router.Close()
 	api, err := server.New(router, options...)
 	if err != nil {
-		return fmt.Errorf("--http-unallocated-status-code: %w", err) // the other options were checked as flags
+		return err
 	}
 	stopAutoscaler, err := f.autoscaler.serve(autoscaler, router)
 	if err != nil {

@@ -72,6 +72,10 @@ func TestMistakesAreNamed(t *testing.T) {
 		}
 		s.expect(s.log(), want)
 	}
+	s.launch("--http-unallocated-status-code", "200")
+	if code := s.exitCode(); code != 2 {
+		t.Errorf("a bad status: exit code %d, want 2 as for any bad flag", code)
+	}
 	s.env = append(s.env, "GRPC_PORT=eighty")
 	s.launch()
 	s.exitCode()

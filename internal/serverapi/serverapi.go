@@ -1,4 +1,4 @@
-// Package serverapi holds what the allocator server and allocctl must agree on.
+// Package serverapi holds what package server, its clients and the two programs must agree on.
 package serverapi
 
 import "fmt"
