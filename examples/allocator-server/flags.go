@@ -116,6 +116,9 @@ func parseFlags(args []string) (*flags, error) {
 	if f.tls.AnyClient {
 		f.tls.ClientCADir = ""
 	}
+	if f.local.kubernetes && !f.sources.Given() && !set.Changed("remote-allocation-timeout") {
+		f.attemptTimeout = kubernetesAttemptTimeout
+	}
 	f.tls.OptionalCertificate = f.tokens.given()
 	return f, f.check()
 }
@@ -146,7 +149,8 @@ func (f *flags) register(set *pflag.FlagSet) {
 		"`calls` in flight for one namespace (default: all but 1024 of --max-calls, and at least a quarter)")
 	set.IntVar(&f.totalLimit, "max-calls", 0, "`calls` in flight in all (default: 4096, or four times --max-namespace-calls)")
 	set.IntVar(&f.maxWaiters, "max-waiters", 0, "`calls` that may wait for capacity at once, besides --max-calls (default: 5000)")
-	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second, "time for one attempt at one cluster")
+	set.DurationVar(&f.attemptTimeout, "remote-allocation-timeout", 10*time.Second,
+		"time for one attempt at one cluster; with --local-kubernetes and no policies, the default is 20s")
 	set.DurationVar(&f.totalTimeout, "total-remote-allocation-timeout", 30*time.Second, "time for a whole call")
 	set.DurationVar(&f.shutdownDelay, "readiness-shutdown-duration", 0, "time to go on serving after SIGTERM has turned /ready off")
 	set.IntVar(&f.noCapacityStatus, "http-unallocated-status-code", 429, "HTTP `status` of \"no server\", which sets the gRPC code too")

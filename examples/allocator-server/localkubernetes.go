@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -13,6 +14,10 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/kube"
 	"github.com/allocrouter/allocrouter/allocator/server"
 )
+
+// kubernetesAttemptTimeout is the default where there is no other cluster to go on to. Without our FlowSchema,
+// a burst through several replicas stalls until the API server next shares out its seats, which it does every 10 s.
+const kubernetesAttemptTimeout = 20 * time.Second
 
 func openLocalKubernetes(f *flags) (localAllocator, error) {
 	config, err := f.sources.RESTConfig("--local-kubernetes")

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -87,6 +88,19 @@ func TestTheDefaultPorts(t *testing.T) {
 	f, err := parseFlags(nil)
 	if err != nil || f.grpcPort != 8443 || f.httpPort != 8443 || f.healthPort != 8080 || f.adminPort >= 0 {
 		t.Errorf("got %+v, %v", f, err)
+	}
+}
+
+func TestAnAttemptThroughKubernetesOutlastsAStallOfItsFlowControl(t *testing.T) {
+	for args, want := range map[string]time.Duration{
+		"--local-kubernetes":                                20 * time.Second,
+		"--local-kubernetes --policies p":                   10 * time.Second,
+		"--local-kubernetes --remote-allocation-timeout 3s": 3 * time.Second,
+	} {
+		f, err := parseFlags(strings.Fields(args))
+		if err != nil || f.attemptTimeout != want {
+			t.Errorf("%s: got %+v, %v, want %v for an attempt", args, f, err, want)
+		}
 	}
 }
 

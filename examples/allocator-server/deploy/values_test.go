@@ -54,6 +54,8 @@ func TestValuesThatAreTaken(t *testing.T) {
 		{values: "local: {mode: inProcess, namespaces: [a, b]}", has: "- --namespace=b", lacks: "- --namespace=default"},
 		{values: "{local: {mode: allocator}, server: {defaultNamespace: games}}", has: "- --namespace=games"},
 		{values: "local: {mode: kubernetes}", has: "kind: FlowSchema"},
+		{values: "local: {mode: kubernetes}", has: "--remote-allocation-timeout=10s"},
+		{values: "local: {mode: kubernetes, flowSchema: false}", has: "--remote-allocation-timeout=20s", lacks: "FlowSchema"},
 		{values: "{local: {mode: kubernetes}, reaper: {enabled: false}}", lacks: "reaper"},
 
 		{values: own, has: "automountServiceAccountToken: true"},

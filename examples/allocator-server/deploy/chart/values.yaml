@@ -91,8 +91,8 @@ local:
   mode: none
   # Where the game servers are, and so where the reaper works. ["*"] stands for all.
   namespaces: [default]
-  # With "kubernetes", give the creates seats of their own in the API server. Without them, a burst through several
-  # replicas can deadlock. It takes two resources that belong to no namespace.
+  # With "kubernetes", give the creates seats of their own in the API server. It takes two resources that belong to no namespace.
+  # Without them, a burst through several replicas can stall for 10 s, so an attempt is then given at least 20 s.
   flowSchema: true
   address: agones-allocator.agones-system.svc:443
   # chainOnly:  accept any name that the CA signed, since the certificate from Agones' chart lacks the Service's name.

@@ -4,13 +4,14 @@
 {{- end }}
 
 {{- define "allocrouter.args" -}}
+{{- $mayStall := and (eq .Values.local.mode "kubernetes") (not .Values.local.flowSchema) -}}
 {{- with .Values.server -}}
 - --grpc-port={{ .ports.api }}
 - --http-port={{ .ports.api }}
 - --health-port={{ .ports.health }}
 - --admin-port={{ .ports.admin }}
 - --{{ ternary "pinned" "default" .pinNamespace }}-namespace={{ .defaultNamespace }}
-- --remote-allocation-timeout={{ .attemptTimeoutSeconds }}s
+- --remote-allocation-timeout={{ max .attemptTimeoutSeconds (ternary 20 0 $mayStall) }}s
 - --total-remote-allocation-timeout={{ .callTimeoutSeconds }}s
 - --readiness-shutdown-duration={{ .shutdownDelaySeconds }}s
 - --log-level={{ .logLevel }}
