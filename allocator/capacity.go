@@ -30,14 +30,19 @@ func (r *Router) fleetCapacities(snapshot *routes.Snapshot) (all []FleetCapacity
 		namespace string
 		area      backend.Area
 	}
+	fromAutoscalers := r.scaler.Capacity()
 	listed := map[seenFrom]bool{}
 	add := func(route *routes.Route, namespace string) {
 		from := seenFrom{namespace, route.Area(namespace)}
 		if listed[from] {
 			return
 		}
-		for _, fleet := range r.capacity.Fleets(from.area) {
-			listed[from] = true
+		listed[from] = true
+		fleets, watched := r.capacity.Fleets(from.area)
+		if !watched {
+			fleets = fromAutoscalers[from.area]
+		}
+		for _, fleet := range fleets {
 			all = append(all, FleetCapacity{
 				Cluster: route.Policy.Cluster(), Namespace: namespace, TargetNamespace: from.area.Namespace,
 				Fleet: fleet.GetName(), Ready: fleet.GetReady(), Allocated: fleet.GetAllocated(),

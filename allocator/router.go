@@ -38,6 +38,7 @@ type Router struct {
 	demand    *demand.Ledger
 	scaler    *scaler.Scaler
 	telemetry *telemetry.Telemetry
+	scalerHandle
 
 	stopSharing func()
 	// resuming is the goroutine that takes in other routers' tickets.
@@ -51,6 +52,9 @@ type Router struct {
 	closed  chan struct{}
 	closing sync.Once
 }
+
+// scalerHandle is how package autoscale reaches the scaler, which is no part of the Router's API.
+type scalerHandle = scaler.Handle
 
 // New returns a Router once it has its first policies and credentials, which
 // ctx bounds the wait for. From then on it follows their changes until Close.
@@ -95,7 +99,8 @@ func (r *Router) start(ctx context.Context, policies policy.Source, credentials 
 	r.capacity = capacity.Track(background, r.routes, r.queue)
 	r.store = storelink.New(config.store, config.logger)
 	r.demand = demand.New(r.id, r.routes, r.store)
-	r.scaler = scaler.New(scaler.Config{Demand: r.demand, Store: r.store, Routes: r.routes, Capacity: r.capacity})
+	r.scaler = scaler.New(r.demand, r.store, r.routes)
+	r.scalerHandle = r.scaler.Handle()
 	r.agones = agones.New(r.store, config.logger)
 	r.keys = keys.New(keys.Config{
 		Owner:          r.id,

@@ -36,9 +36,6 @@ type ScalingReason struct {
 	Text string `json:"text"`
 }
 
-// Scaler is for package autoscale, which is the way to use it.
-func (r *Router) Scaler() *scaler.Scaler { return r.scaler }
-
 func scalingDecisions(fleets []*scaler.Fleet) (decisions []ScalingDecision) {
 	for _, f := range fleets {
 		d := &f.Decision

@@ -41,7 +41,7 @@ type digest = [sha256.Size]byte
 
 // New returns the webhook of router, for callers that have one of the tokens. See [Handler.SetTokens].
 func New(router *allocator.Router, tokens ...string) (*Handler, error) {
-	h := &Handler{scaler: router.Scaler()}
+	h := &Handler{scaler: scaler.Of(router)}
 	if err := h.SetTokens(tokens...); err != nil {
 		return nil, err
 	}

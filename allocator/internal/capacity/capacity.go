@@ -1,5 +1,5 @@
-// Package capacity knows what each cluster's fleets have. Our own allocator says
-// so on a stream, which also tells the queue when there may be room again.
+// Package capacity knows what the fleets have in each cluster that runs our allocator.
+// That says so on a stream, which also tells the queue when there may be room again.
 package capacity
 
 import (
@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/backend"
@@ -16,12 +15,8 @@ import (
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 )
 
-const (
-	// maxFleets bounds what is kept of one namespace, whatever a cluster sends.
-	maxFleets = 1000
-	// reportMemory outlasts a few of a FleetAutoscaler's default intervals.
-	reportMemory = 2 * time.Minute
-)
+// maxFleets bounds what is kept of one namespace, whatever a cluster sends.
+const maxFleets = 1000
 
 // Tracker is safe for concurrent use.
 type Tracker struct {
@@ -30,8 +25,6 @@ type Tracker struct {
 
 	mu    sync.Mutex
 	views map[backend.Area]*view
-	// reports are what is known of clusters that have no stream.
-	reports map[backend.Area]map[string]report
 	// busy has the areas that are being watched, or whose watch has just failed.
 	busy  map[backend.Area]bool
 	local map[string]bool
@@ -46,16 +39,11 @@ type view struct {
 	listsAll bool
 }
 
-type report struct {
-	fleet *allocationpb.FleetCapacity
-	at    time.Time
-}
-
 // Track starts watching the clusters that have our allocator, with the values of ctx, until Close.
 func Track(ctx context.Context, follower *routes.Follower, waiters *queue.Queue) *Tracker {
 	t := &Tracker{
 		routes: follower, queue: waiters, local: map[string]bool{},
-		views: map[backend.Area]*view{}, reports: map[backend.Area]map[string]report{}, busy: map[backend.Area]bool{},
+		views: map[backend.Area]*view{}, busy: map[backend.Area]bool{},
 	}
 	ctx, t.stop = context.WithCancel(ctx)
 	t.running.Go(func() { t.supervise(ctx) })
@@ -68,21 +56,16 @@ func (t *Tracker) Close() {
 	t.running.Wait()
 }
 
-// Fleets returns what is known of an area's fleets, by name. The caller must not change them.
-func (t *Tracker) Fleets(area backend.Area) []*allocationpb.FleetCapacity {
+// Fleets returns an area's fleets by name, and whether a stream tells of that area. The caller must not change them.
+func (t *Tracker) Fleets(area backend.Area) (fleets []*allocationpb.FleetCapacity, watched bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var fleets []*allocationpb.FleetCapacity
-	if v := t.views[area]; v != nil {
-		fleets = slices.Collect(maps.Values(v.fleets))
-	} else {
-		t.expireReportsLocked(area)
-		for _, r := range t.reports[area] {
-			fleets = append(fleets, r.fleet)
-		}
+	v := t.views[area]
+	if v == nil {
+		return nil, false
 	}
-	slices.SortFunc(fleets, func(a, b *allocationpb.FleetCapacity) int { return strings.Compare(a.GetName(), b.GetName()) })
-	return fleets
+	byName := func(a, b *allocationpb.FleetCapacity) int { return strings.Compare(a.GetName(), b.GetName()) }
+	return slices.SortedFunc(maps.Values(v.fleets), byName), true
 }
 
 // Lacks reports whether the cluster is known to have no such fleet in that area.
@@ -91,23 +74,6 @@ func (t *Tracker) Lacks(area backend.Area, fleet string) bool {
 	defer t.mu.Unlock()
 	v := t.views[area]
 	return v != nil && v.listsAll && v.fleets[fleet] == nil
-}
-
-// Report takes in what a fleet has from another source than a stream, which counts for two minutes.
-func (t *Tracker) Report(area backend.Area, fleet *allocationpb.FleetCapacity) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.expireReportsLocked(area)
-	if t.reports[area] == nil {
-		t.reports[area] = map[string]report{}
-	}
-	if _, known := t.reports[area][fleet.GetName()]; known || len(t.reports[area]) < maxFleets {
-		t.reports[area][fleet.GetName()] = report{fleet: fleet, at: time.Now()}
-	}
-}
-
-func (t *Tracker) expireReportsLocked(area backend.Area) {
-	maps.DeleteFunc(t.reports[area], func(_ string, r report) bool { return time.Since(r.at) > reportMemory })
 }
 
 // apply takes in an update, and wakes the lines that it may serve.

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/allocator/internal/capacity"
+	"github.com/allocrouter/allocrouter/allocator/internal/backend"
 	"github.com/allocrouter/allocrouter/allocator/internal/demand"
 	"github.com/allocrouter/allocrouter/allocator/internal/routes"
 	"github.com/allocrouter/allocrouter/allocator/internal/storelink"
@@ -37,17 +37,10 @@ var (
 	ErrClosed        = errors.New("the router has stopped")
 )
 
-// Config is the parts of the router that a Scaler uses.
-type Config struct {
-	Demand   *demand.Ledger
-	Store    *storelink.Link
-	Routes   *routes.Follower
-	Capacity *capacity.Tracker
-}
-
 // Scaler is safe for concurrent use. It does nothing until Start.
 type Scaler struct {
-	config Config
+	demand *demand.Ledger
+	routes *routes.Follower
 	memory *memory
 
 	starting sync.Once
@@ -56,14 +49,25 @@ type Scaler struct {
 }
 
 // New returns a Scaler, which must be closed.
-func New(config Config) *Scaler {
-	return &Scaler{config: config, memory: newMemory(config.Store), closed: make(chan struct{})}
+func New(ledger *demand.Ledger, link *storelink.Link, follower *routes.Follower) *Scaler {
+	return &Scaler{demand: ledger, routes: follower, memory: newMemory(link), closed: make(chan struct{})}
 }
+
+// Handle is for a Router to embed. It has no exported name, so only [Of] gets the Scaler back.
+type Handle struct{ held *Scaler }
+
+func (h *Handle) heldScaler() *Scaler { return h.held }
+
+// Handle returns a Handle of s.
+func (s *Scaler) Handle() Handle { return Handle{s} }
+
+// Of returns the Scaler of a Router.
+func Of(router interface{ heldScaler() *Scaler }) *Scaler { return router.heldScaler() }
 
 // Start has the routers count their demand. It may be called more than once.
 func (s *Scaler) Start() {
 	s.starting.Do(func() {
-		s.config.Demand.Listen()
+		s.demand.Listen()
 		s.running.Go(s.follow)
 	})
 }
@@ -83,7 +87,7 @@ func (s *Scaler) Decide(ctx context.Context, q Question) (Decision, error) {
 	default:
 	}
 	ctx = context.WithoutCancel(ctx) // the store has its own timeout, and other questions share what this one reads
-	view := s.config.Demand.Read(ctx)
+	view := s.demand.Read(ctx)
 	view.Incomplete = cmp.Or(view.Incomplete, s.memory.refresh(ctx))
 	for try := 1; ; try++ {
 		last, version := s.memory.load(ctx, q.ID)
@@ -92,7 +96,6 @@ func (s *Scaler) Decide(ctx context.Context, q Question) (Decision, error) {
 			return Decision{}, err
 		}
 		if s.memory.save(ctx, f, version) || try == maxTries {
-			s.reportCapacity(f)
 			return f.Decision, nil
 		}
 	}
@@ -101,7 +104,7 @@ func (s *Scaler) Decide(ctx context.Context, q Question) (Decision, error) {
 func (s *Scaler) decide(last *Fleet, q Question, view demand.View) (*Fleet, error) {
 	now := time.Now()
 	fleets := s.memory.all()
-	ways := demand.RoutesTo(s.config.Routes.Snapshot(), q.Place)
+	ways := demand.RoutesTo(s.routes.Snapshot(), q.Place)
 	switch {
 	case last == nil && len(ways) == 0:
 		return nil, ErrNoPolicy
@@ -137,14 +140,27 @@ func (s *Scaler) follow() {
 			return
 		}
 		_ = s.memory.refresh(context.Background()) // the link reports an outage
-		for _, f := range s.Fleets() {
-			s.reportCapacity(f)
-		}
 	}
 }
 
-// reportCapacity passes a Fleet's status on, which is all that a stock cluster tells of its servers.
-func (s *Scaler) reportCapacity(f *Fleet) {
+// Capacity returns what the FleetAutoscalers have said of each area's Fleets, by name.
+// That is all that a cluster with Agones' allocator tells of its servers.
+func (s *Scaler) Capacity() map[backend.Area][]*allocationpb.FleetCapacity {
+	snapshot := s.routes.Snapshot()
+	byArea := map[backend.Area][]*allocationpb.FleetCapacity{}
+	for _, f := range s.Fleets() {
+		isListed := func(other *allocationpb.FleetCapacity) bool { return other.GetName() == f.Name }
+		for _, route := range demand.RoutesTo(snapshot, f.Place) {
+			area := route.Area(f.Namespace)
+			if !slices.ContainsFunc(byArea[area], isListed) { // several policies may lead there
+				byArea[area] = append(byArea[area], f.capacity())
+			}
+		}
+	}
+	return byArea
+}
+
+func (f *Fleet) capacity() *allocationpb.FleetCapacity {
 	fleet := &allocationpb.FleetCapacity{
 		Name: f.Name, Ready: int64(f.Counts.Ready), Allocated: int64(f.Counts.Allocated),
 		FreeCounters: map[string]int64{}, FreeLists: map[string]int64{},
@@ -160,7 +176,5 @@ func (s *Scaler) reportCapacity(f *Fleet) {
 			fleet.FreeLists[strings.TrimPrefix(string(tally), string(demand.List("")))] = free
 		}
 	}
-	for _, route := range demand.RoutesTo(s.config.Routes.Snapshot(), f.Place) {
-		s.config.Capacity.Report(route.Area(f.Namespace), fleet)
-	}
+	return fleet
 }
