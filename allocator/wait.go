@@ -17,7 +17,8 @@ import (
 const (
 	// maxLines is how many of its clusters a call waits for, the best first.
 	maxLines = 64
-	// maxDownLines is how many of those may be down. It checks on the others about once in watchDownEvery.
+	// maxDownLines is how many of a call's lines may be at clusters that are down.
+	// It looks at its other such clusters about once in watchDownEvery.
 	maxDownLines   = 4
 	watchDownEvery = time.Second
 	// bytesPerWaiter makes large requests count for more, so that the limit on waiters bounds memory.
@@ -35,11 +36,13 @@ type waiter struct {
 	call  *call
 	place *queue.Waiter
 
-	// clusters are those that it stands in line for, by snapshot, until reviewAt.
+	// clusters are the call's best under the policies of snapshot. They are worked out again at reviewAt.
 	clusters []cluster
 	snapshot *routes.Snapshot
 	reviewAt time.Time
-	// down has the clusters that it stands in no line for until they are back.
+	// replaced is closed when newer policies come. It is nil once that has moved reviewAt.
+	replaced <-chan struct{}
+	// down has the clusters past maxDownLines. The waiter stands in no line for them until one is back.
 	down []*routes.Route
 }
 
@@ -74,7 +77,6 @@ func (w *waiter) run(ctx context.Context) result {
 	c := w.call
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	replaced := w.snapshot.Replaced
 	for {
 		left := time.Until(c.claim.Terms().WaitUntil)
 		if ended(ctx) != nil || left <= 0 || c.claim.Superseded() {
@@ -82,7 +84,6 @@ func (w *waiter) run(ctx context.Context) result {
 		}
 		if !time.Now().Before(w.reviewAt) || slices.ContainsFunc(w.down, isUp) {
 			w.standInLines()
-			replaced = w.snapshot.Replaced
 		}
 		if len(w.down) > 0 {
 			left = min(left, watchDownEvery/2+rand.N(watchDownEvery))
@@ -93,8 +94,8 @@ func (w *waiter) run(ctx context.Context) result {
 			if end, done := w.takeTurn(ctx, demand); done {
 				return end
 			}
-		case <-replaced:
-			replaced = nil
+		case <-w.replaced:
+			w.replaced = nil
 			w.reviewAt = earliest(w.reviewAt, time.Now().Add(rand.N(reloadSpread)))
 		case <-timer.C:
 		case <-c.claim.Changed():
@@ -113,6 +114,7 @@ func (w *waiter) standInLines() {
 	now := time.Now()
 	waited := now.Sub(w.call.claim.Arrived())
 	w.snapshot = w.call.router.routes.Snapshot()
+	w.replaced = w.snapshot.Replaced
 	w.reviewAt = now.Add(wire.MaxWait)
 	if latency := request.options.Latency; latency != nil {
 		if _, left := latency.StepAfter(waited); left > 0 {
@@ -146,7 +148,6 @@ func (w *waiter) takeTurn(ctx context.Context, demand backend.Demand) (end resul
 	c := w.call
 	if w.snapshot != c.router.routes.Snapshot() {
 		w.standInLines()
-		w.reviewAt = time.Time{} // so that run follows the new snapshot
 	}
 	var candidates candidates
 	i := slices.IndexFunc(w.clusters, func(at cluster) bool { return at.route.Demand(&c.request.Request) == demand })
