@@ -11,8 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -123,26 +121,23 @@ var errHaveUpdate = errors.New("the first update has come")
 func (f *fleetsFlags) firstUpdate(ctx context.Context, to transport.Target, namespace string) (*allocationpb.CapacityUpdate, error) {
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
-	if _, err := transport.Check(ctx, to); err != nil { // it names the stage and the fix, as gRPC does not
-		return nil, err
-	}
-	security := insecure.NewCredentials()
-	if !to.Plaintext {
-		security = credentials.NewTLS(to.TLS)
-	}
-	conn, err := grpc.NewClient("passthrough:///"+to.Address, grpc.WithTransportCredentials(security))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
+	pool := transport.NewPool(transport.Config{Connections: 1})
+	defer pool.Close()
 	var got *allocationpb.CapacityUpdate
 	take := func(update *allocationpb.CapacityUpdate) error {
 		got = update
 		return errHaveUpdate
 	}
-	err = allocationpb.NewClusterServiceClient(conn).Watch(ctx, &allocationpb.WatchRequest{Namespace: namespace}, take)
-	if got == nil {
+	err := pool.Endpoint(to, nil).CallOptional(ctx, 0, func(conn grpc.ClientConnInterface) error {
+		return allocationpb.NewClusterServiceClient(conn).Watch(ctx, &allocationpb.WatchRequest{Namespace: namespace}, take)
+	})
+	_, hasStage := errors.AsType[*transport.Error](err)
+	switch {
+	case got != nil:
+		return got, nil
+	case hasStage:
+		return nil, err
+	default:
 		return nil, &transport.Error{Stage: transport.StageCall, Address: to.Address, Err: err}
 	}
-	return got, nil
 }

@@ -1,10 +1,13 @@
 package cli_test
 
 import (
+	"context"
 	"regexp"
 	"testing"
 
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/allocator/server"
 )
 
 func TestFleets(t *testing.T) {
@@ -25,4 +28,32 @@ func TestFleets(t *testing.T) {
 
 	us.SetDown(true)
 	ctl(t, "fleets --policies p.yaml", 4, "arena", "us: could not be asked", "stage: connect")
+}
+
+// anyToken takes every token for that of the client https://issuer.example#ops.
+type anyToken struct{}
+
+func (anyToken) Verify(context.Context, string) (issuer, subject string, err error) {
+	return "https://issuer.example", "ops", nil
+}
+
+// oneFleet is an in-process allocator's service, with a Fleet of two servers.
+type oneFleet struct {
+	allocationpb.ClusterServiceServer
+}
+
+func (oneFleet) Watch(ctx context.Context, _ *allocationpb.WatchRequest, send func(*allocationpb.CapacityUpdate) error) error {
+	err := send(&allocationpb.CapacityUpdate{Complete: true, Fleets: []*allocationpb.FleetCapacity{{Name: "arena", Ready: 2}}})
+	<-ctx.Done()
+	return err
+}
+
+func TestFleetsPresentsItsToken(t *testing.T) {
+	enter(t, allocatortest.New(t, "eu"))
+	write(t, "token", []byte("a-token\n"))
+	address := serveWith(t, nil,
+		server.WithTokens(anyToken{}), server.WithGrant("default", "https://issuer.example#ops"), server.WithClusterService(oneFleet{}))
+	at := " --cacert client/ca.crt --endpoint " + address
+	ctl(t, "fleets -o json --token-file token"+at, 0, `"ready": 2`)
+	ctl(t, "fleets"+at, 4, "Unauthenticated")
 }

@@ -30,6 +30,12 @@ func must(t *testing.T, err error) {
 // serve runs an allocator server for p.yaml, and returns the flags that call it as studio.crt/matchmaker.
 func serve(t *testing.T, opts ...allocator.Option) string {
 	t.Helper()
+	return " --endpoint " + serveWith(t, opts) + " --secrets-dir client"
+}
+
+// serveWith returns the server's address. One with options of its own also lets in callers who have no certificate.
+func serveWith(t *testing.T, opts []allocator.Option, serverOpts ...server.Option) string {
+	t.Helper()
 	ca := pki.MustIssue(nil, pki.Spec{Name: "studio"})
 	for dir, spec := range map[string]pki.Spec{
 		"server": {Usage: pki.Server, Hosts: []string{"127.0.0.1"}},
@@ -42,20 +48,22 @@ func serve(t *testing.T, opts ...allocator.Option) string {
 	}
 	write(t, "client-ca/studio.crt", ca.CertPEM)
 	quiet := slog.New(slog.DiscardHandler)
-	trust, err := mtls.NewServer(mtls.ServerConfig{Dir: "server", ClientCADir: "client-ca", Logger: quiet})
+	trust, err := mtls.NewServer(mtls.ServerConfig{
+		Dir: "server", ClientCADir: "client-ca", OptionalCertificate: len(serverOpts) > 0, Logger: quiet,
+	})
 	must(t, err)
 	t.Cleanup(trust.Close)
 	router, err := allocator.New(t.Context(), policy.Files("p.yaml"), mtls.Manifests("p.yaml"), append(opts, allocator.WithLogger(quiet))...)
 	must(t, err)
 	t.Cleanup(func() { router.Close() })
-	api, err := server.New(router, server.WithTLS(trust), server.WithLogger(quiet))
+	api, err := server.New(router, append(serverOpts, server.WithTLS(trust), server.WithLogger(quiet))...)
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	served := make(chan error)
 	go func() { served <- api.Serve(t.Context(), server.Listeners{GRPC: listener}) }()
 	t.Cleanup(func() { must(t, <-served) })
-	return " --endpoint " + listener.Addr().String() + " --secrets-dir client"
+	return listener.Addr().String()
 }
 
 func testFindAndRelease(t *testing.T, eu *allocatortest.Cluster, at string) {
