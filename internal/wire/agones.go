@@ -24,6 +24,9 @@ const (
 	LocalSource = "local"
 )
 
+// FleetLabel is the label by which Agones names the Fleet of a game server.
+const FleetLabel = "agones.dev/fleet"
+
 // DefaultBatch is how long Agones' allocator can take to answer, as its chart
 // sets it up. It is only a first guess, until an endpoint's answers are measured.
 const DefaultBatch = 500 * time.Millisecond

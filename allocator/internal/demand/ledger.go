@@ -20,9 +20,6 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// FleetLabel is the label by which Agones names the Fleet of a game server.
-const FleetLabel = "agones.dev/fleet"
-
 const (
 	// Callers choose their selectors, so there is a bound on the groups, and a lower one for the callers of one namespace.
 	maxGroups            = 4096
@@ -143,7 +140,7 @@ func (l *Ledger) Served(m *Match, route *routes.Route, server *allocationpb.Allo
 	if m.group == nil {
 		return
 	}
-	fleet := wire.Shorten(server.GetMetadata().GetLabels()[FleetLabel], maxFleetName)
+	fleet := wire.Shorten(server.GetMetadata().GetLabels()[wire.FleetLabel], maxFleetName)
 	from := Source{Place: wayOf(l.routes.Snapshot(), route, m.Request.Namespace).Place, Fleet: fleet}
 	l.mu.Lock()
 	defer l.mu.Unlock()

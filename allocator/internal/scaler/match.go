@@ -7,6 +7,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/internal/demand"
+	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
 const (
@@ -24,12 +25,12 @@ const (
 func (f *Fleet) mayMatch(selector *demand.Selector) bool {
 	named := namesFleets(selector)
 	for key, want := range selector.Labels {
-		if value, has := f.label(key); (key == demand.FleetLabel || !named) && (!has || value != want) {
+		if value, has := f.label(key); (key == wire.FleetLabel || !named) && (!has || value != want) {
 			return false
 		}
 	}
 	for _, e := range selector.Expressions {
-		if (e.Key == demand.FleetLabel || !named) && !f.satisfies(e) {
+		if (e.Key == wire.FleetLabel || !named) && !f.satisfies(e) {
 			return false
 		}
 	}
@@ -42,13 +43,13 @@ func (f *Fleet) mayMatch(selector *demand.Selector) bool {
 }
 
 func namesFleets(selector *demand.Selector) bool {
-	return selector.Labels[demand.FleetLabel] != "" || slices.ContainsFunc(selector.Expressions, func(e demand.Expression) bool {
-		return e.Key == demand.FleetLabel && e.Operator == allocationpb.LabelMatchExpressions_In
+	return selector.Labels[wire.FleetLabel] != "" || slices.ContainsFunc(selector.Expressions, func(e demand.Expression) bool {
+		return e.Key == wire.FleetLabel && e.Operator == allocationpb.LabelMatchExpressions_In
 	})
 }
 
 func (f *Fleet) label(key string) (value string, has bool) {
-	if key == demand.FleetLabel {
+	if key == wire.FleetLabel {
 		return f.Name, true
 	}
 	value, has = f.Labels[key]

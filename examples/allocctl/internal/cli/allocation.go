@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -37,34 +36,42 @@ const (
 )
 
 var endings = map[ending]struct {
-	sentinel    error
 	code        exitCode
 	description string
 }{
-	endAllocated:   {nil, exitOK, "allocated"},
-	endNoCapacity:  {allocator.ErrNoCapacity, exitNoCapacity, "no capacity: no server matches (a wrong fleet or namespace looks the same)"},
-	endUnavailable: {allocator.ErrUnavailable, exitUnavailable, "unavailable: nothing was allocated"},
-	endNoPolicy:    {allocator.ErrNoPolicy, exitNoPolicy, "no policy serves the request"},
-	endInvalid:     {allocator.ErrInvalidRequest, exitInvalid, "the request is invalid"},
-	endUnknown:     {allocator.ErrOutcomeUnknown, exitUnknown, "outcome unknown: a server may have been allocated"},
-	endNoRegion:    {allocator.ErrNoRegion, exitNoRegion, "no region is close enough"},
-	endFound:       {nil, exitOK, "found"},
-	endReleased:    {nil, exitOK, "released: the key is forgotten, and what it took is given back"},
-	endNotFound:    {allocator.ErrNotFound, exitNotFound, "the key has no game server"},
-	endEnded:       {allocator.ErrEnded, exitEnded, "the key's match has ended: release the key, or use a new one"},
-	endPending:     {allocator.ErrPending, exitPending, "the key is still waiting for a game server: ask with allocctl find within a minute"},
-	endCanceled:    {allocator.ErrCanceled, exitCanceled, "the key was released before it got a game server"},
-	endShared:      {allocator.ErrShared, exitShared, "the game server may host other matches"},
+	endAllocated:   {exitOK, "allocated"},
+	endNoCapacity:  {exitNoCapacity, "no capacity: no server matches (a wrong fleet or namespace looks the same)"},
+	endUnavailable: {exitUnavailable, "unavailable: nothing was allocated"},
+	endNoPolicy:    {exitNoPolicy, "no policy serves the request"},
+	endInvalid:     {exitInvalid, "the request is invalid"},
+	endUnknown:     {exitUnknown, "outcome unknown: a server may have been allocated"},
+	endNoRegion:    {exitNoRegion, "no region is close enough"},
+	endFound:       {exitOK, "found"},
+	endReleased:    {exitOK, "released: the key is forgotten, and what it took is given back"},
+	endNotFound:    {exitNotFound, "the key has no game server"},
+	endEnded:       {exitEnded, "the key's match has ended: release the key, or use a new one"},
+	endPending:     {exitPending, "the key is still waiting for a game server: ask with allocctl find within a minute"},
+	endCanceled:    {exitCanceled, "the key was released before it got a game server"},
+	endShared:      {exitShared, "the game server may host other matches"},
 }
 
-// endingOfError is how a call of a Router ends that returns err.
+var endingOfReason = map[wire.Reason]ending{
+	wire.NoCapacity:     endNoCapacity,
+	wire.NoFleet:        endNoCapacity,
+	wire.NoPolicy:       endNoPolicy,
+	wire.NoRegion:       endNoRegion,
+	wire.InvalidRequest: endInvalid,
+	wire.OutcomeUnknown: endUnknown,
+	wire.NotFound:       endNotFound,
+	wire.Ended:          endEnded,
+	wire.Pending:        endPending,
+	wire.Canceled:       endCanceled,
+	wire.Shared:         endShared,
+}
+
+// endingOfError is how a call ends that failed with the error of a Router or of a server.
 func endingOfError(err error) ending {
-	for end, kind := range endings {
-		if errors.Is(err, kind.sentinel) {
-			return end
-		}
-	}
-	return endUnavailable
+	return cmp.Or(endingOfReason[wire.ReasonOf(status.Convert(err))], endUnavailable)
 }
 
 // placeOf returns the place in line that the error of a Router or of a server gives, or 0.

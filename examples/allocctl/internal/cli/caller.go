@@ -56,12 +56,12 @@ func (f *callerFlags) validate() error {
 }
 
 func (f *callerFlags) connect(ctx context.Context, orphanWait time.Duration, out *output) (caller, error) {
+	if f.endpoint != "" {
+		return newDirect(ctx, &f.destination, out)
+	}
 	policies, secrets, err := f.open()
 	if err != nil {
 		return nil, err
-	}
-	if f.endpoint != "" {
-		return newDirect(ctx, policies, secrets, out)
 	}
 	config := routedConfig{store: f.store, timeout: f.timeout, orphanWait: orphanWait}
 	config.store.URL = f.storeURL()

@@ -84,23 +84,15 @@ type endpointCheck struct {
 }
 
 func (c *checker) run(ctx context.Context) (*checkReport, error) {
-	policySource, secretSource, err := c.open()
+	loaded, err := c.load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	policies, problems, err := loadPolicies(ctx, policySource)
-	if err != nil {
-		return nil, err
-	}
-	secrets, err := first(ctx, secretSource.Watch)
-	if err != nil {
-		return nil, err
-	}
-	report := &checkReport{Problems: append(problems, messages(secrets.Problems)...), Endpoints: []*endpointCheck{}}
-	if len(policies)+len(problems) == 0 {
+	policies, keyring := loaded.policies, &loaded.keyring
+	report := &checkReport{Problems: messages(loaded.problems), Endpoints: []*endpointCheck{}}
+	if len(policies)+len(loaded.problems) == 0 {
 		report.Problems = append(report.Problems, "no GameServerAllocationPolicy was found")
 	}
-	keyring := c.newKeyring(secrets)
 	table := order.NewTable(policies)
 
 	var group errgroup.Group

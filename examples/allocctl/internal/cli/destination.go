@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -60,14 +61,33 @@ func (d *destination) open() (policy.Source, mtls.Source, error) {
 	return d.openEndpoint()
 }
 
-// newKeyring returns one whose errors name the settings as the user gave them.
-func (d *destination) newKeyring(secrets mtls.Update) *target.Keyring {
-	keyring := new(target.Keyring)
-	if d.endpoint != "" {
-		keyring.GivenIn = advice.CommandLine
+// loaded is a destination as a router would read it now.
+type loaded struct {
+	policies []policy.Policy
+	keyring  target.Keyring
+	// problems are the policies and Secrets that could not be read.
+	problems []error
+}
+
+func (d *destination) load(ctx context.Context) (*loaded, error) {
+	policySource, secretSource, err := d.open()
+	if err != nil {
+		return nil, err
 	}
-	target.SetSecrets(keyring, secrets.Secrets, secrets.Problems)
-	return keyring
+	policies, problems, err := loadPolicies(ctx, policySource)
+	if err != nil {
+		return nil, err
+	}
+	secrets, err := first(ctx, secretSource.Watch)
+	if err != nil {
+		return nil, err
+	}
+	l := &loaded{policies: policies, problems: append(problems, secrets.Problems...)}
+	if d.endpoint != "" {
+		l.keyring.GivenIn = advice.CommandLine // so that its errors name the flags
+	}
+	target.SetSecrets(&l.keyring, secrets.Secrets, secrets.Problems)
+	return l, nil
 }
 
 func (d *destination) openPolicies() (policy.Source, mtls.Source, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/url"
@@ -14,13 +15,9 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/outcome"
 	"github.com/allocrouter/allocrouter/internal/serverapi"
-	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/internal/wire"
-	"github.com/allocrouter/allocrouter/mtls"
-	"github.com/allocrouter/allocrouter/policy"
 	"github.com/allocrouter/allocrouter/transport"
 )
 
@@ -34,23 +31,17 @@ type direct struct {
 	warn func()
 }
 
-func newDirect(ctx context.Context, policies policy.Source, secrets mtls.Source, out *output) (*direct, error) {
-	only, problems, err := loadPolicies(ctx, policies)
+func newDirect(ctx context.Context, to *destination, out *output) (*direct, error) {
+	loaded, err := to.load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if len(only) == 0 {
-		return nil, errors.New(strings.Join(problems, "; "))
+	if len(loaded.policies) == 0 {
+		return nil, errors.Join(loaded.problems...)
 	}
-	update, err := first(ctx, secrets.Watch)
+	targets, err := loaded.keyring.Targets(loaded.policies[0])
 	if err != nil {
-		return nil, err
-	}
-	keyring := target.Keyring{GivenIn: advice.CommandLine}
-	target.SetSecrets(&keyring, update.Secrets, update.Problems)
-	targets, err := keyring.Targets(only[0])
-	if err != nil {
-		return nil, errors.Join(append(update.Problems, err)...)
+		return nil, errors.Join(append(loaded.problems, err)...)
 	}
 	pool := transport.NewPool(transport.Config{Connections: 1})
 	warn := sync.OnceFunc(func() {
@@ -112,25 +103,13 @@ func (d *direct) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 
 // endingOf is how a call ends whose only attempt failed.
 func endingOf(result allocator.Outcome, answer *status.Status) ending {
-	switch {
-	case wire.ReasonOf(answer) == wire.Ended:
-		return endEnded
-	case wire.ReasonOf(answer) == wire.Pending:
-		return endPending
-	case wire.ReasonOf(answer) == wire.Canceled:
-		return endCanceled
-	case result == allocator.OutcomeNoCapacity:
-		return endNoCapacity
-	case result == allocator.OutcomeInvalid:
-		return endInvalid
-	case result == allocator.OutcomeUnknown:
-		return endUnknown
-	case wire.ReasonOf(answer) == wire.NoRegion:
-		return endNoRegion
-	case wire.Meaning(answer) == wire.NoPolicy:
-		return endNoPolicy
-	default:
+	switch result {
+	case allocator.OutcomeNotSent:
 		return endUnavailable
+	case allocator.OutcomeInvalid:
+		return endInvalid
+	default: // Agones gives no reason, so its answer is read for one
+		return cmp.Or(endingOfReason[wire.ReasonOf(answer)], endingOfReason[wire.Meaning(answer)], endUnavailable)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
-	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/transport"
 )
 
@@ -35,21 +34,6 @@ func (d *direct) release(ctx context.Context, namespace, key string) *keyResult 
 	return &keyResult{Result: endReleased}
 }
 
-var endingOfReason = map[wire.Reason]ending{
-	wire.NotFound: endNotFound,
-	wire.Ended:    endEnded,
-	wire.Pending:  endPending,
-	// These may be what ended a ticket.
-	wire.NoCapacity:     endNoCapacity,
-	wire.NoFleet:        endNoCapacity,
-	wire.NoRegion:       endNoRegion,
-	wire.OutcomeUnknown: endUnknown,
-
-	wire.Shared:         endShared,
-	wire.NoPolicy:       endNoPolicy,
-	wire.InvalidRequest: endInvalid,
-}
-
 func failedKeyCall(err error) *keyResult {
 	result := &keyResult{Result: endUnavailable, Error: err.Error()}
 	failure, ok := errors.AsType[*transport.Error](err)
@@ -58,13 +42,11 @@ func failedKeyCall(err error) *keyResult {
 		return result
 	}
 	answer := status.Convert(failure.Err)
+	result.Result = endingOfError(failure.Err)
 	result.Error = answer.Message()
 	result.Place = placeOf(failure.Err)
 	if answer.Code() == codes.Unimplemented {
 		result.Error = "the endpoint cannot find or release: it is Agones' own allocator, or an older allocator-server"
-	}
-	if end, known := endingOfReason[wire.ReasonOf(answer)]; known {
-		result.Result = end
 	}
 	return result
 }

@@ -140,7 +140,7 @@ func explainSource(ctx context.Context, from sources.Flags, req order.Request, w
 		return nil, err
 	}
 	table := order.NewTable(policies)
-	e := &explanation{Order: []place{}, Problems: problems, policies: policies, table: table, query: table.Query(req, waited)}
+	e := &explanation{Order: []place{}, Problems: messages(problems), policies: policies, table: table, query: table.Query(req, waited)}
 	places, reasons := table.Explain(e.query)
 	for _, at := range places {
 		e.Order = append(e.Order, e.newPlace(at, req.Options))

@@ -47,27 +47,17 @@ func (f *fleetsFlags) run(ctx context.Context, out *output) error {
 	if f.timeout <= 0 {
 		return errors.New("--timeout must be above 0")
 	}
-	policySource, secretSource, err := f.open()
+	loaded, err := f.load(ctx)
 	if err != nil {
 		return err
 	}
-	policies, problems, err := loadPolicies(ctx, policySource)
-	if err != nil {
-		return err
-	}
-	secrets, err := first(ctx, secretSource.Watch)
-	if err != nil {
-		return err
-	}
-	for _, problem := range append(problems, messages(secrets.Problems)...) {
+	for _, problem := range loaded.problems {
 		out.note("warning: %s", problem)
 	}
-	keyring := f.newKeyring(secrets)
-
 	var report fleetsReport
 	var asking errgroup.Group
 	asking.SetLimit(parallelChecks)
-	for _, p := range policies {
+	for _, p := range loaded.policies {
 		cluster := &clusterFleets{Cluster: p.Cluster(), Namespace: p.TargetNamespace}
 		if f.endpoint != "" {
 			cluster = &clusterFleets{Cluster: f.endpoint, Namespace: f.namespace}
@@ -75,7 +65,7 @@ func (f *fleetsFlags) run(ctx context.Context, out *output) error {
 			continue
 		}
 		report.Clusters = append(report.Clusters, cluster)
-		targets, err := keyring.Targets(p)
+		targets, err := loaded.keyring.Targets(p)
 		if err != nil {
 			cluster.Fault = faultOf(err)
 			continue

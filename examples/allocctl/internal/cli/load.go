@@ -32,10 +32,10 @@ func first[U policy.Update | mtls.Update](ctx context.Context, watch func(contex
 }
 
 // loadPolicies returns the policies that a router would use, and what is wrong with the rest.
-func loadPolicies(ctx context.Context, source policy.Source) (policies []policy.Policy, problems []string, err error) {
+func loadPolicies(ctx context.Context, source policy.Source) (policies []policy.Policy, problems []error, err error) {
 	update, err := first(ctx, source.Watch)
 	policies, invalid := target.Usable(update.Policies, defaultNamespace)
-	return policies, messages(slices.Concat(update.Problems, invalid)), err
+	return policies, slices.Concat(update.Problems, invalid), err
 }
 
 func qualified(p policy.Policy) string { return p.Namespace + "/" + p.Name }

@@ -130,8 +130,6 @@ func (r *routing) preference() (allocator.Preference, error) {
 	return allocator.Preference{Label: label, Values: values, Only: r.only}, err
 }
 
-const fleetLabel = "agones.dev/fleet"
-
 // selection is the flags that decide which server a cluster picks, and what it writes on it.
 type selection struct {
 	fleet            string
@@ -150,10 +148,10 @@ func (s *selection) register(cmd *cobra.Command) {
 func (s *selection) apply(req *allocationpb.AllocationRequest) error {
 	labels := s.selector
 	if s.fleet != "" {
-		if other, given := labels[fleetLabel]; given && other != s.fleet {
+		if other, given := labels[wire.FleetLabel]; given && other != s.fleet {
 			return fmt.Errorf("--fleet is %q, and --selector asks for the fleet %q", s.fleet, other)
 		}
-		labels = merged(labels, map[string]string{fleetLabel: s.fleet})
+		labels = merged(labels, map[string]string{wire.FleetLabel: s.fleet})
 	}
 	if len(labels) > 0 {
 		if len(wire.Selectors(req)) > 0 {
