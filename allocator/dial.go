@@ -39,9 +39,6 @@ type Client struct {
 	server    *remote.Server
 	// warnOfAgones says once that the endpoint does not read call options.
 	warnOfAgones func()
-
-	closed context.Context
-	close  context.CancelFunc
 }
 
 // Dial returns a Client of the allocator server at address, which is host:port. It
@@ -70,7 +67,6 @@ func Dial(ctx context.Context, address string, credentials mtls.Source, opts ...
 	if err != nil {
 		return nil, fmt.Errorf("allocator: %w", err)
 	}
-	c.closed, c.close = context.WithCancel(context.Background())
 	c.warnOfAgones = sync.OnceFunc(func() {
 		config.logger.Error("this is not an allocator server, so idempotency keys and the other call options have no effect",
 			"endpoint", address, "fix", "reach Agones' own allocator through allocator.New")
@@ -111,7 +107,6 @@ func (c *config) checkForClient() error {
 // Close refuses new calls and waits for those in flight. Calls that wait for capacity
 // end at once, with [ErrClosed]. Tickets go on at the server. It may be called more than once.
 func (c *Client) Close() error {
-	c.close()
 	c.server.Close()
 	return nil
 }
@@ -132,19 +127,14 @@ func (c *Client) Find(ctx context.Context, namespace, key string) (Allocation, e
 	defer cancel()
 	req := &allocationpb.KeyRequest{Namespace: cmp.Or(namespace, c.namespace), BinaryKey: []byte(key)}
 	found := new(allocationpb.FindResponse)
-	var failure *remote.Failure
-	for repeats := remote.NewRepeats(); ; {
-		failure = c.server.Call(ctx, allocationpb.FindMethod, req, found)
-		if failure == nil {
-			return Allocation{
-				Server: found.GetServer(), Cluster: found.GetCluster(),
-				TargetNamespace: found.GetTargetNamespace(), Unconfirmed: found.GetUnconfirmed(),
-			}, nil
-		}
-		if !failure.MayPass() || !repeats.Pause(ctx, c.closed) {
-			return Allocation{}, c.keyCallError(ctx, failure, "the key could not be looked up")
-		}
+	failure := c.server.CallWithRepeats(ctx, allocationpb.FindMethod, req, found, (*remote.Failure).IsTransient)
+	if failure != nil {
+		return Allocation{}, c.keyCallError(ctx, failure, "the key could not be looked up")
 	}
+	return Allocation{
+		Server: found.GetServer(), Cluster: found.GetCluster(),
+		TargetNamespace: found.GetTargetNamespace(), Unconfirmed: found.GetUnconfirmed(),
+	}, nil
 }
 
 // Release is as [Router.Release], for the keys of this client's scope and for replies that it was given.
@@ -155,16 +145,13 @@ func (c *Client) Release(ctx context.Context, ref ServerRef) error {
 	if !ref.keyed {
 		req = &allocationpb.KeyRequest{Reply: cmp.Or(ref.reply, new(allocationpb.AllocationResponse))}
 	}
-	for repeats := remote.NewRepeats(); ; {
-		failure := c.server.Call(ctx, allocationpb.ReleaseMethod, req, new(allocationpb.ReleaseResponse))
-		if failure == nil {
-			return nil
-		}
-		// If the first took effect, a repeat would release the key's next match.
-		if !failure.MayPass() || failure.Lost() || !repeats.Pause(ctx, c.closed) {
-			return c.keyCallError(ctx, failure, "the game server may not have been released")
-		}
+	// A lost release is not repeated. If it took effect, its repeat would release the key's next match.
+	reply := new(allocationpb.ReleaseResponse)
+	failure := c.server.CallWithRepeats(ctx, allocationpb.ReleaseMethod, req, reply, (*remote.Failure).IsSafeToRepeat)
+	if failure != nil {
+		return c.keyCallError(ctx, failure, "the game server may not have been released")
 	}
+	return nil
 }
 
 // keyCallError is the error of a Find or a Release. headline is for one that got no answer.

@@ -62,7 +62,8 @@ func (c *Client) allocate(ctx context.Context, request *request, req *allocation
 
 	mayRepeatLost := options.Keyed && !options.AtMostOnce
 	var lost []Attempt
-	for repeats := remote.NewRepeats(); ; {
+	var repeats remote.Repeats
+	for {
 		end, failure := c.send(ctx, request, req)
 		if failure == nil {
 			return end
@@ -70,9 +71,9 @@ func (c *Client) allocate(ctx context.Context, request *request, req *allocation
 		if failure.Lost() {
 			lost = append(lost, attemptOf(failure))
 		}
-		mayRepeat := failure.MayPass() && (!failure.Lost() || mayRepeatLost)
-		if !mayRepeat || !repeats.Pause(ctx, c.closed) || len(lost) > 0 && !c.server.MayKnowKeys(ctx) {
-			end.err = c.errorOf(ctx, failure, end.report.Attempts).after(lost)
+		mayRepeat := failure.IsSafeToRepeat() || failure.IsTransient() && mayRepeatLost
+		if !mayRepeat || !c.server.Pause(ctx, &repeats) || len(lost) > 0 && !c.server.MayKnowKeys(ctx) {
+			end.err = c.errorOf(ctx, failure, end.report.Attempts).afterLost(lost)
 			end.report.Attempts = end.err.Attempts()
 			return end
 		}
@@ -87,7 +88,7 @@ func (c *Client) bound(ctx context.Context, wait time.Duration) (context.Context
 	return context.WithTimeout(ctx, c.config.totalTimeout+wait+answerTime)
 }
 
-// send makes one call. The result has no error, and has the server's report even with a failure.
+// send makes one call to the server. With a failure, the result has only the server's report.
 func (c *Client) send(ctx context.Context, request *request, req *allocationpb.AllocationRequest) (result, *remote.Failure) {
 	options := request.options
 	if options.Wait > 0 {
@@ -96,7 +97,7 @@ func (c *Client) send(ctx context.Context, request *request, req *allocationpb.A
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(c.closed, cancel)()
+		defer context.AfterFunc(c.server.Lifetime, cancel)()
 	}
 	hasOptions := len(options.Headers()) > 0
 	options.WantsReport = true
@@ -154,7 +155,7 @@ func (c *Client) errorOf(ctx context.Context, failure *remote.Failure, attempts 
 			e.ended = context.DeadlineExceeded
 		}
 		return e
-	case c.closed.Err() != nil && ctx.Err() == nil && (!failure.Sent || status.Code(failure.Err) == codes.Canceled):
+	case c.server.Lifetime.Err() != nil && ctx.Err() == nil && (!failure.Sent || status.Code(failure.Err) == codes.Canceled):
 		return &Error{reason: wire.Closed}
 	}
 	e := summarizeFailure(Report{Attempts: []Attempt{attemptOf(failure)}}, ended(ctx))
@@ -162,11 +163,11 @@ func (c *Client) errorOf(ctx context.Context, failure *remote.Failure, attempts 
 	return e
 }
 
-// after allows for earlier calls whose answers were lost. An error that says only that the
-// repeat was not served does not prove that they took nothing.
-func (e *Error) after(lost []Attempt) *Error {
-	isSilent := e.reason == wire.Unavailable || e.reason == wire.Overloaded || e.reason == wire.Closed && e.text != ""
-	if len(lost) == 0 || !isSilent {
+// afterLost returns the error of a repeat, given the earlier calls whose answers were lost. If e
+// says only that the repeat was turned away, those may have taken a server, and the outcome is unknown.
+func (e *Error) afterLost(lost []Attempt) *Error {
+	turnedAway := e.reason == wire.Unavailable || e.reason == wire.Overloaded || e.reason == wire.Closed && e.text != ""
+	if len(lost) == 0 || !turnedAway {
 		return e
 	}
 	text := ErrOutcomeUnknown.Error() + ": " + lost[0].Err.Error() + "; and on its repeat, " + e.Error()

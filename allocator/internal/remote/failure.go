@@ -1,11 +1,9 @@
 package remote
 
 import (
-	"context"
 	"errors"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -13,9 +11,6 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 	"github.com/allocrouter/allocrouter/transport"
 )
-
-// repeatWindow is how long a run of failures is borne. It covers a replica's restart.
-const repeatWindow = 5 * time.Second
 
 // Failure is a call that the server refused, or did not answer.
 type Failure struct {
@@ -31,13 +26,13 @@ func newFailure(cause *transport.Error, duration time.Duration) *Failure {
 	return &Failure{Error: cause, Answer: answer, Reason: wire.ReasonOf(answer), Duration: duration}
 }
 
-// Lost reports whether the request may have taken effect with no word of it.
+// Lost reports whether the request may have taken effect, though no answer came.
 func (f *Failure) Lost() bool {
 	return f.Sent && f.Reason == "" && wire.Meaning(f.Answer) == wire.OutcomeUnknown
 }
 
-// MayPass reports whether another connection or another replica may do better.
-func (f *Failure) MayPass() bool {
+// IsTransient reports whether another connection or another replica may do better.
+func (f *Failure) IsTransient() bool {
 	switch {
 	case errors.Is(f.Error, transport.ErrClosed):
 		return false
@@ -50,34 +45,8 @@ func (f *Failure) MayPass() bool {
 	}
 }
 
-// Repeats paces the repeats of one call.
-type Repeats struct {
-	pauses *backoff.ExponentialBackOff // nil before the first failure
-	last   time.Time                   // when the latest repeat began
-}
-
-// NewRepeats returns the Repeats of a call that has not failed yet.
-func NewRepeats() *Repeats { return new(Repeats) }
-
-// Pause waits before a repeat, and reports whether to make it. It does not once either context has ended.
-func (r *Repeats) Pause(ctx, closed context.Context) bool {
-	// A call that lasted, as a wait does, was not part of the run of failures.
-	if r.pauses == nil || time.Since(r.last) > repeatWindow {
-		r.pauses = backoff.NewExponentialBackOff(
-			backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(repeatWindow))
-	}
-	pause := r.pauses.NextBackOff()
-	if pause == backoff.Stop {
-		return false
-	}
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	case <-closed.Done():
-	}
-	r.last = time.Now()
-	return ctx.Err() == nil && closed.Err() == nil
-}
+// IsSafeToRepeat reports whether the failure is transient, and the request has had no effect.
+func (f *Failure) IsSafeToRepeat() bool { return f.IsTransient() && !f.Lost() }
 
 // ErrorOf returns the error of an attempt that the server reported, or nil.
 func ErrorOf(attempt serverapi.Attempt) error {

@@ -13,11 +13,9 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -37,6 +35,9 @@ type Config struct {
 
 // Server is an allocator server, as its client reaches it.
 type Server struct {
+	// Lifetime ends as Close begins.
+	Lifetime context.Context
+
 	config   Config
 	pool     *transport.Pool
 	endpoint *transport.Endpoint
@@ -44,17 +45,17 @@ type Server struct {
 	watcher  sync.WaitGroup
 
 	// Only the watcher uses these.
-	keyring  target.Keyring
-	hadProof bool // a certificate or a token, whose loss the keyring then makes up for
+	keyring target.Keyring
+	// hadProof is set once a Secret has had a certificate or a token. A later one with neither is then a fault.
+	hadProof bool
 }
 
 // Open waits for the first credentials, and follows them until Close.
 func Open(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{config: config, pool: transport.NewPool(config.Pool), keyring: target.Keyring{GivenIn: advice.Dial}}
-	watching, stop := context.WithCancel(context.Background())
-	s.stop = stop
+	s.Lifetime, s.stop = context.WithCancel(context.Background())
 	first := make(chan error, 1)
-	s.watcher.Go(func() { s.follow(watching, first) })
+	s.watcher.Go(func() { s.follow(s.Lifetime, first) })
 	var err error
 	select {
 	case err = <-first:
@@ -68,7 +69,7 @@ func Open(ctx context.Context, config Config) (*Server, error) {
 	return s, nil
 }
 
-// follow sends the outcome of the first credentials to first.
+// follow applies each version of the credentials, and sends to first whether the first version was good.
 func (s *Server) follow(ctx context.Context, first chan<- error) {
 	started := false
 	err := cmp.Or(s.config.Secrets, mtls.Static()).Watch(ctx, func(update mtls.Update) {
@@ -146,20 +147,4 @@ func withTrace(ctx context.Context) context.Context {
 		outgoing.Set(name, value)
 	}
 	return metadata.NewOutgoingContext(ctx, outgoing)
-}
-
-// MayKnowKeys is false if the endpoint is Agones' own allocator, where a key's repeat would take a second server.
-// It asks for the empty key, which no match has.
-func (s *Server) MayKnowKeys(ctx context.Context) bool {
-	for repeats := NewRepeats(); ; {
-		failure := s.Call(ctx, allocationpb.FindMethod, new(allocationpb.KeyRequest), new(allocationpb.FindResponse))
-		switch {
-		case failure == nil:
-			return true
-		case !failure.MayPass():
-			return failure.Answer.Code() != codes.Unimplemented
-		case !repeats.Pause(ctx, ctx):
-			return false
-		}
-	}
 }
