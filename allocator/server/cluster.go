@@ -30,7 +30,7 @@ func WithClusterService(cluster allocationpb.ClusterServiceServer) Option {
 // clusterService applies the server's trust, grants and limits to the cluster's own service.
 type clusterService struct{ grpcService }
 
-// streamDesc is for Serve's ports; see newGRPCServer.
+// streamDesc describes the service with every method as a stream, which is how newGRPCServer needs it.
 func (c clusterService) streamDesc() *grpc.ServiceDesc {
 	watch := func(_ any, stream grpc.ServerStream) error {
 		req := new(allocationpb.WatchRequest)

@@ -110,7 +110,7 @@ func (m keyMethod) unaryHandler(fullName string) grpc.MethodHandler {
 	}
 }
 
-// asStream is for Serve's ports; see newGRPCServer.
+// asStream serves a unary method as a stream, so that interceptStream sees the call before its message is read.
 func asStream[Request, Reply any](method func(context.Context, *Request) (Reply, error)) grpc.StreamHandler {
 	return func(_ any, stream grpc.ServerStream) error {
 		req := new(Request)

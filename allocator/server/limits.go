@@ -21,8 +21,8 @@ const (
 	maxClientWatches = 512
 	maxWatches       = 2048
 
-	// maxUnproven bounds the connections without a certificate on which no grant's token has been seen,
-	// and the HTTP requests that they had refused. Each is told to close after refusalsToClose of those.
+	// maxUnproven bounds the connections that have shown neither a certificate nor a granted client's token.
+	// Each HTTP request that is refused on one counts as one more, and after refusalsToClose it is told to close.
 	maxUnproven     = 512
 	refusalsToClose = 16
 	// maxUndecided bounds the calls on gRPC's own transport that wait for an issuer's keys.

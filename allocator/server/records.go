@@ -27,7 +27,8 @@ const flushTimeout = 2 * time.Second
 // logged at a limited rate.
 func WithAccessLog(w io.Writer) Option { return option(func(c *config) { c.accessLog = w }) }
 
-// refusedError is the answer to a request that never reached the Router, until that has been recorded.
+// refusedError is the answer to a request that never reached the Router. endCall records it and returns
+// its plain status, so an error of this type is always one that has yet to be recorded.
 type refusedError struct {
 	why    refusal
 	answer *status.Status

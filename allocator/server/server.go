@@ -89,7 +89,7 @@ type request struct {
 	*allocationpb.AllocationRequest
 	// bytes is its size as protobuf.
 	bytes int
-	// entries is the number that wire.MaxEntries bounds.
+	// entries counts its selectors, labels and other list or map entries.
 	entries int
 	// owned is set if no interceptor has seen it, so that nobody will change it.
 	owned bool

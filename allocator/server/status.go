@@ -62,7 +62,7 @@ func (s *Server) servePage(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// recentCalls returns those that had the key or, with none, those that failed.
+// recentCalls returns the calls that had the key or, for an empty key, the calls that failed.
 func (s *Server) recentCalls(key string, failuresOfEach int) []*calllog.Line {
 	if key == "" {
 		return s.calls.Failures(failuresOfEach)

@@ -30,7 +30,7 @@ func (h headers) prefersAsync() bool {
 	return false
 }
 
-// locateTicket says where to ask for a key's ticket, if err is that of one.
+// locateTicket sets the Location at which to ask for a key's ticket, if err says that the key is pending.
 func locateTicket(w http.ResponseWriter, err error, namespace, key string) {
 	if !errors.Is(err, allocator.ErrPending) {
 		return

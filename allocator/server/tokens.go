@@ -91,8 +91,8 @@ func (s *Server) badTokenError(err error) error {
 	return s.refuse(refusedUntrusted, "", codes.Unauthenticated, fmt.Sprint("the bearer token is refused: ", err))
 }
 
-// screen refuses a gRPC call to one of Serve's ports before its message is read, unless its caller is proven.
-// Without tokens, the handshake has seen to that.
+// screen authenticates a gRPC call to one of Serve's ports before its message is read, so that a stranger's
+// takes no memory. A server that takes no tokens has nothing to do, since its handshake lets no stranger in.
 func (s *Server) screen(ctx context.Context, header headers) error {
 	if s.config.access.Tokens == nil {
 		return nil
@@ -134,8 +134,8 @@ func (s *Server) screenUndecided(ctx context.Context) error {
 	return s.screen(ctx, grpcHeaders(ctx))
 }
 
-// chargeRefusal is for an HTTP request that was refused for who sent it. Its answer is held until
-// the client takes it, so it counts against a connection on which nobody is proven.
+// chargeRefusal counts an HTTP request that failed authentication against its connection, unless a client has
+// been proven there. The answer holds memory until it is read, so a connection with many is told to close.
 func chargeRefusal(w http.ResponseWriter, r *http.Request) {
 	if conn := connectionOf(r.Context()); conn != nil && conn.Charge() >= refusalsToClose {
 		w.Header().Set("Connection", "close") // over HTTP/2, that is a GOAWAY

@@ -35,7 +35,7 @@ type reader struct {
 	turn chan struct{} // a lock that a caller can stop waiting for
 	view View
 	at   time.Time
-	// tellsLosses is set once the store has shown that it reports WholeFor.
+	// tellsLosses is set once a record has had a WholeFor. Not every store reports that, and then a zero means nothing.
 	tellsLosses bool
 }
 

@@ -37,7 +37,7 @@ type Ledger struct {
 	routes *routes.Follower
 	store  *storelink.Link
 	board  *board.Board
-	// listening is set once this router has an autoscaler, and counting while any router with its store has.
+	// listening is set once this router has an autoscaler. counting is set while it, or a router that shares its store, has one.
 	listening, counting atomic.Bool
 
 	mu          sync.Mutex

@@ -57,7 +57,7 @@ type signal struct {
 	checkedAt, seenAt, renewedAt time.Time
 }
 
-// isOn stays true through an outage of the store. A router that listens renews the signal.
+// isOn reports whether any router has an autoscaler, and renews the record if this one has. An outage of the store does not turn it off.
 func (s *signal) isOn(ctx context.Context, l *Ledger) bool {
 	now := time.Now()
 	if now.Sub(s.checkedAt) >= signalEvery {

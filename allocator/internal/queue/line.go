@@ -36,15 +36,21 @@ type line struct {
 	// troubled has those whose last turn here failed, or whose present one is overdue.
 	troubled map[*Waiter]trouble
 
-	window, asking int // how many may ask at once, and how many do
-	servedAt       moment
-	askedAt        moment
-	notBefore      moment
-	heldSince      moment
-	last           Ending // of the latest turn that got no server, since the last that did
-	queued         bool   // in its pacer
-	parked         bool   // from a miss in a quiet cluster until its next answer, however long that takes
-	alarm          alarm
+	// window is how many waiters may ask at once, and asking how many do.
+	window, asking int
+	// servedAt is when a turn last got a server, and askedAt when the latest turn began.
+	servedAt, askedAt moment
+	// notBefore is the earliest time for the next turn.
+	notBefore moment
+	// heldSince is when a turn that nobody has taken yet came due, or 0.
+	heldSince moment
+	// last is how the latest turn ended, or 0 if it got a server.
+	last Ending
+	// queued is set while the line waits for its pacer.
+	queued bool
+	// parked is set while the cluster is full and will announce room, so that the line need not probe.
+	parked bool
+	alarm  alarm
 }
 
 type trouble struct {
@@ -101,8 +107,10 @@ func (q *Queue) leaveLocked(l *line, w *Waiter) {
 	}
 }
 
+// isFlowing reports whether the line is handing out servers.
 func (l *line) isFlowing(now moment) bool { return now-l.servedAt < flowingFor }
 
+// holds is [Queue.Holds] for this router's line.
 func (l *line) holds(now moment, full bool) bool {
 	able := len(l.waiters) - len(l.troubled)
 	if l.isFlowing(now) {
@@ -113,7 +121,8 @@ func (l *line) holds(now moment, full bool) bool {
 
 func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
 
-func (l *line) served(now moment) {
+// widen lets more waiters ask at once, after a turn that got a server.
+func (l *line) widen(now moment) {
 	l.last = 0
 	l.parked = false
 	l.window = min(l.window+growth, maxWindow)
@@ -122,8 +131,8 @@ func (l *line) served(now moment) {
 	l.pacer.credit = min(l.pacer.credit+growth, maxWindow)
 }
 
-// stopped narrows a line whose cluster is full, or cannot be asked.
-func (l *line) stopped(askedAt moment) {
+// narrow leaves the asking to one waiter, after a turn that found the cluster full or could not ask it.
+func (l *line) narrow(askedAt moment) {
 	l.parked = false
 	l.window = 1
 	l.servedAt = 0
@@ -131,7 +140,8 @@ func (l *line) stopped(askedAt moment) {
 	l.pacer.credit = 0
 }
 
-func (l *line) failed(w *Waiter, now moment) {
+// pauseWaiter keeps the turns from a waiter whose own turn has failed, for twice as long each time.
+func (l *line) pauseWaiter(w *Waiter, now moment) {
 	if !slices.Contains(w.lines, l) {
 		return
 	}
@@ -167,7 +177,7 @@ func (q *Queue) dispatchAll(lines ...[]*line) {
 	}
 }
 
-// dispatch hands out a turn if one is due, and sees to being called again.
+// dispatch hands out a turn if one is due. Otherwise an alarm, the pacer or the end of a turn calls it again.
 func (l *line) dispatch(now moment) {
 	switch {
 	case !l.isReady(now):
@@ -224,7 +234,7 @@ func (l *line) next(now moment) *Waiter {
 	return nil
 }
 
-// holdsFor reports whether the line should wait to see what becomes of w at another cluster.
+// holdsFor reports whether the line should keep its turn until w has heard from another cluster.
 func (l *line) holdsFor(w *Waiter, now moment) bool {
 	switch asked := w.turn.line; {
 	case asked == nil: // a probe would only delay one who is about to be served

@@ -19,7 +19,7 @@ const (
 	// maxOvertaken is how many older waiters of other routers a flowing line may pass. News of their turns
 	// takes a round, so a strict order would hand out one server in each.
 	maxOvertaken = 8
-	// Lines are shared as they form, up to a number. Those of a single waiter get only a part of it.
+	// Other routers are told of at most maxSharedLines. A line of one waiter is added only below maxSharedSingles.
 	maxSharedLines   = 512
 	maxSharedSingles = 128
 )
@@ -27,9 +27,9 @@ const (
 // summary is what a router tells the others of one line.
 type summary struct {
 	Demand backend.Demand
-	// Holds is as Queue.Holds has it.
+	// Holds is set if newcomers must leave the cluster to this line.
 	Holds bool
-	// Arrivals has, in Unix microseconds, those of the waiters at each sampled rank who still need a turn.
+	// Arrivals samples, at the ranks of nextRank, when the waiters who still need a turn arrived, in Unix microseconds.
 	Arrivals []int64
 }
 

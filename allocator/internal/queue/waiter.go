@@ -81,7 +81,7 @@ func (w *Waiter) checkOverdue(now moment, patience time.Duration) {
 	}
 	w.turn.overdue = true
 	asked.asking--
-	asked.failed(w, now)
+	asked.pauseWaiter(w, now)
 	w.queue.dispatchAll(w.lines, []*line{asked})
 }
 
@@ -95,14 +95,14 @@ func (w *Waiter) End(how Ending) {
 	switch how {
 	case Full:
 		delete(asked.troubled, w)
-		asked.stopped(w.turn.began)
+		asked.narrow(w.turn.began)
 		if area := q.watched[asked.demand.Area]; area != nil && len(asked.waiters) > 0 {
 			area.listen(asked, w.call.OnlyFleet, w.turn.began)
 		}
 	case Failed:
-		asked.failed(w, q.now())
+		asked.pauseWaiter(w, q.now())
 	case Unreachable:
-		asked.stopped(w.turn.began)
+		asked.narrow(w.turn.began)
 	}
 	q.dispatchAll(w.endTurnLocked(), w.lines)
 }
@@ -120,7 +120,7 @@ func (w *Waiter) Leave(served bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if served && w.turn.line != nil {
-		w.turn.line.served(q.now())
+		w.turn.line.widen(q.now())
 	}
 	q.cost -= w.call.Cost
 	delete(q.waiters, w)
@@ -151,8 +151,8 @@ func (w *Waiter) endTurnLocked() []*line {
 	return []*line{ended.line}
 }
 
-// prefersAnotherTo reports whether a cluster that the waiter likes better than
-// that of l is handing out servers, and its requests work there. l may be nil.
+// prefersAnotherTo reports whether the waiter stands in a better line than l that is handing out
+// servers, and in which its own turns do not fail. With a nil l, any of its lines counts.
 func (w *Waiter) prefersAnotherTo(l *line, now moment) bool {
 	for _, better := range w.lines {
 		if better == l {

@@ -21,8 +21,9 @@ const (
 // watched is an area whose cluster announces when there may be room. Its lines
 // park when it is full, in place of probing. The queue's lock guards it.
 type watched struct {
-	since    moment
+	// openedAt is when each fleet last announced room. since stands in for a fleet that has no entry.
 	openedAt map[string]moment
+	since    moment
 	// listening has the lines whose last turn found the cluster full, by fleet.
 	listening map[string]map[*line]bool
 }
@@ -75,7 +76,7 @@ func (w *watched) wake(fleet string) (lines []*line) {
 	return lines
 }
 
-// listen is for a line whose turn, which began at askedAt, has found the cluster full.
+// listen has a line woken by the fleet's next opening. Its turn, which began at askedAt, has found the cluster full.
 func (w *watched) listen(l *line, fleet string, askedAt moment) {
 	if w.listening[fleet] == nil {
 		w.listening[fleet] = map[*line]bool{}

@@ -13,7 +13,7 @@ const (
 	defaultInterval = 30 * time.Second
 	// minInterval tells a sync from a retry. Agones' shortest interval is a second.
 	minInterval = 500 * time.Millisecond
-	// settleTime is well beyond the lag of a Fleet's counts. What they show for that long is so.
+	// settleTime is well beyond the lag of a Fleet's counts, so a count that holds for that long can be believed.
 	settleTime = 10 * time.Second
 	// templateMemory is how long a Fleet with no servers is taken to have the same counters and lists as before.
 	templateMemory = 5 * time.Minute
@@ -139,9 +139,10 @@ func (f *Fleet) interval() time.Duration {
 	return f.Interval
 }
 
-// isLive reports whether its FleetAutoscaler still asks.
+// isLive reports whether the Fleet's FleetAutoscaler still asks.
 func (f *Fleet) isLive(now time.Time) bool { return now.Sub(f.AskedAt) <= 2*f.interval()+settleTime }
 
+// isDelivering reports whether the servers that the Fleet was asked for become Ready in time.
 func (f *Fleet) isDelivering() bool { return !f.Pipeline.isOverdue(f.AskedAt, f.interval()) }
 
 func (f *Fleet) addSample() {
@@ -159,7 +160,7 @@ func (f *Fleet) addSample() {
 	f.Samples = append(slices.Clip(samples), latest)
 }
 
-// hasIdleServers reports whether it has had a Ready server throughout settleTime.
+// hasIdleServers reports whether the Fleet has had a Ready server throughout settleTime.
 func (f *Fleet) hasIdleServers() bool {
 	hadNone := func(s sample) bool { return s.Ready == 0 }
 	return f.AskedAt.Sub(f.Samples[0].At) >= settleTime && !slices.ContainsFunc(f.Samples, hadNone)

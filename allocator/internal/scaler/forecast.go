@@ -60,7 +60,7 @@ func (f *Fleet) expectedMatches(rate float64) float64 {
 	return mean + margin*math.Sqrt(mean)
 }
 
-// lead is at least as long as the first servers have taken so far, until it has been measured.
+// lead is how long a server takes to become Ready. Until that has been measured, it is how long the first ones have taken so far.
 func (f *Fleet) lead() time.Duration {
 	p := &f.Pipeline
 	switch {

@@ -57,7 +57,7 @@ func (p *pipeline) isOverdue(now time.Time, interval time.Duration) bool {
 	return len(p.Batches) > 0 && now.Sub(p.Batches[0].At) > p.patience(interval)
 }
 
-// after returns the pipeline once the counts have changed, in a Fleet that was told to have that many replicas.
+// after returns the pipeline once a Fleet's status has gone from before to counts. replicas is what the Fleet was told to have.
 func (p *pipeline) after(before, counts *Counts, replicas int, now time.Time, interval time.Duration) pipeline {
 	next := pipeline{Batches: slices.Clone(p.Batches), Lead: p.Lead}
 	missing := max(replicas-counts.booted(), 0)

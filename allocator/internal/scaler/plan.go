@@ -14,7 +14,7 @@ type share struct {
 	waiting, expected float64
 	// roomUsed is the room on its Allocated servers that matches have been counted against.
 	roomUsed map[demand.Tally]float64
-	// trial asks for one server, to find out what it is like or whether it comes.
+	// trial asks for one server, to learn how much room the Fleet's servers have, or whether they start at all.
 	trial bool
 
 	// The rest explains the decision.
@@ -193,7 +193,7 @@ func (c *claim) take(o offer, servers float64) (matches float64) {
 	return matches
 }
 
-// wait counts matches as waiting for a Fleet, until they need that many of its servers.
+// wait counts the claim's matches as waiting for a Fleet, until all that wait there fill that many servers.
 func (c *claim) wait(o offer, servers float64) {
 	matches := c.take(o, servers-o.waiting)
 	o.matches += matches
@@ -210,7 +210,7 @@ func (c *claim) useRoom(o offer, free int64) {
 
 func (f *Fleet) headroom() float64 { return float64(f.Max - f.Counts.inUse()) }
 
-// onItsWay is the servers that it was told to have beyond those in use and its
+// onItsWay is the servers that the Fleet was told to have beyond those in use and its
 // buffer. A match that counted against the buffer would make a dearer cluster refill it.
 func (f *Fleet) onItsWay() float64 {
 	return float64(min(f.Decision.Replicas, f.Max) - f.Counts.inUse() - max(f.Decision.Buffer, f.Buffer))

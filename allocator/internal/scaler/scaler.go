@@ -72,7 +72,7 @@ func (s *Scaler) Start() {
 	})
 }
 
-// Close stops it.
+// Close stops following the other routers' decisions, and has Decide fail.
 func (s *Scaler) Close() {
 	s.starting.Do(func() {})
 	close(s.closed)
@@ -115,7 +115,7 @@ func (s *Scaler) decide(last *Fleet, q Question, view demand.View) (*Fleet, erro
 	f := observe(last, q, now)
 	f.reviewUnmatched(view.Groups)
 	fleets = slices.DeleteFunc(fleets, func(other *Fleet) bool {
-		return other.ID == q.ID || !other.isLive(now) && view.Incomplete == nil // without the store, no news is not bad news
+		return other.ID == q.ID || !other.isLive(now) && view.Incomplete == nil // it may be asking a router that we cannot hear
 	})
 	at, _ := slices.BinarySearchFunc(fleets, f, compareFleets)
 	f.decide(plan(f, slices.Insert(fleets, at, f), view.Groups), view.Incomplete)
