@@ -64,7 +64,7 @@ func (c *call) ask(ctx context.Context, at candidate) (settled backend.Answer, i
 	}
 	way := c.router.routes.Site(at.route, at.endpoint, c.request.Namespace, c.request.intent.Options)
 	site := native.Site{Site: c.router.agones.At(way)}
-	tag, lookup, err := c.claim.Open(ctx, site.Place)
+	tag, lookup, err := c.claim.Open(ctx, site)
 	if err != nil {
 		return backend.Answer{Outcome: OutcomeNotSent, Err: err}, ""
 	}

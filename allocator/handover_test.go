@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -18,13 +21,13 @@ import (
 
 // Each test here fails without one guard around the moment at which a server changes hands.
 
-// olderRouter stores attempts as release 38f8c7d does, with no time.
+// olderRouter stores attempts as release 38f8c7d does, with no time and no promise to keep a room.
 type olderRouter struct{ store.Store }
 
-var sentAt = regexp.MustCompile(`,"sentAt":"[^"]*"`)
+var newFields = regexp.MustCompile(`,"sentAt":"[^"]*"|,"returnable":true`)
 
 func (o olderRouter) Swap(ctx context.Context, id store.ID, version string, write store.Write) (store.Record, bool, error) {
-	write.Value = sentAt.ReplaceAll(write.Value, nil)
+	write.Value = newFields.ReplaceAll(write.Value, nil)
 	return o.Store.Swap(ctx, id, version, write)
 }
 
@@ -44,6 +47,52 @@ func TestARoomOfAnOlderRouterIsOnlyReported(t *testing.T) {
 		want(w, "rooms", w.onlyAllocated(a).Counters["rooms"].Count, 1)
 		w.wantOrphan(allocator.OrphanUnmarked, "other matches")
 	})
+}
+
+func TestARoomIsNotGivenBothToItsCallerAndBack(t *testing.T) {
+	for name, knowsOurAllocator := range map[string]bool{"its router never reached the service": false, "it no longer does": true} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				a := w.cluster("a", ours)
+				memory := seasonedStore()
+				client := memory.NewClient()
+				var service servicePath
+				service.lost.Store(!knowsOurAllocator)
+				sender := w.router(append(service.options(), allocator.WithStore(client), patient, unheard)...)
+				w.replica(memory)
+				w.ask(sender, key("first"))
+				w.ask(sender, key("first")) // a repeat asks the service, if it can
+
+				a.SetDelay(time.Minute)
+				room := w.start(func() answer { return ask(w.Context(), sender, roomRequest(), allocator.AtMostOnce()) })
+				w.pass(time.Second)
+				a.SetDelay(0)
+				client.SetState(storetest.Down)
+				service.lost.Store(true)
+				got := room()
+				w.pass(time.Minute)
+				rooms := int64(0)
+				for _, gs := range a.Allocated() {
+					rooms += gs.Counters["rooms"].Count
+				}
+				want(w, "served", got.err == nil, !knowsOurAllocator)
+				want(w, "the room is taken", rooms == 1, got.err == nil)
+			})
+		})
+	}
+}
+
+// servicePath makes every replica look like Agones' to one router, while it is lost.
+type servicePath struct{ lost atomic.Bool }
+
+func (p *servicePath) options() []allocator.Option {
+	unary := func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, do grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if p.lost.Load() && strings.Contains(method, "ClusterService") {
+			return status.Error(codes.Unimplemented, "unknown service")
+		}
+		return do(ctx, method, req, reply, conn, opts...)
+	}
+	return []allocator.Option{allocator.WithDialOptions(grpc.WithChainUnaryInterceptor(unary), grpc.WithStreamInterceptor(refuseStreams))}
 }
 
 func TestAServerWhoseCallerLeavesWhileTheStoreConfirmsItIsAnOrphan(t *testing.T) {

@@ -354,3 +354,22 @@ func TestReleaseThroughARouterThatRemembersAnEarlierRoomGivesBackThePresentOne(t
 		want(w, "rooms", w.onlyAllocated(a).Counters["rooms"].Count, 0)
 	})
 }
+
+func TestAReleaseWhoseReplyIsLostDoesNotSayThatNothingChanged(t *testing.T) {
+	inWorld(t, func(w *world) {
+		loseReply := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			_, _ = handle(ctx, req)
+			return nil, status.Error(codes.Unavailable, "the reply was lost")
+		}
+		// The router has never had an answer from the service, so it falls back on labels.
+		a := w.cluster("a", ours, allocatortest.WithServiceInterceptor(loseReply))
+		router := w.router(allocator.WithDialOptions(grpc.WithStreamInterceptor(refuseStreams)))
+		got := w.wantServed(w.ask(router), "a", 0)
+		w.wantError(w.release(router, allocator.ByReply(got.server)), allocator.ErrUnavailable, codes.Unavailable, "may not have been released")
+		want(w, "shut down", w.server(a, got.name()).Shutdown, true)
+	})
+}
+
+func refuseStreams(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, grpc.Streamer, ...grpc.CallOption) (grpc.ClientStream, error) {
+	return nil, status.Error(codes.Unavailable, "no streams")
+}

@@ -250,3 +250,67 @@ func TestAReleaseOutlivesItsRouter(t *testing.T) {
 		want(w, "marked", fmt.Sprint(markedIn(a)), fmt.Sprint([]string{got.name()}))
 	})
 }
+
+func TestAServerThatItsReleaseCouldNotKnowOfIsReported(t *testing.T) {
+	for name, req := range map[string]*request{"a server": {}, "a room": roomRequest()} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				a := w.cluster("a", batches)
+				memory := seasonedStore()
+				cutOff, other := w.replica(memory), w.replica(memory)
+				cutOff.store.SetState(storetest.Down)
+				got := w.wantServed(ask(w.Context(), cutOff.Router, req, key("m")), "a", 2*time.Second)
+
+				a.SetDown(true)
+				repeat := w.start(func() answer { return ask(w.Context(), other.Router, req, key("m")) })
+				w.pass(100 * time.Millisecond)
+				want(w, "error", w.release(other.Router, allocator.ByKey("", "m")).err, nil)
+				w.wantError(repeat(), allocator.ErrCanceled, codes.Canceled)
+
+				cutOff.store.SetState(storetest.Up)
+				w.pass(5 * time.Second)
+				orphan := w.wantOrphan(allocator.OrphanUnmarked, "its key was released")
+				want(w, "its server", orphan.Server.GetGameServerName(), got.name())
+				want(w, "marked", len(markedIn(a)), 0)
+			})
+		})
+	}
+}
+
+func TestAReleaseThatMarksTheTwinOfItsServerDoesNotSucceed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithServers(2))
+		router := w.replica(seasonedStore())
+		a.FailUpdates(1, time.Minute)
+		got := w.wantServed(w.ask(router.Router), "a", time.Second)
+		want(w, "servers with its attempt", len(a.Allocated()), 2)
+
+		w.pass(time.Minute - time.Second)
+		router.onNextReply(func() { time.Sleep(2 * time.Second) }) // the twin comes out of hiding between the lookup and the mark
+		err := w.release(router.Router, allocator.ByReply(got.server)).err
+		want(w, "marked", len(markedIn(a)), 1)
+		want(w, "the twin was marked", markedIn(a)[0] != got.name(), true)
+		w.wantError(answer{err: err}, allocator.ErrUnavailable, codes.Unavailable, "another server has the same attempt label")
+	})
+}
+
+func TestAServerWhoseReleaseTheStoreHasLostIsReported(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches)
+		oldPrimary, newPrimary := seasonedStore(), storetest.NewMemory()
+		moving := new(movingStore)
+		moving.Store(oldPrimary)
+		releaser := w.router(allocator.WithStore(moving))
+		got := w.wantServed(w.ask(w.replica(newPrimary).Router, key("m")), "a", 2*time.Second)
+
+		a.SetDown(true)
+		repeat := w.start(func() answer { return w.ask(releaser, key("m")) })
+		w.pass(100 * time.Millisecond)
+		want(w, "error", w.release(releaser, allocator.ByKey("", "m")).err, nil)
+		w.wantError(repeat(), allocator.ErrCanceled, codes.Canceled)
+
+		moving.Store(newPrimary)
+		w.find(releaser, "", "m")
+		want(w, "reported", w.wantOrphan(allocator.OrphanUnmarked, "its key was released").Server.GetGameServerName(), got.name())
+	})
+}

@@ -1,6 +1,8 @@
 package allocator_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
+	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
@@ -254,5 +257,41 @@ func TestAReleasedKeyThatGetsTheSameServerAgainKeepsIt(t *testing.T) {
 		want(w, "Find", w.find(other, "", "m").name(), server)
 		want(w, "servers taken", taken(a), 1)
 		w.wantSpared(a)
+	})
+}
+
+// dyingStore fails for good once it has stored a key's server.
+type dyingStore struct{ *storetest.Client }
+
+func (s dyingStore) Swap(ctx context.Context, id store.ID, version string, write store.Write) (store.Record, bool, error) {
+	now, swapped, err := s.Client.Swap(ctx, id, version, write)
+	if swapped && bytes.Contains(write.Value, []byte(`"given"`)) {
+		s.SetState(storetest.Down)
+	}
+	return now, swapped, err
+}
+
+func TestAReuseIsKnownAlthoughItsRouterDiesAsItAnswers(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", batches, allocatortest.WithServers(1))
+		memory := seasonedStore()
+		router := w.replica(memory).Router
+		w.playOut(a, w.ask(router, key("old")).name())
+
+		w.ask(w.router(allocator.WithStore(dyingStore{memory.NewClient()})), key("new"))
+		want(w, "replayed", w.wantServed(w.ask(router, key("new")), "a", time.Second).Replayed, true)
+		w.wantEnded(w.ask(router, key("old")))
+	})
+}
+
+func TestAReplyNamesItsOwnMatchAfterOldLabelsWereCleared(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithServers(1))
+		router, other := w.replica(seasonedStore()), w.router()
+		w.playOut(a, w.ask(other, key("old")).name())
+
+		router.onNextReply(func() { ask(w.Context(), other, backfillRequest("ann")) })
+		got := w.wantServed(w.ask(router.Router), "a", 0)
+		want(w, "its attempt", got.server.GetMetadata().GetLabels()["allocrouter/attempt"], got.Attempts[0].ID)
 	})
 }

@@ -23,6 +23,7 @@ func (a *auditor) auditCalls(m *match) {
 			a.auditFind(m, c)
 		case a.allocators == onlyOurs && a.hasNoFaults() && m.fleet == roomsFleet && errors.Is(c.err, allocator.ErrShared):
 			a.complainOf(m, "a room could not be given back")
+		case c.server == "" && !a.hadHealthyStore(m) && a.store: // it may have cancelled a repeat; auditRooms wants the room reported
 		case isShared(m.fleet) && c.err == nil && a.allocators == onlyAgones:
 			a.complainOf(m, "a shared server was released")
 		}
@@ -53,9 +54,20 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
 	}
 	// A slow store costs each attempt its round trip, and a scarce fleet needs several.
-	if took := c.ended.Sub(c.began); !a.hasBatches && took > maxStoreDelay && m.fleet != reusedFleet {
+	if took := c.ended.Sub(m.turnOf(c)); !a.hasBatches && took > maxStoreDelay && m.fleet != reusedFleet {
 		a.complainOf(m, "the store held a call up for %v", took)
 	}
+}
+
+// turnOf returns when the releases that c found under way in its router had ended. A key's changes go one after the other.
+func (m *match) turnOf(c *call) time.Time {
+	turn := c.began
+	for _, other := range m.calls {
+		if other.kind == releaseCall && other.process == c.process && !other.began.After(c.began) && other.ended.After(turn) {
+			turn = other.ended
+		}
+	}
+	return turn
 }
 
 func (a *auditor) auditFind(m *match, c *call) {

@@ -103,11 +103,20 @@ func (a *auditor) auditDestination(m *match, c *call) {
 		a.complainOf(m, "%s was sent at %v to %s, though its cluster could have told", m.name, c.ended.Sub(a.start), c.server)
 	case a.allocators != onlyAgones:
 		a.events["excused: an ended match was answered as unconfirmed"]++
-	case slices.ContainsFunc(a.tenures[c.server][own.number:], func(later *tenure) bool { return a.wasKnown(later, m, c) }):
-		a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match", m.name, c.ended.Sub(a.start), c.server)
 	default:
-		a.events["excused: only the cluster knew that the match had ended"]++
+		a.auditKnowledge(m, c, a.tenures[c.server][own.number:])
 	}
+}
+
+// auditKnowledge checks that the router of c could not have known of any of the later tenures of its server.
+func (a *auditor) auditKnowledge(m *match, c *call, later []*tenure) {
+	i := slices.IndexFunc(later, func(t *tenure) bool { return a.wasKnown(t, m, c) })
+	if i < 0 {
+		a.events["excused: only the cluster knew that the match had ended"]++
+		return
+	}
+	next := a.describe(a.matches[later[i].owner])
+	a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match:%s", m.name, c.ended.Sub(a.start), c.server, next)
 }
 
 // tenureOf returns the latest that m had begun on the server of c, or nil.

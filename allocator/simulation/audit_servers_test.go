@@ -102,8 +102,6 @@ func (a *auditor) auditReleases(m *match, name string) {
 		}
 		mark := &attempt{process: release.process, sentAt: release.began, recordedSince: release.began.Add(-maxStoreLatency)}
 		switch {
-		case a.hasMarkedTwin(m, name):
-			a.events["excused: a release marked the twin that Agones' own retry had left"]++
 		case (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name):
 			a.events["excused: with no store, a release ended the key's other attempt"]++
 		case !a.excuseLostRecord(m, mark):
@@ -120,17 +118,6 @@ func (m *match) hasOtherAttempt(releaser *process, name string) bool {
 		return slices.ContainsFunc(c.report.Attempts, isUnknown) || errors.Is(c.err, allocator.ErrCanceled)
 	}
 	return !slices.ContainsFunc(m.calls, gaveItself) && slices.ContainsFunc(m.calls, madeAnother)
-}
-
-// hasMarkedTwin reports whether another server has the same attempt's label, which is all that a mark selects by, and is marked.
-func (a *auditor) hasMarkedTwin(m *match, name string) bool {
-	ids := a.server(name).attempts[m.name]
-	for _, other := range a.servers {
-		if other.marked && slices.ContainsFunc(other.attempts[m.name], func(id string) bool { return slices.Contains(ids, id) }) {
-			return true
-		}
-	}
-	return false
 }
 
 func (a *auditor) auditSharedServer(gs allocatortest.GameServer) {
@@ -250,7 +237,7 @@ func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 	switch {
 	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, leftAsItWasAnswered):
 		a.events["excused: the router died as it answered"]++
-	case sent.process.killed.Load() && slices.ContainsFunc(m.calls, unrecorded):
+	case sent.process.killed.Load() && (sent.withoutStore || slices.ContainsFunc(m.calls, unrecorded)): // a ticket's attempts have no call
 		a.events["excused: killed while the store was away"]++
 	case a.lastRouterEnd.After(sent.sentAt) && slices.ContainsFunc(a.lostHistory, lostLater):
 		a.events["excused: the store lost the record of a router that is gone"]++

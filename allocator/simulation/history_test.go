@@ -127,6 +127,8 @@ type attempt struct {
 	process       *process
 	sentAt        time.Time
 	recordedSince time.Time
+	// withoutStore is set if the store had failed its router when it was sent.
+	withoutStore bool
 }
 
 func newHistory() *history {
@@ -163,7 +165,9 @@ func (h *history) sending(p *process, req *allocationpb.AllocationRequest) (answ
 	if m == nil { // a lookup
 		return func() {}
 	}
-	h.attempts[labels[attemptLabel]] = &attempt{match: m, process: p, sentAt: sentAt, recordedSince: p.recordedSince()}
+	h.attempts[labels[attemptLabel]] = &attempt{
+		match: m, process: p, sentAt: sentAt, recordedSince: p.recordedSince(), withoutStore: p.link != nil && p.link.wasAwaySince(sentAt),
+	}
 	if !m.waits() {
 		return func() {}
 	}

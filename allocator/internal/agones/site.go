@@ -3,6 +3,7 @@ package agones
 import (
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"strconv"
 	"time"
@@ -132,8 +133,8 @@ func (s Site) ClearStaleLabels(ctx context.Context, tag Tag, server *allocationp
 	for range usualMisses {
 		found := s.lookup(ctx, tag.selectors(), &allocationpb.MetaPatch{Labels: labels}).Reply
 		if found.GetGameServerName() == server.GetGameServerName() { // Agones' own retry can label two
-			server.Metadata.Labels = found.GetMetadata().GetLabels() // the annotations keep the allocation's own time
-			return true
+			maps.Copy(server.Metadata.Labels, labels) // found may name a later attempt, and a release goes by the reply
+			return !HistoryOf(found).wentOnFrom(tag)
 		}
 	}
 	s.backend.logger.Warn("a reused game server keeps labels from its last match", "cluster", s.Cluster, "server", server.GetGameServerName())

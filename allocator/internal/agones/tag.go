@@ -26,6 +26,9 @@ type Tag struct {
 	Key Key
 	// Shared is set if its server may host other matches too.
 	Shared bool
+	// Returnable is set if it is shared, and its router knew that our allocator may serve it. Any
+	// router's search may then give its room back, so no caller gets that room before it is kept.
+	Returnable bool
 	// Trail chooses the names of its trail labels, if it is keyed or shared.
 	Trail [slotRows]byte
 }

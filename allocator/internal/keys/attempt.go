@@ -30,22 +30,22 @@ const (
 	LookupNeeded
 )
 
-// Open records an attempt that is about to leave for place, and returns its labels.
+// Open records an attempt that is about to leave for site, and returns its labels.
 // Unless it fails, Settle must follow.
-func (c *Call) Open(ctx context.Context, place backend.Place) (agones.Tag, KeyLookup, error) {
+func (c *Call) Open(ctx context.Context, site native.Site) (agones.Tag, KeyLookup, error) {
 	c.listedIn = 0
-	c.attempt = Attempt{Place: place, state: sent, keyText: c.intent.KeyText, counted: c.intent.Counted, sentAt: time.Now()}
+	c.attempt = Attempt{Place: site.Place, state: sent, keyText: c.intent.KeyText, counted: c.intent.Counted, sentAt: time.Now()}
 	if c.intent.Unlabelled || c.intent.Relayed {
 		return agones.Tag{}, NoLookup, nil
 	}
-	c.attempt.Tag = agones.NewTag(c.intent.Key, c.intent.Shared)
+	c.attempt.Tag = c.newTag(site)
 	if !c.intent.Key.IsSet() && c.keys.link.Err() != nil {
 		return c.attempt.Tag, NoLookup, nil
 	}
 	e := c.lockEntry()
 	defer e.unlock()
 	if c.keys.link.Err() == nil {
-		c.list(ctx, e)
+		c.list(ctx, e, site)
 	}
 	switch {
 	case c.Superseded():
@@ -60,7 +60,7 @@ func (c *Call) Open(ctx context.Context, place backend.Place) (agones.Tag, KeyLo
 
 // list writes the attempt to the store. A write that fails may yet land, and
 // another router would then search for it. So the attempt goes under a new id.
-func (c *Call) list(ctx context.Context, e *entry) {
+func (c *Call) list(ctx context.Context, e *entry, site native.Site) {
 	e.sending = c.attempt.Tag.ID
 	err := e.update(ctx, func(r *record) bool {
 		r.put(c.attempt)
@@ -71,7 +71,13 @@ func (c *Call) list(ctx context.Context, e *entry) {
 		return
 	}
 	e.settle(c.attempt.Tag.ID)
-	c.attempt.Tag = agones.NewTag(c.intent.Key, c.intent.Shared)
+	c.attempt.Tag = c.newTag(site)
+}
+
+func (c *Call) newTag(site native.Site) agones.Tag {
+	tag := agones.NewTag(c.intent.Key, c.intent.Shared)
+	tag.Returnable = tag.Shared && site.MayBeNative()
+	return tag
 }
 
 func (c *Call) keyLookup(e *entry) KeyLookup {
@@ -97,8 +103,9 @@ func (c *Call) Settle(ctx context.Context, site native.Site, answer agones.Answe
 	switch {
 	case answer.Reply != nil:
 		c.attempt.allocatedAt = allocatedAt(answer)
-		given, err := c.give(ctx, site, answer, choice)
+		// Once the key has the server, a repeat can be given it although this router dies. So the reuse is noted first.
 		c.keys.noteReuse(context.WithoutCancel(ctx), site.Place, answer.Reply, answer.Ended)
+		given, err := c.give(ctx, site, answer, choice)
 		if err != nil {
 			c.abandon(ctx, site, answer.Reply, errors.Is(err, errNotKept))
 			return backend.Answer{Outcome: outcome.Unknown, Err: err}
@@ -143,5 +150,5 @@ func (c *Call) abandon(ctx context.Context, site native.Site, reply *allocationp
 	search := e.addSearch(ctx, c.attempt, site, c.listedIn)
 	search.server = reply
 	e.dirty = c.keys.link.HasStore()
-	e.unstarted = append(e.unstarted, search)
+	e.onUnlock(search.start)
 }

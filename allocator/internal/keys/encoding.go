@@ -69,6 +69,7 @@ type storedAttempt struct {
 	Request     string       `json:"request,omitempty"`
 	KeyText     string       `json:"key,omitempty"`
 	Shared      bool         `json:"shared,omitempty"`
+	Returnable  bool         `json:"returnable,omitempty"`
 	Counted     bool         `json:"counted,omitempty"`
 	SentAt      time.Time    `json:"sentAt,omitzero"`
 	AllocatedAt time.Time    `json:"allocatedAt,omitzero"`
@@ -118,7 +119,7 @@ func (r *record) encode() []byte {
 func encodeAttempt(a Attempt) storedAttempt {
 	return storedAttempt{
 		storedPlace: storedPlace(a.Place), ID: a.Tag.ID, State: a.state, Trail: a.Tag.Trail, Request: a.Tag.Key.Label,
-		KeyText: a.keyText[:min(len(a.keyText), maxKeyText)], Shared: a.Tag.Shared, Counted: a.counted,
+		KeyText: a.keyText[:min(len(a.keyText), maxKeyText)], Shared: a.Tag.Shared, Returnable: a.Tag.Returnable, Counted: a.counted,
 		SentAt: a.sentAt.UTC(), AllocatedAt: a.allocatedAt.UTC(),
 	}
 }
@@ -204,7 +205,7 @@ func (s *storedRecord) state() keyState {
 
 func (s storedAttempt) decode(id store.ID) Attempt {
 	a := Attempt{
-		Tag: agones.Tag{ID: s.ID, Shared: s.Shared, Trail: s.Trail}, Place: backend.Place(s.storedPlace),
+		Tag: agones.Tag{ID: s.ID, Shared: s.Shared, Returnable: s.Returnable, Trail: s.Trail}, Place: backend.Place(s.storedPlace),
 		state: s.State, keyText: s.KeyText, counted: s.Counted, sentAt: s.SentAt, allocatedAt: s.AllocatedAt,
 	}
 	if s.Request != "" {

@@ -44,9 +44,8 @@ type entry struct {
 	lastFailure *Failure
 	sending     string // the id of the attempt in flight
 	searches    map[string]*search
-	// These searches begin, and this ticket is resumed, when the lock is released.
-	unstarted []*search
-	unresumed *Ticket
+	// afterUnlock has the work that must not run under the lock, such as starting a search.
+	afterUnlock []func()
 	// inherited is set while the key's server has a count that an earlier attempt made, and whose search has yet to end.
 	inherited bool
 }
@@ -66,19 +65,15 @@ func newEntry(k *Keys, id store.ID) *entry {
 func (e *entry) lock() { e.mutex <- struct{}{} }
 
 func (e *entry) unlock() {
-	unstarted, unresumed := e.unstarted, e.unresumed
-	e.unstarted, e.unresumed = nil, nil
+	due := e.afterUnlock
+	e.afterUnlock = nil
 	<-e.mutex
-	for _, search := range unstarted {
-		search.start()
-	}
-	if unresumed != nil {
-		select {
-		case e.keys.takenOver <- unresumed:
-		case <-e.keys.config.Stopping: // its lease will run out again
-		}
+	for _, work := range due {
+		work()
 	}
 }
+
+func (e *entry) onUnlock(work func()) { e.afterUnlock = append(e.afterUnlock, work) }
 
 func (e *entry) isOurs(r *record) bool { return r.owner == e.keys.config.Owner }
 

@@ -75,7 +75,8 @@ func (g giveBack) mark(ctx context.Context, site native.Site, server *allocation
 		return failure
 	}
 	seen := site.Mark(ctx, attempt.Tag, attempt.allocatedAt)
-	if seen.State == backend.Missed { // another request has reached the server, or has hidden it
+	// Another request may have reached the server or hidden it. Or Agones' own retry has left its label on a second one.
+	if seen.Server.GetGameServerName() != g.reply.GetGameServerName() && seen.State != backend.Unreachable {
 		seen = site.Inspect(ctx, g.reply, releaseMisses)
 	}
 	switch seen.State {

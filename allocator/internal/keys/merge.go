@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/agones"
 	"github.com/allocrouter/allocrouter/allocator/store"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
@@ -62,6 +63,9 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 		r.release(mine.released)
 		changed = true
 	}
+	if mayHaveLostWrites && r.generation != mine.generation && mine.server == nil && r.server != nil {
+		e.reportIfReleasedUnseen(r, mine)
+	}
 	if mine.server == nil || e.hasExpired() {
 		return changed
 	}
@@ -76,6 +80,7 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 	case r.server == nil && !releasedSince && (!wasStored || mayHaveLostWrites):
 		r.give(mine.server, mine.request)
 		r.state.apply(doubt) // its caller has had it for a while, and may have released it through another router
+		e.reportIfReleasedUnseen(mine, r)
 		changed = true
 	case r.server != nil && !wasStored && (r.server.id.name != mine.server.id.name || r.server.Cluster != mine.server.Cluster):
 		e.keys.config.Logger.Warn("a key got two game servers while the store was away; it keeps the one in the store",
@@ -93,6 +98,16 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 	return changed
 }
 
+// reportIfReleasedUnseen is for two copies of a record, of which only holder has a server. A release
+// that saw the other one could only cancel a call, and its caller believes that the key is free.
+func (e *entry) reportIfReleasedUnseen(holder, other *record) {
+	if other.canceled == 0 || other.canceled == holder.canceled {
+		return
+	}
+	given := Attempt{Tag: agones.Tag{ID: holder.server.id.attempt}, Place: holder.server.Place}
+	e.report(given, leftAlone(holder.server.Reply(), "its key was released by a router that did not know of this server"))
+}
+
 // mergeOffer hands a ticket's server to a search, if the store's record has lost track of it or has another.
 func (e *entry) mergeOffer(r *record, wasStored bool) (changed bool) {
 	mine := e.record.find(e.record.offeredBy)
@@ -105,7 +120,7 @@ func (e *entry) mergeOffer(r *record, wasStored bool) (changed bool) {
 		uncollected.state = doubtful
 	}
 	search := e.addSearch(e.keys.config.Background, uncollected, e.keys.siteAt(uncollected.Place, nil), 0) // which outlasts a conflict
-	e.unstarted = append(e.unstarted, search)
+	e.onUnlock(search.start)
 	r.put(uncollected)
 	r.owner = cmp.Or(r.owner, e.keys.config.Owner)
 	return true

@@ -57,3 +57,8 @@ func (k *Keys) report(attempt Attempt, found finding) {
 		})
 	}
 }
+
+// report waits until the entry is unlocked, since the user's handler may ask about the key.
+func (e *entry) report(attempt Attempt, found finding) {
+	e.onUnlock(func() { e.keys.report(attempt, found) })
+}

@@ -107,7 +107,11 @@ func (g giveBack) run(ctx context.Context, places []backend.Place) *Failure {
 	site, seen := g.askNative(ctx, places)
 	switch {
 	case !seen.Native:
-		return g.byLabels(ctx, places)
+		failure := g.byLabels(ctx, places)
+		if failure != nil && failure.Reason == wire.NotFound && seen.Err != nil { // our allocator may just have shut it down
+			return notReleased(site, seen.Err)
+		}
+		return failure
 	case seen.State == backend.Released:
 		g.released(ctx)
 		return nil

@@ -136,7 +136,7 @@ func (s *search) decide(ctx context.Context, seen native.Sighting) (found findin
 		return s.settledAs(seen.State), true
 	case s.state == doubtful:
 		return leftAlone(s.server, "the store cannot prove that its caller was not given it"), true
-	case s.Tag.Shared && s.sentAt.IsZero(): // a router of an older release gives a room out without keeping it first
+	case s.Tag.Shared && s.adopted && !s.Tag.Returnable: // its router may give the room out without keeping it first
 		return s.settledAs(backend.Shared), true
 	case seen.Native:
 		return s.giveBack(ctx)

@@ -80,7 +80,7 @@ func (e *entry) adoptSearches() {
 		if attempt.state.needsSearch() && !isInUse && e.searches[attempt.Tag.ID] == nil {
 			s := e.addSearch(k.config.Background, attempt, k.siteAt(attempt.Place, nil), e.record.generation)
 			s.adopted = true
-			e.unstarted = append(e.unstarted, s)
+			e.onUnlock(s.start)
 		}
 	}
 }

@@ -38,6 +38,13 @@ type Line interface {
 // Tickets delivers those that this router has taken over from another. Pass each to Resume.
 func (k *Keys) Tickets() <-chan *Ticket { return k.takenOver }
 
+func (k *Keys) handOn(ticket *Ticket) {
+	select {
+	case k.takenOver <- ticket:
+	case <-k.config.Stopping: // its lease will run out again
+	}
+}
+
 func pending(place int) *Failure { return &Failure{Reason: wire.Pending, Place: place} }
 
 // openTicket has the key's wait go on without its caller. It returns nil if the wait has just ended.
@@ -137,7 +144,7 @@ func (e *entry) reportUncollected(context.Context) error {
 	attempt := e.record.find(e.record.offeredBy)
 	isInStore := e.keys.link.HasStore() && !e.dirty
 	if e.record.state == offered && attempt != nil && !isInStore {
-		e.keys.report(*attempt, leftAlone(e.record.server.Reply(), "the router closed before its ticket's server was collected"))
+		e.report(*attempt, leftAlone(e.record.server.Reply(), "the router closed before its ticket's server was collected"))
 	}
 	return nil
 }

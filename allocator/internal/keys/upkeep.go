@@ -159,7 +159,7 @@ func (e *entry) takeOverIfLapsed(ctx context.Context) error {
 	})
 	if err == nil && resumed != nil {
 		e.lastFailure = nil
-		e.unresumed = resumed
+		e.onUnlock(func() { e.keys.handOn(resumed) })
 	}
 	return err
 }

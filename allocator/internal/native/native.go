@@ -36,6 +36,8 @@ type Sighting struct {
 	backend.Sighting
 	// Native is set if our allocator gave it, or is known to be there and could not be asked.
 	Native bool
+	// answered is set if our allocator replied, even if it could not vouch for the server.
+	answered bool
 }
 
 type question func(*backend.Service) (*allocationpb.AllocationStatus, error)
@@ -50,7 +52,7 @@ func (s Site) ask(ask question) Sighting {
 			if answer.GetServer() != nil {
 				answer.Server.Source = endpoint.Source
 			}
-			return Sighting{Sighting: backend.Sighting{State: state, Server: answer.GetServer()}, Native: known}
+			return Sighting{Sighting: backend.Sighting{State: state, Server: answer.GetServer()}, Native: known, answered: true}
 		}
 		if !errors.Is(err, backend.ErrUnsupported) {
 			seen.Err = err
@@ -86,6 +88,11 @@ func (s Site) IsNative() bool {
 	endpoints := s.Endpoints()
 	mayBeAgones := func(endpoint *routes.Endpoint) bool { return !endpoint.Backend.Service().IsOfferedByAll() }
 	return len(endpoints) > 0 && !slices.ContainsFunc(endpoints, mayBeAgones)
+}
+
+// MayBeNative reports whether our allocator has lately been seen here.
+func (s Site) MayBeNative() bool {
+	return slices.ContainsFunc(s.Endpoints(), func(endpoint *routes.Endpoint) bool { return endpoint.Backend.Service().IsOffered() })
 }
 
 // Confirm asks our allocator about the match that attempt got on the named server. It makes no lookup.
@@ -162,6 +169,9 @@ func (s Site) keepRoom(ctx context.Context, tag agones.Tag) Sighting {
 	seen := s.inspect(ctx, &allocationpb.AllocationRef{Attempt: tag.ID}, true)
 	if seen.State == backend.Running {
 		seen.State = backend.Kept
+	}
+	if tag.Returnable && !seen.answered { // another router may reach the replica that this one does not
+		seen.Native = true
 	}
 	return seen
 }
