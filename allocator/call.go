@@ -89,6 +89,7 @@ func (c *call) ask(ctx context.Context, at candidate) (settled backend.Answer, i
 func (c *call) send(ctx context.Context, order agones.Order) agones.Answer {
 	sending, cancel := context.WithTimeout(ctx, min(c.router.config.attemptTimeout, time.Until(c.claim.Limit())))
 	defer cancel()
+	sentAt := time.Now()
 	answer := c.sender.Send(sending, order)
 	if answer.Outcome != OutcomeUnknown || !order.Tag.IsSet() || ended(ctx) != nil {
 		return answer
@@ -101,7 +102,7 @@ func (c *call) send(ctx context.Context, order agones.Order) agones.Answer {
 	}
 	looking, cancel := context.WithTimeout(ctx, allowed)
 	defer cancel()
-	if found := (native.Site{Site: order.Site}).Recover(looking, order.Tag); found.State == backend.Running {
+	if found := (native.Site{Site: order.Site}).Recover(looking, order.Tag, sentAt); found.State == backend.Running {
 		answer.Outcome = OutcomeRecovered
 		answer.Reply = found.Server
 	}

@@ -288,10 +288,33 @@ func TestAReplyNamesItsOwnMatchAfterOldLabelsWereCleared(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", allocatortest.WithServers(1))
 		router, other := w.replica(seasonedStore()), w.router()
-		w.playOut(a, w.ask(other, key("old")).name())
+		old := w.ask(other, key("old"))
+		w.release(other, allocator.ByReply(old.server))
+		w.playOut(a, old.name())
 
 		router.onNextReply(func() { ask(w.Context(), other, backfillRequest("ann")) })
-		got := w.wantServed(w.ask(router.Router), "a", 0)
+		got := w.wantServed(w.ask(router.Router, key("new")), "a", 0)
 		want(w, "its attempt", got.server.GetMetadata().GetLabels()["allocrouter/attempt"], got.Attempts[0].ID)
+	})
+}
+
+func TestAServerThatWasRecoveredLateIsNotReapedUnderAnotherClient(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var calls tap
+		a := w.cluster("a", allocatortest.WithServers(1), calls.option())
+		router := w.router(patient)
+		calls.run(func(_ *request, serve func() (any, error)) (any, error) {
+			calls.run(nil)
+			_, _ = serve()
+			time.Sleep(2 * matchLength)
+			return nil, status.Error(codes.Unavailable, "upstream timed out")
+		})
+		late := w.start(func() answer { return w.ask(router, key("m")) })
+		w.pass(time.Second)
+		w.playOut(a, w.onlyAllocated(a).Name)
+		w.takeAsOtherClient(a)
+
+		want(w, "error", w.release(router, allocator.ByReply(w.wantServed(late(), "a", 3*matchLength).server)).err, nil)
+		w.wantSpared(a)
 	})
 }

@@ -8,8 +8,12 @@ import (
 	"github.com/allocrouter/allocrouter/allocator"
 )
 
-// maxStoreDelay is the most that a store's trouble may cost a call.
-const maxStoreDelay = 2 * time.Second
+const (
+	// maxStoreDelay is the most that a store which is away may cost a call.
+	maxStoreDelay = 2 * time.Second
+	// maxRoundTrips is the most that a slow one may. A key that the store has lost takes seven, and its release can go first.
+	maxRoundTrips = 10
+)
 
 // auditCalls checks what the callers of one match were told.
 func (a *auditor) auditCalls(m *match) {
@@ -54,20 +58,13 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
 	}
 	// A slow store costs each attempt its round trip, and a scarce fleet needs several.
-	if took := c.ended.Sub(m.turnOf(c)); !a.hasBatches && took > maxStoreDelay && m.fleet != reusedFleet {
+	allowed := maxStoreDelay
+	if slices.ContainsFunc(a.slowStore, c.overlaps) {
+		allowed = maxRoundTrips * maxStoreLatency
+	}
+	if took := c.ended.Sub(c.began); !a.hasBatches && took > allowed && m.fleet != reusedFleet {
 		a.complainOf(m, "the store held a call up for %v", took)
 	}
-}
-
-// turnOf returns when the releases that c found under way in its router had ended. A key's changes go one after the other.
-func (m *match) turnOf(c *call) time.Time {
-	turn := c.began
-	for _, other := range m.calls {
-		if other.kind == releaseCall && other.process == c.process && !other.began.After(c.began) && other.ended.After(turn) {
-			turn = other.ended
-		}
-	}
-	return turn
 }
 
 func (a *auditor) auditFind(m *match, c *call) {

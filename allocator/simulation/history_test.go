@@ -31,6 +31,7 @@ type history struct {
 
 	// lostHistory is when the store lost writes, and splits is when it had two primaries.
 	lostHistory, splits []period
+	slowStore           []period
 	// lastRouterEnd is when a router was last killed or stopped.
 	lastRouterEnd time.Time
 }
@@ -165,9 +166,12 @@ func (h *history) sending(p *process, req *allocationpb.AllocationRequest) (answ
 	if m == nil { // a lookup
 		return func() {}
 	}
-	h.attempts[labels[attemptLabel]] = &attempt{
-		match: m, process: p, sentAt: sentAt, recordedSince: p.recordedSince(), withoutStore: p.link != nil && p.link.wasAwaySince(sentAt),
+	sent := &attempt{match: m, process: p, sentAt: sentAt, recordedSince: p.recordedSince()}
+	sent.withoutStore = p.link != nil && p.link.wasAwaySince(sentAt)
+	if m.keyed && m.fleet == roomsFleet { // a lookup of its key can come between its record and its request
+		sent.recordedSince = sent.recordedSince.Add(-attemptTimeout)
 	}
+	h.attempts[labels[attemptLabel]] = sent
 	if !m.waits() {
 		return func() {}
 	}
@@ -252,6 +256,12 @@ func (h *history) storeSplit(during period) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.splits = append(h.splits, during)
+}
+
+func (h *history) storeWasSlow(during period) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.slowStore = append(h.slowStore, during)
 }
 
 func (h *history) routerEnded() {

@@ -19,6 +19,8 @@ import (
 
 const (
 	routerCount = 3
+	// attemptTimeout is the routers' default.
+	attemptTimeout = 10 * time.Second
 	// longestPause is well past a lease.
 	longestPause = 18 * time.Second
 )

@@ -112,8 +112,9 @@ func (s *sharedStore) evictHalf() {
 	s.primary.Evict(slices.DeleteFunc(ids, func(id store.ID) bool { return id[0]%2 == 0 })...)
 }
 
-// slowDown excuses nothing, since a store that answers is never passed by.
+// slowDown excuses nothing but its round trips, since a store that answers is never passed by.
 func (s *sharedStore) slowDown(lasts time.Duration) {
+	s.history.storeWasSlow(period{time.Now(), time.Now().Add(lasts)})
 	s.primary.SetLatency(maxStoreLatency)
 	time.Sleep(lasts)
 	s.primary.SetLatency(s.latency)

@@ -14,15 +14,22 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
+// clearMisses is higher than usual, since a call fails if an old mark stays.
+const clearMisses = 4
+
 var errTwoServers = errors.New("another server has the same attempt label, as after a retry by Agones")
 
-// Recover looks for the server of an attempt whose reply was lost.
-func (s Site) Recover(ctx context.Context, tag Tag) backend.Sighting {
+// Recover looks for the server of an attempt that left at sentAt, and whose reply was lost.
+func (s Site) Recover(ctx context.Context, tag Tag, sentAt time.Time) backend.Sighting {
 	answer := s.lookupWithRetries(ctx, tag.selectors(), nil, usualMisses)
 	if HistoryOf(answer.Reply).wentOnFrom(tag) {
 		return backend.Sighting{State: backend.Ended}
 	}
 	tag.sign(answer.Reply)
+	// A release dates its mark by the reply. The lookup's own time may fall in another client's later match.
+	if at := EstimateAllocatedAt(answer.Reply, sentAt); !at.IsZero() {
+		answer.Reply.Metadata.Annotations[lastAllocatedAnnotation] = at.Format(time.RFC3339Nano)
+	}
 	return sighting(answer, backend.Running)
 }
 
@@ -130,7 +137,7 @@ func (s Site) ClearStaleLabels(ctx context.Context, tag Tag, server *allocationp
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for range usualMisses {
+	for range clearMisses {
 		found := s.lookup(ctx, tag.selectors(), &allocationpb.MetaPatch{Labels: labels}).Reply
 		if found.GetGameServerName() == server.GetGameServerName() { // Agones' own retry can label two
 			maps.Copy(server.Metadata.Labels, labels) // found may name a later attempt, and a release goes by the reply

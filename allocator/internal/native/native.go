@@ -122,13 +122,13 @@ func (s Site) GiveBackOrphan(ctx context.Context, tag agones.Tag) Sighting {
 	return s.giveBack(ctx, &allocationpb.AllocationRef{Attempt: tag.ID}, true)
 }
 
-// Recover looks for the server of an attempt whose reply was lost.
-func (s Site) Recover(ctx context.Context, tag agones.Tag) backend.Sighting {
+// Recover looks for the server of an attempt that left at sentAt, and whose reply was lost.
+func (s Site) Recover(ctx context.Context, tag agones.Tag, sentAt time.Time) backend.Sighting {
 	seen := s.inspect(ctx, &allocationpb.AllocationRef{Attempt: tag.ID}, false)
 	if seen.Native && seen.State != backend.Unreachable {
 		return seen.Sighting
 	}
-	return s.Site.Recover(ctx, tag)
+	return s.Site.Recover(ctx, tag, sentAt)
 }
 
 // Search looks once for the server of an attempt that its caller was not given; see [agones.Site.Search].
