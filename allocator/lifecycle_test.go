@@ -373,3 +373,78 @@ func TestAReleaseWhoseReplyIsLostDoesNotSayThatNothingChanged(t *testing.T) {
 func refuseStreams(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, grpc.Streamer, ...grpc.CallOption) (grpc.ClientStream, error) {
 	return nil, status.Error(codes.Unavailable, "no streams")
 }
+
+// leaveOrphanOf has a take a server for the key, of which no router knows.
+func (w *world) leaveOrphanOf(id string) {
+	w.wantServed(w.ask(w.router(), key(id), allocator.InCluster("a")), "a", 0)
+}
+
+func TestFindDoesNotAnswerWithAnotherServerThanTheKeysCall(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := allocatortest.WithServiceInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			time.Sleep(time.Second / 2)
+			return handle(ctx, req)
+		})
+		w.pair(ours, slow)
+		w.leaveOrphanOf("m")
+		memory := storetest.NewMemory() // it is new, so Find asks the clusters
+		finder, caller := w.replica(memory), w.replica(memory)
+		found := w.start(func() answer { return w.find(finder.Router, "", "m") })
+		w.pass(time.Second / 4)
+		given := w.wantServed(w.ask(caller.Router, key("m"), allocator.InCluster("b")), "b", 0)
+		want(w, "found", found().name(), given.name())
+	})
+}
+
+func TestARepeatGetsTheServerThatFindHadToLookFor(t *testing.T) {
+	withAndWithoutAStore(t, func(w *world, withStore bool) {
+		a, b := w.cluster("a", ours), w.cluster("b", ours)
+		first := w.ask(w.routerFor([]policy.Policy{b.Policy(1, 1)}), key("m"))
+		var opts []allocator.Option
+		if withStore {
+			opts = append(opts, allocator.WithStore(storetest.NewMemory()))
+		}
+		router := w.routerFor([]policy.Policy{a.Policy(0, 1), b.Policy(1, 1)}, opts...)
+		want(w, "found", w.find(router, "", "m").name(), first.name())
+		want(w, "repeated", w.ask(router, key("m")).name(), first.name())
+	})
+}
+
+func TestAReleaseThatHasNoRecordEndsTheKeyInEveryCluster(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.cluster("a", ours), w.cluster("b", ours)
+		w.leaveOrphanOf("m")
+		w.wantServed(w.ask(w.router(), key("m"), allocator.InCluster("b")), "b", 0)
+		want(w, "error", w.release(w.router(), allocator.ByKey("", "m")).err, nil)
+		want(w, "taken", taken(a, b), 0)
+	})
+}
+
+func TestAServerIsReportedIfTheReleaseOfItsKeyEndedAnother(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.pair(ours)
+		w.leaveOrphanOf("m")
+		memory := seasonedStore()
+		giver, releaser := w.replica(memory), w.replica(memory)
+		given := w.wantServed(w.ask(giver.Router, key("m"), allocator.InCluster("b")), "b", 0)
+		memory.Empty()
+		want(w, "error", w.release(releaser.Router, allocator.ByKey("", "m")).err, nil)
+		w.pass(5 * time.Second)
+		want(w, "reported", w.wantOrphan(allocator.OrphanUnmarked, "its key was released").Server.GetGameServerName(), given.name())
+	})
+}
+
+func TestATicketsServerGoesToTheCallerWhoCollectedIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", noServers)
+		router := w.router()
+		w.ticket(router, "m", &request{})
+		a.AddServers(1, allocatortest.GameServer{})
+		w.pass(5 * time.Second)
+		ctx, cancel := context.WithCancel(w.Context())
+		cancel() // it has left by the time that the server is collected
+		found, err := router.Find(ctx, "", "m")
+		want(w, "error", err, nil)
+		want(w, "server", found.Server.GetGameServerName(), w.onlyAllocated(a).Name)
+	})
+}

@@ -298,6 +298,7 @@ func TestAServerWhoseReleaseTheStoreHasLostIsReported(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", batches)
 		oldPrimary, newPrimary := seasonedStore(), storetest.NewMemory()
+		newPrimary.Failover()
 		moving := new(movingStore)
 		moving.Store(oldPrimary)
 		releaser := w.router(allocator.WithStore(moving))

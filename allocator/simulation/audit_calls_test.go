@@ -13,6 +13,7 @@ const (
 	maxStoreDelay = 2 * time.Second
 	// maxRoundTrips is the most that a slow one may. A key that the store has lost takes seven, and its release can go first.
 	maxRoundTrips = 10
+	lease         = 10 * time.Second
 )
 
 // auditCalls checks what the callers of one match were told.
@@ -61,6 +62,12 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 	allowed := maxStoreDelay
 	if slices.ContainsFunc(a.slowStore, c.overlaps) {
 		allowed = maxRoundTrips * maxStoreLatency
+	}
+	holdsItsKey := func(other *call) bool {
+		return other.process != c.process && other.withoutStore && other.overlaps(c.period)
+	}
+	if slices.ContainsFunc(m.calls, holdsItsKey) { // that router's claim stands until it is back, or its lease runs out
+		allowed += lease
 	}
 	if took := c.ended.Sub(c.began); !a.hasBatches && took > allowed && m.fleet != reusedFleet {
 		a.complainOf(m, "the store held a call up for %v", took)

@@ -74,7 +74,9 @@ func (a *auditor) auditMark(m *match, gave *call, s *server) {
 		markedEarlier := !s.markedAt.IsZero() && s.markedAt.Before(c.began)
 		return c.mayHaveReleased() && (c.server == "" || c.server == gave.server) && !markedEarlier
 	}
-	releasedInTime := func(c *call) bool { return released(c) && !c.ended.Before(gave.began) }
+	releasedInTime := func(c *call) bool {
+		return released(c) && (!c.ended.Before(gave.began) || c.err != nil && s.shutDownAt.After(gave.began))
+	}
 	hidesItsLookup := func(c *call) bool { return a.hasBatches && c != gave && c.overlaps(gave.period) }
 	switch {
 	case !s.clearedAt.IsZero() && !s.clearedAt.After(gave.ended):

@@ -77,6 +77,7 @@ func (h *history) gaveBack(reply *allocationpb.AllocationResponse, orphan bool, 
 		h.events["servers given back"]++
 		s.marked = true
 		s.markedAt = at
+		s.shutDownAt = time.Now()
 	}
 }
 

@@ -114,6 +114,8 @@ type server struct {
 	attempts map[string][]string // by match, the ids of the attempts that took effect
 	marked   bool
 	markedAt time.Time // zero if only a failed update marked it
+	// shutDownAt is when a give-back took effect, which can be after its caller has left.
+	shutDownAt time.Time
 	// clearedAt is when a router last emptied a mark that was still on it.
 	clearedAt time.Time
 	// rooms is its counter, and roomsOf has the attempts that raised it, by match.

@@ -29,6 +29,9 @@ func (h History) Attempt() string { return strings.TrimSuffix(h.labels[attemptLa
 // Latest returns a Tag by which the server can be marked, until another attempt reaches it.
 func (h History) Latest() Tag { return Tag{ID: h.labels[attemptLabel]} }
 
+// KeyLabel returns the [Key.Label] of the latest attempt, if it had one.
+func (h History) KeyLabel() string { return h.labels[keyLabel] }
+
 // HasKey reports whether the latest attempt on the server had that key.
 func (h History) HasKey(key Key) bool { return key.IsSet() && h.labels[keyLabel] == key.Label }
 

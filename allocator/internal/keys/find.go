@@ -49,14 +49,14 @@ func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Fo
 	if !hasNone || e.isKnownToStore() {
 		return found, failure
 	}
-	found, failure = k.findInClusters(ctx, namespace, key, failure)
+	running, failure := k.findInClusters(ctx, namespace, key, failure)
 	if failure == nil {
-		failure = k.keepFromMarks(ctx, found)
+		failure = k.keepFromMarks(ctx, running[0])
 	}
 	if failure != nil {
 		return Found{}, failure
 	}
-	return found, nil
+	return e.adopt(ctx, running[0])
 }
 
 // keepFromMarks is for a server that our allocator has found, and kept in its record. A search
@@ -67,6 +67,34 @@ func (k *Keys) keepFromMarks(ctx context.Context, found Found) *Failure {
 		return nil
 	}
 	return k.protect(ctx, found.Place, history.Latest(), "the key's server")
+}
+
+// adopt gives the key a server that was found in a cluster, so that a repeat gets it too. If a call
+// has claimed the key meanwhile, the record wins: what was found may be that call's lost attempt.
+func (e *entry) adopt(ctx context.Context, found Found) (Found, *Failure) {
+	e.lock()
+	defer e.unlock()
+	e.apply(context.WithoutCancel(ctx), func(r *record) bool {
+		isUnattended := e.call == nil && (r.lapsed || e.keys.link.Err() != nil)
+		if isUnattended && r.ticket == nil {
+			r.interrupt()
+		}
+		if !r.state.isFree() || r.released == found.id {
+			return false
+		}
+		r.give(found.Allocation, agones.HistoryOf(found.Current).KeyLabel())
+		return true
+	})
+	switch r := &e.record; {
+	case r.holds(found.id) && r.state != offered:
+		return found, nil
+	case r.state.hasCall() || r.state == offered:
+		return Found{}, pending(r.place)
+	case r.state == held || r.state == unconfirmed:
+		return Found{Allocation: r.server}, nil
+	default:
+		return Found{}, noServer()
+	}
 }
 
 // isKnownToStore reports whether the store would have the key's server, if there were one.
@@ -81,8 +109,9 @@ func (e *entry) storeIsWhole() bool {
 	return link.Err() == nil && e.copyOf.wholeFor >= e.keys.config.Lifetime && !link.IsCatchingUp()
 }
 
-// findInClusters asks every cluster that has our own allocator for a key that no record has. otherwise is the answer if none has it.
-func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.KeyID, otherwise *Failure) (Found, *Failure) {
+// findInClusters asks every cluster that has our own allocator for a key that no record has. It returns at
+// least one server, or else fails. otherwise is the failure if no cluster says more.
+func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.KeyID, otherwise *Failure) (running []Found, _ *Failure) {
 	places := k.config.Routes.Snapshot().NativePlaces(namespace)
 	answers := make([]native.Sighting, len(places))
 	var asking errgroup.Group
@@ -99,7 +128,7 @@ func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.
 	for i, seen := range answers {
 		switch {
 		case seen.State == backend.Running:
-			return Found{Allocation: newAllocation(places[i], 0, seen.Server), Current: seen.Server}, nil
+			running = append(running, Found{Allocation: newAllocation(places[i], 0, seen.Server), Current: seen.Server})
 		case seen.State == backend.Unreachable && seen.Native:
 			detail := fmt.Sprintf("cluster %q could not be asked: %v", places[i].Cluster, seen.Err)
 			otherwise = &Failure{Reason: wire.Unavailable, Headline: "the key cannot be looked for", Detail: detail}
@@ -107,7 +136,10 @@ func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.
 			otherwise = &Failure{Reason: wire.Ended, Detail: fmt.Sprintf("its game server in cluster %q has ended", places[i].Cluster)}
 		}
 	}
-	return Found{}, otherwise
+	if len(running) == 0 {
+		return nil, otherwise
+	}
+	return running, nil
 }
 
 // read returns the key's record, and fails if it has no server. A claim counts only while somebody answers for it.
@@ -145,7 +177,8 @@ func (k *Keys) check(ctx context.Context, e *entry, seen record, opts []grpc.Cal
 	if seen.state == ended {
 		return Found{}, matchEnded(server.id.name)
 	}
-	if seen.state == offered || seen.offeredBy != "" {
+	isCollected := seen.state == offered || seen.offeredBy != ""
+	if isCollected {
 		if failure := k.collect(ctx, e, server); failure != nil {
 			return Found{}, failure
 		}
@@ -159,7 +192,7 @@ func (k *Keys) check(ctx context.Context, e *entry, seen record, opts []grpc.Cal
 		found.Current = sighting.Server
 	case k.wasReused(ctx, server):
 		state = backend.Ended
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !isCollected: // no search would follow up a collected server that nobody was told of
 		return Found{}, storeFailure("the key could not be checked in time", ctx.Err())
 	case sighting.Native: // a lookup would fare no better
 	case seen.state == unconfirmed || k.link.HasStore() && k.link.Err() != nil: // the store may have missed a release

@@ -71,6 +71,10 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 	}
 	wasStored := e.copyOf.server == mine.server.id
 	releasedSince := r.released != mine.released && r.released.name != "" && (wasStored || r.released.name == mine.server.id.name)
+	mayHaveBeenUnknown := !wasStored || mayHaveLostWrites && r.generation != mine.generation
+	if r.server == nil && mayHaveBeenUnknown && mine.state != offered && mine.state != ended {
+		e.reportIfReleasedUnseen(mine, r)
+	}
 	switch {
 	case r.server == nil && !releasedSince && !wasStored && mine.state == offered:
 		r.owner = mine.owner
@@ -80,7 +84,6 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 	case r.server == nil && !releasedSince && (!wasStored || mayHaveLostWrites):
 		r.give(mine.server, mine.request)
 		r.state.apply(doubt) // its caller has had it for a while, and may have released it through another router
-		e.reportIfReleasedUnseen(mine, r)
 		changed = true
 	case r.server != nil && !wasStored && (r.server.id.name != mine.server.id.name || r.server.Cluster != mine.server.Cluster):
 		e.keys.config.Logger.Warn("a key got two game servers while the store was away; it keeps the one in the store",
@@ -99,9 +102,11 @@ func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
 }
 
 // reportIfReleasedUnseen is for two copies of a record, of which only holder has a server. A release
-// that saw the other one could only cancel a call, and its caller believes that the key is free.
+// that saw the other copy has ended a call or another server, and its caller believes that the key is free.
 func (e *entry) reportIfReleasedUnseen(holder, other *record) {
-	if other.canceled == 0 || other.canceled == holder.canceled {
+	endedCall := other.canceled != 0 && other.canceled != holder.canceled
+	endedAnother := other.released != holder.released && other.released.name != "" && other.released.name != holder.server.id.name
+	if !endedCall && !endedAnother {
 		return
 	}
 	given := Attempt{Tag: agones.Tag{ID: holder.server.id.attempt}, Place: holder.server.Place}
