@@ -448,3 +448,16 @@ func TestATicketsServerGoesToTheCallerWhoCollectedIt(t *testing.T) {
 		want(w, "server", found.Server.GetGameServerName(), w.onlyAllocated(a).Name)
 	})
 }
+
+func TestARouterForgetsAMatchThatItReleasesByAnotherRoutersReply(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours)
+		first, second := w.routerPair(false)
+		given := w.ask(first, key("m"))
+		want(w, "repeated", w.ask(second, key("m")).name(), given.name())
+		want(w, "error", w.release(second, allocator.ByReply(given.server)).err, nil)
+		a.SetDown(true)
+		w.pass(time.Second)
+		w.wantError(w.askWithin(time.Second, second, key("m")), allocator.ErrUnavailable, codes.Unavailable)
+	})
+}

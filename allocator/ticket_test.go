@@ -355,3 +355,29 @@ func TestReleaseDoesNotCancelAClaimThatARollbackBroughtBack(t *testing.T) {
 		w.wantError(w.release(other.Router, allocator.ByKey("", "m")), allocator.ErrUnavailable, codes.Unavailable, "lost writes")
 	})
 }
+
+func TestATicketsServerIsReportedAlthoughTheStoreLosesItTwice(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", noServers)
+		memory := seasonedStore()
+		opener := w.replica(memory)
+		w.ticket(opener.Router, "m", &request{})
+		waiting := memory.Snapshot()
+		a.AddServers(1, allocatortest.GameServer{})
+		w.pass(2 * time.Second)
+
+		// Another router takes over the ticket that an old copy of the store shows, and dies before it hears of the attempt.
+		opener.store.SetState(storetest.Down)
+		memory.Restore(waiting)
+		a.SetDown(true)
+		other := w.replica(memory, unheard)
+		w.pass(20 * time.Second)
+		other.kill()
+		opener.store.SetState(storetest.Up)
+		w.pass(3 * time.Second)
+		memory.Empty()
+		a.SetDown(false)
+		w.pass(10 * time.Minute)
+		want(w, "reported", slices.ContainsFunc(w.reported(), func(o allocator.Orphan) bool { return o.Server != nil }), true)
+	})
+}

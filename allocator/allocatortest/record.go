@@ -142,7 +142,8 @@ func (e *entry) replyFor(s *share) *allocationpb.AllocationResponse {
 		gs.Labels[attemptLabel] = s.attempts[0]
 	}
 	for name, value := range map[string]string{keyLabel: s.key, keyIDLabel: s.keyID} {
-		if gs.Labels[name] != "" {
+		isEmptiedByMark := name == keyLabel && gs.Labels[orphanLabel] != ""
+		if gs.Labels[name] != value && !isEmptiedByMark {
 			gs.Labels[name] = value
 		}
 	}

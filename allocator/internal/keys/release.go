@@ -159,11 +159,15 @@ func (g giveBack) released(ctx context.Context) {
 		return
 	}
 	g.entry.lock()
-	defer g.entry.unlock()
 	g.entry.apply(context.WithoutCancel(ctx), func(r *record) bool {
 		r.release(idOf(g.reply))
 		return true
 	})
+	kept := g.entry.record.server
+	g.entry.unlock()
+	if kept != nil && kept.id.name == g.reply.GetGameServerName() { // perhaps the same match, which a repeat found by its label
+		g.keys.wasReleased(ctx, g.entry, kept)
+	}
 }
 
 func notReleased(site native.Site, cause error) *Failure {
