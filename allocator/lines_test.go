@@ -192,3 +192,20 @@ func TestAWaiterNoticesAnyOfManyClustersComingBack(t *testing.T) {
 		w.wantServed(waiter(), "c7", 7*time.Second)
 	})
 }
+
+func TestANewcomerDoesNotPassTheLineOfAClusterThatComesBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", noServers)
+		router := w.router(allocator.WithMaxPasses(1))
+		waiter := w.queueUp(router, 1, &request{})[0]
+		a.SetDown(true)
+		w.pass(time.Minute)
+		a.AddServers(1, allocatortest.GameServer{})
+		a.SetDown(false)
+		for router.Status().Clusters[0].Endpoints[0].Ejected {
+			w.pass(time.Millisecond)
+		}
+		w.wantError(w.ask(router), allocator.ErrNoCapacity, codes.ResourceExhausted)
+		w.wantServed(waiter(), "a", 2*time.Minute)
+	})
+}

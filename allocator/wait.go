@@ -169,12 +169,12 @@ func (w *waiter) takeTurn(ctx context.Context, demand backend.Demand) (end resul
 	if ended(ctx) == nil && !c.shouldWait(ctx, end) {
 		return end, true
 	}
-	w.endTurn()
+	w.endTurn(w.clusters[i].route)
 	return result{}, false
 }
 
 // endTurn is for a turn that got no server.
-func (w *waiter) endTurn() {
+func (w *waiter) endTurn(asked *routes.Route) {
 	var last Attempt
 	if attempts := w.call.log.attempts; len(attempts) > 0 {
 		last = attempts[len(attempts)-1]
@@ -187,7 +187,7 @@ func (w *waiter) endTurn() {
 		w.reviewAt = time.Now().Add(max(w.call.claim.Remaining(), reloadSpread))
 	case last.Outcome == OutcomeNoCapacity:
 		w.place.End(queue.Full)
-	case last.Outcome == OutcomeNotSent:
+	case last.Outcome == OutcomeNotSent && asked.IsEjected():
 		w.place.End(queue.Unreachable)
 	default:
 		w.place.End(queue.Failed)

@@ -116,7 +116,8 @@ func (l *line) holds(now moment, full bool) bool {
 	if l.isFlowing(now) {
 		return able > l.asking
 	}
-	return (full || l.parked) && able > 0
+	// Nobody asks this of a cluster that is ejected. So one that was unreachable is back, and its waiters go first.
+	return (full || l.parked || l.last == Unreachable) && able > 0
 }
 
 func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
