@@ -230,7 +230,6 @@ func (a *auditor) excuseLeak(m *match, id string) bool {
 // excuseLostRecord is for two faults at once: the store did not keep the attempt, and no router still follows it.
 func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 	unrecorded := func(c *call) bool { return c.process == sent.process && c.withoutStore }
-	byAnother := func(c *call) bool { return c.kind == allocateCall && c.process != sent.process }
 	lostLater := func(lost period) bool { return !lost.ended.Before(sent.recordedSince) }
 	// Its record is dropped before a caller is answered, and written again only if that caller turns out to have left.
 	leftAsItWasAnswered := func(c *call) bool {
@@ -243,8 +242,6 @@ func (a *auditor) excuseLostRecord(m *match, sent *attempt) bool {
 		a.events["excused: killed while the store was away"]++
 	case a.lastRouterEnd.After(sent.sentAt) && slices.ContainsFunc(a.lostHistory, lostLater):
 		a.events["excused: the store lost the record of a router that is gone"]++
-	case slices.ContainsFunc(m.calls, byAnother) && slices.ContainsFunc(a.lostHistory, lostLater):
-		a.events["excused: the store lost an attempt that was left to the key's owner"]++
 	default:
 		return false
 	}

@@ -187,8 +187,7 @@ func (e *entry) wrote(r record, now store.Record, asked time.Time) {
 	e.settled = nil
 	for id, search := range e.searches {
 		search.listedIn = r.generation
-		isAnothers := !e.isOurs(&r) && search.state != doubtful // that one only reports, which is better done twice than never
-		if isAnothers || r.find(id) == nil {
+		if !e.isOurs(&r) || r.find(id) == nil {
 			e.dropSearch(id)
 		}
 	}

@@ -28,7 +28,13 @@ func (e *entry) merge(now store.Record) error {
 		r.askedAt = later(r.askedAt, e.record.askedAt)
 	}
 	mayHaveLostWrites := now.WholeFor < e.keys.config.Lifetime // otherwise what it lacks has expired
-	changes := []bool{e.mergeAttempts(&r), e.mergeServer(&r, mayHaveLostWrites), e.mergeClaim(&r), r.addOver(e.record.over)}
+	changes := []bool{
+		e.mergeAttempts(&r),
+		mayHaveLostWrites && e.mergeOthersAttempts(&r),
+		e.mergeServer(&r, mayHaveLostWrites),
+		e.mergeClaim(&r),
+		r.addOver(e.record.over),
+	}
 	e.set(r)
 	e.saw(now, &stored)
 	e.dirty = slices.Contains(changes, true)
@@ -52,6 +58,22 @@ func (e *entry) mergeAttempts(r *record) (changed bool) {
 	}
 	if r.owner == "" && len(e.searches) > 0 {
 		r.owner = e.keys.config.Owner
+	}
+	return changed
+}
+
+// mergeOthersAttempts writes back the recent attempts that were left to another router's search, if the store has lost them.
+func (e *entry) mergeOthersAttempts(r *record) (changed bool) {
+	if r.generation == e.record.generation || e.isOurs(&e.record) {
+		return false
+	}
+	for _, attempt := range e.record.attempts {
+		if attempt.state.needsSearch() && r.find(attempt.Tag.ID) == nil && time.Since(attempt.sentAt) < e.keys.config.SearchWindow {
+			attempt.state = doubtful // that router may have given its server to the key since
+			r.put(attempt)
+			r.owner = cmp.Or(r.owner, e.keys.config.Owner)
+			changed = true
+		}
 	}
 	return changed
 }
