@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
+	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/allocator/store/storetest"
 	"github.com/allocrouter/allocrouter/internal/wire"
@@ -397,16 +398,31 @@ func TestFindDoesNotAnswerWithAnotherServerThanTheKeysCall(t *testing.T) {
 }
 
 func TestARepeatGetsTheServerThatFindHadToLookFor(t *testing.T) {
-	withAndWithoutAStore(t, func(w *world, withStore bool) {
+	inWorld(t, func(w *world) {
 		a, b := w.cluster("a", ours), w.cluster("b", ours)
 		first := w.ask(w.routerFor([]policy.Policy{b.Policy(1, 1)}), key("m"))
-		var opts []allocator.Option
-		if withStore {
-			opts = append(opts, allocator.WithStore(storetest.NewMemory()))
-		}
-		router := w.routerFor([]policy.Policy{a.Policy(0, 1), b.Policy(1, 1)}, opts...)
+		router := w.routerFor([]policy.Policy{a.Policy(0, 1), b.Policy(1, 1)}, allocator.WithStore(storetest.NewMemory()))
 		want(w, "found", w.find(router, "", "m").name(), first.name())
 		want(w, "repeated", w.ask(router, key("m")).name(), first.name())
+	})
+}
+
+func TestAKeyThatIsReleasedWhileItsClusterIsAskedIsNotAnswered(t *testing.T) {
+	inWorld(t, func(w *world) {
+		hangOnInspect := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			if _, inspects := req.(*allocationpb.InspectRequest); inspects {
+				<-ctx.Done()
+			}
+			return handle(ctx, req)
+		}
+		w.cluster("a", ours, allocatortest.WithServiceInterceptor(hangOnInspect))
+		first, second := w.routerPair(true)
+		given := w.ask(first, key("m"))
+		w.pass(time.Second)
+		found := w.start(func() answer { return w.find(first, "", "m") })
+		w.pass(time.Second / 2)
+		want(w, "error", w.release(second, allocator.ByReply(given.server)).err, nil)
+		w.wantError(found(), allocator.ErrNotFound, codes.NotFound)
 	})
 }
 

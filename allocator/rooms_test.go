@@ -3,7 +3,11 @@ package allocator_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
+	"google.golang.org/grpc"
+
+	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 )
 
@@ -42,5 +46,18 @@ func TestRoomsThatAreReallyGoneFailOver(t *testing.T) {
 		want(w, "served by a", count(answers, servedBy("a")), 10)
 		want(w, "served by b", count(answers, servedBy("b")), 14)
 		want(w, "rooms taken", taken(a, b), 24)
+	})
+}
+
+func TestAHiddenServerIsAskedForAgainWhereOnlyOurAllocatorWasSeen(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours, batches, allocatortest.WithServers(1))
+		router := w.router(allocator.WithDialOptions(grpc.WithStreamInterceptor(refuseStreams)))
+		w.ask(router, key("m"))
+		w.find(router, "", "m") // which our allocator answers
+		a.SetDirect(false)
+		w.pass(5 * time.Second)
+		answers := w.askAtOnce(4, func(i int) answer { return ask(w.Context(), router, backfillRequest(fmt.Sprint(i))) })
+		want(w, "served", count(answers, servedBy("a")), 4)
 	})
 }

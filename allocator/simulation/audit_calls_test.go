@@ -75,7 +75,9 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 }
 
 func (a *auditor) auditFind(m *match, c *call) {
-	if !errors.Is(c.err, allocator.ErrNotFound) || m.releases() > 0 {
+	// A release frees the key before it marks, and gives it back if a backfill has come in between.
+	isReleasing := func(other *call) bool { return other.kind == releaseCall && other.overlaps(c.period) }
+	if !errors.Is(c.err, allocator.ErrNotFound) || m.releases() > 0 || slices.ContainsFunc(m.calls, isReleasing) {
 		return
 	}
 	shouldKnow := func(earlier *call) bool {

@@ -74,9 +74,7 @@ func (a *auditor) auditMark(m *match, gave *call, s *server) {
 		markedEarlier := !s.markedAt.IsZero() && s.markedAt.Before(c.began)
 		return c.mayHaveReleased() && (c.server == "" || c.server == gave.server) && !markedEarlier
 	}
-	releasedInTime := func(c *call) bool {
-		return released(c) && (!c.ended.Before(gave.began) || c.err != nil && s.shutDownAt.After(gave.began))
-	}
+	releasedInTime := func(c *call) bool { return released(c) && m.mayHaveEnded(c, gave) }
 	hidesItsLookup := func(c *call) bool { return a.hasBatches && c != gave && c.overlaps(gave.period) }
 	switch {
 	case !s.clearedAt.IsZero() && !s.clearedAt.After(gave.ended):
@@ -106,10 +104,23 @@ func (a *auditor) auditReleases(m *match, name string) {
 		switch {
 		case (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name):
 			a.events["excused: with no store, a release ended the key's other attempt"]++
+		case a.excuseUnknownServer(m, name):
 		case !a.excuseLostRecord(m, mark):
 			a.complainOf(m, "%s was released, and neither marked nor reported", name)
 		}
 	}
+}
+
+// excuseUnknownServer is for a release that could not know of the server: the one router that did was gone before the store was back.
+func (a *auditor) excuseUnknownServer(m *match, name string) bool {
+	toldTheStore := func(c *call) bool {
+		return c.gave() && c.server == name && (!c.withoutStore || !c.process.stopped.Load() || !c.process.link.away.Load())
+	}
+	if slices.ContainsFunc(m.calls, toldTheStore) {
+		return false
+	}
+	a.events["excused: a router stopped while the store was away, and its key was released through another"]++
+	return true
 }
 
 // hasOtherAttempt reports whether a release through that router could have met an attempt that did not give the named server.
@@ -179,7 +190,7 @@ func (a *auditor) auditRooms(name string, m *match, ids []string) {
 	unreported := slices.DeleteFunc(slices.Clone(ids), a.isReported)
 	leaked := len(unreported) - len(slices.DeleteFunc(slices.Clone(givenBack), a.isReported)) - max(given, 0)
 	for _, id := range unreported {
-		if leaked > 0 && a.excuseLeak(m, id) {
+		if leaked > 0 && (a.excuseLeak(m, id) || m.hasReleased(name) && a.excuseUnknownServer(m, name)) {
 			leaked--
 		}
 	}
@@ -191,7 +202,7 @@ func (a *auditor) auditRooms(name string, m *match, ids []string) {
 // stillHolds reports whether a caller was given a room on that server, and no release can have ended that.
 func (m *match) stillHolds(name string) bool {
 	return slices.ContainsFunc(m.calls, func(gave *call) bool {
-		mayEndIt := func(c *call) bool { return c.mayHaveReleased() && (gave.unconfirmed || !c.ended.Before(gave.began)) }
+		mayEndIt := func(c *call) bool { return m.mayHaveEnded(c, gave) || c.mayHaveReleased() && gave.unconfirmed }
 		return gave.gave() && gave.server == name && !slices.ContainsFunc(m.calls, mayEndIt)
 	})
 }

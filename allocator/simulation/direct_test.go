@@ -65,19 +65,21 @@ func (h *history) gaveBack(reply *allocationpb.AllocationResponse, orphan bool, 
 		h.events["orphans given back"]++
 	}
 	labels := reply.GetMetadata().GetLabels()
+	id := strings.TrimSuffix(labels[attemptLabel], "-kept")
+	sent := h.attempts[id] // nil for a player who joined a reused server
+	if sent != nil && !orphan {
+		sent.match.gaveBackAt = time.Now()
+	}
 	s := h.server(reply.GetGameServerName())
 	switch fleet := labels[fleetLabel]; {
 	case fleet == reusedFleet: // its game has heard of it
 	case isShared(fleet):
 		h.events["rooms given back"]++
-		id := strings.TrimSuffix(labels[attemptLabel], "-kept")
-		name := h.attempts[id].match.name
-		s.givenBack[name] = append(s.givenBack[name], id)
+		s.givenBack[sent.match.name] = append(s.givenBack[sent.match.name], id)
 	default:
 		h.events["servers given back"]++
 		s.marked = true
 		s.markedAt = at
-		s.shutDownAt = time.Now()
 	}
 }
 

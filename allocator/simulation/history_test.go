@@ -57,6 +57,9 @@ type match struct {
 	// joins is the match in reusedFleet that it is a backfill of.
 	joins *match
 
+	// gaveBackAt is when a release last took effect in our allocator, which can be after it has failed.
+	gaveBackAt time.Time
+
 	calls []*call  // in the order they ended
 	asks  []period // of a waiter, its requests to the clusters
 }
@@ -70,6 +73,12 @@ func (m *match) span() period {
 		}
 	}
 	return span
+}
+
+// mayHaveEnded reports whether release can have ended what another call of the match gave out.
+func (m *match) mayHaveEnded(release, gave *call) bool {
+	landedLate := release.err != nil && m.gaveBackAt.After(gave.began)
+	return release.mayHaveReleased() && (!release.ended.Before(gave.began) || landedLate)
 }
 
 type callKind string
@@ -114,8 +123,6 @@ type server struct {
 	attempts map[string][]string // by match, the ids of the attempts that took effect
 	marked   bool
 	markedAt time.Time // zero if only a failed update marked it
-	// shutDownAt is when a give-back took effect, which can be after its caller has left.
-	shutDownAt time.Time
 	// clearedAt is when a router last emptied a mark that was still on it.
 	clearedAt time.Time
 	// rooms is its counter, and roomsOf has the attempts that raised it, by match.

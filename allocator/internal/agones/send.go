@@ -52,7 +52,7 @@ type Answer struct {
 func (s *Sender) Send(ctx context.Context, order Order) Answer {
 	sent := time.Now()
 	batches := &order.Site.cluster.batches
-	shared := s.Request.MayShareServer() && order.mayReachAgones()
+	shared := s.Request.MayShareServer() // even for our allocator: a new connection may reach a replica of Agones'
 	if shared {
 		batches.begin()
 	}
@@ -61,7 +61,7 @@ func (s *Sender) Send(ctx context.Context, order Order) Answer {
 	if shared {
 		batches.end(answer.Reply)
 	}
-	if shared && s.Request.MayBackfill() && s.wasHidden(ctx, order.Site, answer, sent) {
+	if shared && s.Request.MayBackfill() && s.wasHidden(ctx, order, answer, sent) {
 		answer.Answer = backend.Answer{Outcome: outcome.Contention, Err: ErrHidden}
 	}
 	return answer
@@ -146,14 +146,18 @@ func (s *Sender) findKey(ctx context.Context, order Order) Answer {
 
 // wasHidden reports whether a miss may be due to another request in its batch,
 // of this router or of another. It tells the other routers of a success.
-func (s *Sender) wasHidden(ctx context.Context, site Site, answer Answer, sent time.Time) bool {
+func (s *Sender) wasHidden(ctx context.Context, order Order, answer Answer, sent time.Time) bool {
+	site := order.Site
 	wanted := s.Request.Selectors
 	notes := &site.backend.notes
-	if answer.Reply != nil {
+	if answer.Reply != nil && order.mayReachAgones() {
 		notes.noteSuccess(site.Place, answer.Reply, wanted)
 	}
 	if answer.Outcome != outcome.NoCapacity {
 		return false
+	}
+	if !order.mayReachAgones() { // it most likely was our allocator's answer, so do not wait long
+		return site.cluster.batches.wasHidden(ctx, sent, wanted, answer.Took)
 	}
 	if site.cluster.batches.wasHidden(ctx, sent, wanted, site.Patience(1)) {
 		return true

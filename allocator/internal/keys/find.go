@@ -56,6 +56,9 @@ func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Fo
 	if failure != nil {
 		return Found{}, failure
 	}
+	if !k.link.HasStore() { // a copy here would never hear of a release through another router
+		return running[0], nil
+	}
 	return e.adopt(ctx, running[0])
 }
 
@@ -194,7 +197,10 @@ func (k *Keys) check(ctx context.Context, e *entry, seen record, opts []grpc.Cal
 		state = backend.Ended
 	case ctx.Err() != nil && !isCollected: // no search would follow up a collected server that nobody was told of
 		return Found{}, storeFailure("the key could not be checked in time", ctx.Err())
-	case sighting.Native: // a lookup would fare no better
+	case sighting.Native: // a lookup would fare no better, but the key may have been released while we asked
+		if now, _ := e.read(ctx); now.released == server.id {
+			state = backend.Released
+		}
 	case seen.state == unconfirmed || k.link.HasStore() && k.link.Err() != nil: // the store may have missed a release
 		state = k.inspect(ctx, site, server)
 	}
