@@ -27,6 +27,7 @@ type inProcess struct {
 
 	rate                         float64
 	requests, burst, runs, large int
+	servers                      int
 	// rest lets watches and events catch up between two loads.
 	rest time.Duration
 
@@ -46,6 +47,7 @@ func parseInProcess(args []string) *inProcess {
 	flags.Float64Var(&m.rate, "rate", 40, "requests a second, at random moments")
 	flags.IntVar(&m.requests, "requests", 400, "requests at that rate in one run")
 	flags.IntVar(&m.burst, "burst", 500, "requests sent at once")
+	flags.IntVar(&m.servers, "servers", 0, "servers in the fleet, if more than the loads need")
 	flags.IntVar(&m.runs, "runs", 3, "runs of each route")
 	flags.IntVar(&m.large, "large", 5000, "servers among which the cost of keys is measured; 0 leaves that out")
 	flags.DurationVar(&m.rest, "rest", 1500*time.Millisecond, "pause before each load")
@@ -84,7 +86,7 @@ func (m *inProcess) run(ctx context.Context, out io.Writer) error {
 }
 
 // fleetSize has a tenth to spare, since Agones can take a server twice.
-func (m *inProcess) fleetSize() int { return max(m.requests, m.burst)*11/10 + 1 }
+func (m *inProcess) fleetSize() int { return max(m.servers, max(m.requests, m.burst)*11/10+1) }
 
 // routeFigures is what the runs of one route have measured.
 type routeFigures struct {
