@@ -145,12 +145,13 @@ func (s *search) decide(ctx context.Context, seen native.Sighting) (found findin
 	}
 }
 
-// wasOvertaken reports whether the key gave this attempt's server up, and an attempt of the same key has landed on it
-// since. That one's search may be over, so this one must speak for the server.
+// wasOvertaken reports whether a later attempt of the same key has landed on the server, and cannot speak for it. That
+// one's search trusts the record, in which the key still has a server that it has given up, or that nobody collected.
 func (s *search) wasOvertaken(server *allocationpb.AllocationResponse) bool {
 	s.entry.lock()
 	defer s.entry.unlock()
-	return s.entry.record.released.attempt == s.Tag.ID && agones.HistoryOf(server).HasKey(s.Tag.Key)
+	isUnaccounted := s.entry.record.released.attempt == s.Tag.ID || s.state == doubtful
+	return isUnaccounted && agones.HistoryOf(server).HasKey(s.Tag.Key)
 }
 
 // settledAs is the finding for a server that is not this search's to take away.
