@@ -24,33 +24,13 @@ import (
 
 var sizes = []int{1000, 10_000, 50_000, 100_000}
 
-// realisticSpec is a fleet's pod template with a logging sidecar, as a studio would have it.
-var realisticSpec = func() json.RawMessage {
-	var env []string
-	for i := range 20 {
-		env = append(env, fmt.Sprintf(`{"name": "GAME_SETTING_%02d", "value": "https://service-%02d.games.svc.cluster.local:8443"}`, i, i))
-	}
-	container := func(name string, env []string) string {
-		return fmt.Sprintf(`{"name": %q, "image": "registry.example.com/studio/%s:2027.01.02-8f3c1a7", "args": ["-log", "-port=7654"],
-			"env": [%s], "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"cpu": "1", "memory": "2Gi"}},
-			"securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-			"volumeMounts": [{"name": "logs", "mountPath": "/var/log/game"}]}`, name, name, strings.Join(env, ","))
-	}
-	return json.RawMessage(`{"container": "game", "scheduling": "Packed", "eviction": {"safe": "Never"},
-		"ports": [{"name": "default", "portPolicy": "Dynamic", "container": "game", "containerPort": 7654, "hostPort": 7001, "protocol": "UDP"}],
-		"health": {"periodSeconds": 5, "failureThreshold": 3, "initialDelaySeconds": 5}, "sdkServer": {"logLevel": "Info", "grpcPort": 9357},
-		"template": {"spec": {"containers": [` + container("game", env) + "," + container("logs", env[:4]) + `],
-		"nodeSelector": {"pool": "games"}, "tolerations": [{"key": "games", "operator": "Exists", "effect": "NoSchedule"}],
-		"volumes": [{"name": "logs", "emptyDir": {}}]}}}`)
-}()
-
 func hexID(kind string, i int) string { return fmt.Sprintf("%x", md5.Sum(fmt.Append(nil, kind, i))) }
 
 // realisticServer is one of ten fleets, on a node with 25. Four in five host a keyed match of four players, and have no room left.
 func realisticServer(i int) gameServer {
 	fleet := fmt.Sprint("fleet-", i%10)
 	gs := controlplane.NewGameServer(fmt.Sprintf("%s-7xk2p-%s", fleet, hexID("name", i)[:8]))
-	gs.Spec = realisticSpec
+	gs.Spec = controlplane.RealisticSpec
 	gs.Finalizers = []string{"agones.dev/controller"}
 	gs.Labels = map[string]string{"agones.dev/fleet": fleet, "agones.dev/gameserverset": fleet + "-7xk2p", "version": "2027.01.02"}
 	gs.Annotations = map[string]string{

@@ -65,9 +65,10 @@ func (f *benchFleet) call(ctx context.Context, method, path string, body []byte)
 	return answer, err
 }
 
-// grow adds n Ready servers, whose names begin with prefix.
+// grow adds n Ready servers with a realistic pod template, whose names begin with prefix.
 func (f *benchFleet) grow(ctx context.Context, prefix string, n int) error {
 	return forEach(controlplane.NewFleet(prefix, n), func(gs controlplane.GameServer) error {
+		gs.Spec = controlplane.RealisticSpec
 		body, err := json.Marshal(gs)
 		if err != nil {
 			return err
