@@ -2,10 +2,11 @@ package apiserver
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
 )
@@ -46,7 +47,7 @@ func (c *Client) CreateEvent(ctx context.Context, e Event) error {
 		},
 		Source: fields{"component": component}, ReportingComponent: component,
 		Type: e.Type, Reason: e.Reason, Message: e.Message, FirstTimestamp: at, LastTimestamp: at, Count: 1,
-	})
+	}, trusting)
 	if err != nil {
 		return err
 	}

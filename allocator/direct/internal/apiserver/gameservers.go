@@ -82,7 +82,10 @@ func (c *Client) CachedVersion(ctx context.Context, namespace string) (uint64, e
 // version lists nothing, and so costs the same at any size.
 func (c *Client) version(ctx context.Context, namespace, resourceVersion string) (uint64, error) {
 	query := url.Values{"fieldSelector": {"metadata.name=" + absentName}, "resourceVersion": {resourceVersion}}
-	list, err := call[struct{ Metadata listMetadata }](ctx, c, request{method: http.MethodGet, path: pathOf(servers, namespace), query: query})
+	type emptyList struct {
+		Metadata listMetadata `json:"metadata"`
+	}
+	list, err := call[emptyList](ctx, c, request{method: http.MethodGet, path: pathOf(servers, namespace), query: query})
 	if err != nil {
 		return 0, err
 	}

@@ -2,10 +2,12 @@ package apiserver
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
 )
@@ -50,46 +52,29 @@ func (c *Client) list(ctx context.Context, r request, each func(*gameserver.Serv
 }
 
 // page decodes one item at a time, since a page can have a gigabyte of pod templates.
-func (c *Client) page(ctx context.Context, r request, each func(*gameserver.Server)) (metadata listMetadata, _ error) {
+func (c *Client) page(ctx context.Context, r request, each func(*gameserver.Server)) (listMetadata, error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
 	body, err := c.open(ctx, r)
 	if err != nil {
-		return metadata, err
+		return listMetadata{}, err
 	}
 	defer body.Close()
-	decoder := json.NewDecoder(body)
-	err = decodeWithin(decoder, func() error {
-		switch field, err := decoder.Token(); {
-		case err != nil:
+	var page struct {
+		Metadata listMetadata `json:"metadata"`
+		Items    []listItem   `json:"items"`
+	}
+	pass := json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, _ *listItem) error {
+		var item gameserver.Object
+		if err := json.UnmarshalDecode(decoder, &item); err != nil {
 			return err
-		case field == "metadata":
-			return decoder.Decode(&metadata)
-		case field != "items":
-			return decoder.Decode(new(json.RawMessage))
 		}
-		return decodeWithin(decoder, func() error {
-			var item gameserver.Object
-			if err := decoder.Decode(&item); err != nil {
-				return err
-			}
-			each(item.Server())
-			return nil
-		})
+		each(item.Server())
+		return nil
 	})
-	return metadata, err
+	err = json.UnmarshalRead(body, &page, trusting, json.WithUnmarshalers(pass))
+	return page.Metadata, err
 }
 
-// decodeWithin calls next for each member of the object or array that comes now. It may be null.
-func decodeWithin(decoder *json.Decoder, next func() error) error {
-	if opening, err := decoder.Token(); err != nil || opening == nil {
-		return err
-	}
-	for decoder.More() {
-		if err := next(); err != nil {
-			return err
-		}
-	}
-	_, err := decoder.Token()
-	return err
-}
+// listItem takes no memory. It stands for a server that has been passed on.
+type listItem struct{}

@@ -1,14 +1,16 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/allocrouter/allocrouter/allocator/direct/internal/gameserver"
 )
@@ -25,7 +27,7 @@ type Change struct {
 // Watch is a stream of changes.
 type Watch struct {
 	body    io.Closer
-	decoder *json.Decoder
+	decoder *jsontext.Decoder
 }
 
 // Watch follows the changes after a version. The API server ends it after that time, in whole seconds.
@@ -50,33 +52,31 @@ func (c *Client) watch(ctx context.Context, r request, version uint64, lasting t
 	if err != nil {
 		return nil, err
 	}
-	return &Watch{body: body, decoder: json.NewDecoder(body)}, nil
+	return &Watch{body: body, decoder: jsontext.NewDecoder(body, trusting)}, nil
 }
 
 // Next waits for a change. The error is io.EOF if the API server has ended the watch, and has the code 410 if the version is too old.
 func (w *Watch) Next() (Change, error) {
 	var event struct {
-		Type   string `json:"type"`
-		Object struct {
-			gameserver.Object
-			StatusError
-		} `json:"object"`
+		Type   string         `json:"type"`
+		Object jsontext.Value `json:"object"`
 	}
-	err := w.decoder.Decode(&event)
-	if _, mistyped := errors.AsType[*json.UnmarshalTypeError](err); mistyped && event.Type == "ERROR" {
-		err = nil // its status is a word, where a server's is an object
-	}
-	object := &event.Object.Object
-	switch {
-	case err != nil:
+	if err := json.UnmarshalDecode(w.decoder, &event); err != nil {
 		return Change{}, err
-	case event.Type == "ERROR":
-		return Change{}, &event.Object.StatusError
-	case event.Type == "BOOKMARK":
-		return Change{Version: object.Metadata.ResourceVersion}, nil
-	default:
-		return Change{Version: object.Metadata.ResourceVersion, Server: object.Server(), Deleted: event.Type == "DELETED"}, nil
 	}
+	if event.Type == "ERROR" {
+		failure := new(StatusError)
+		return Change{}, cmp.Or[error](json.Unmarshal(event.Object, failure, trusting), failure)
+	}
+	var object gameserver.Object
+	if err := json.Unmarshal(event.Object, &object, trusting); err != nil {
+		return Change{}, err
+	}
+	change := Change{Version: object.Metadata.ResourceVersion, Deleted: event.Type == "DELETED"}
+	if event.Type != "BOOKMARK" {
+		change.Server = object.Server()
+	}
+	return change, nil
 }
 
 // Close ends the watch.

@@ -89,12 +89,15 @@ type Server struct {
 }
 
 // Address is one address of a server's node or pod.
-type Address struct{ Type, Address string }
+type Address struct {
+	Type    string `json:"type"`
+	Address string `json:"address"`
+}
 
 // Port is a port that players connect to.
 type Port struct {
-	Name string
-	Port int64
+	Name string `json:"name"`
+	Port int64  `json:"port"`
 }
 
 // Counter is one of a server's counters.
