@@ -384,11 +384,11 @@ func TestATicketsServerIsReportedAlthoughTheStoreLosesItTwice(t *testing.T) {
 
 func TestATicketsServerIsReportedIfItsTicketIsResumedFromAnOldCopy(t *testing.T) {
 	inWorld(t, func(w *world) {
-		a := w.cluster("a", noServers)
+		var requests tap
+		a := w.cluster("a", noServers, requests.option())
 		memory := seasonedStore()
 		opener := w.replica(memory)
 		w.ticket(opener.Router, "m", &request{})
-		w.pass(time.Second + time.Millisecond) // between two of its turns
 		waiting := memory.Snapshot()
 		a.AddServers(1, allocatortest.GameServer{})
 		w.pass(2 * time.Second)
@@ -396,10 +396,15 @@ func TestATicketsServerIsReportedIfItsTicketIsResumedFromAnOldCopy(t *testing.T)
 		// The other router finds the same server by the key's label, and the opener is back before that reply is read.
 		opener.store.SetState(storetest.Down)
 		memory.Restore(waiting)
-		w.replica(memory).onNextReply(func() {
-			opener.store.SetState(storetest.Up)
-			time.Sleep(3 * time.Second)
+		requests.run(func(req *request, serve func() (any, error)) (any, error) {
+			answer, err := serve()
+			if req.GetMetadata().GetLabels()["allocrouter/key"] != "" {
+				opener.store.SetState(storetest.Up)
+				time.Sleep(3 * time.Second)
+			}
+			return answer, err
 		})
+		w.replica(memory)
 		w.pass(10 * time.Minute)
 		want(w, "reported", slices.ContainsFunc(w.reported(), func(o allocator.Orphan) bool { return o.Server != nil }), true)
 	})

@@ -64,7 +64,7 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 		allowed = maxRoundTrips * maxStoreLatency
 	}
 	holdsItsKey := func(other *call) bool {
-		return other.process != c.process && other.withoutStore && other.overlaps(c.period)
+		return other.process != c.process && other.withoutStore && other.widened(lease).overlaps(c.period)
 	}
 	if slices.ContainsFunc(m.calls, holdsItsKey) { // that router's claim stands until it is back, or its lease runs out
 		allowed += lease
