@@ -86,7 +86,9 @@ func TestARoomIsNotGivenBothToItsCallerAndBack(t *testing.T) {
 type servicePath struct{ lost atomic.Bool }
 
 func (p *servicePath) options() []allocator.Option {
-	unary := func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, do grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	unary := func(
+		ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, do grpc.UnaryInvoker, opts ...grpc.CallOption,
+	) error {
 		if p.lost.Load() && strings.Contains(method, "ClusterService") {
 			return status.Error(codes.Unimplemented, "unknown service")
 		}

@@ -371,7 +371,9 @@ func TestAReleaseWhoseReplyIsLostDoesNotSayThatNothingChanged(t *testing.T) {
 	})
 }
 
-func refuseStreams(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, grpc.Streamer, ...grpc.CallOption) (grpc.ClientStream, error) {
+func refuseStreams(
+	context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, grpc.Streamer, ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	return nil, status.Error(codes.Unavailable, "no streams")
 }
 
@@ -382,11 +384,11 @@ func (w *world) leaveOrphanOf(id string) {
 
 func TestFindDoesNotAnswerWithAnotherServerThanTheKeysCall(t *testing.T) {
 	inWorld(t, func(w *world) {
-		slow := allocatortest.WithServiceInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		slow := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			time.Sleep(time.Second / 2)
 			return handle(ctx, req)
-		})
-		w.pair(ours, slow)
+		}
+		w.pair(ours, allocatortest.WithServiceInterceptor(slow))
 		w.leaveOrphanOf("m")
 		memory := storetest.NewMemory() // it is new, so Find asks the clusters
 		finder, caller := w.replica(memory), w.replica(memory)

@@ -31,6 +31,7 @@ func (e *entry) merge(now store.Record) error {
 	changes := []bool{
 		e.mergeAttempts(&r),
 		mayHaveLostWrites && e.mergeOthersAttempts(&r),
+		e.mergeRelease(&r, mayHaveLostWrites),
 		e.mergeServer(&r, mayHaveLostWrites),
 		e.mergeClaim(&r),
 		r.addOver(e.record.over),
@@ -78,25 +79,32 @@ func (e *entry) mergeOthersAttempts(r *record) (changed bool) {
 	return changed
 }
 
-// mergeServer writes back a server or a release that the store lacks. The store's own server always wins.
-func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
+// mergeRelease writes back a release that the store has lost, and reports a server that a release may have missed.
+func (e *entry) mergeRelease(r *record, mayHaveLostWrites bool) (changed bool) {
 	mine := &e.record
-	if mayHaveLostWrites && r.generation != mine.generation && mine.released.attempt != "" && r.holds(mine.released) {
+	diverged := mayHaveLostWrites && r.generation != mine.generation
+	if diverged && mine.released.attempt != "" && r.holds(mine.released) {
 		r.release(mine.released)
 		changed = true
 	}
-	if mayHaveLostWrites && r.generation != mine.generation && mine.server == nil && r.server != nil {
+	wasGivenOut := (mine.state == held || mine.state == unconfirmed) && !e.hasExpired()
+	switch {
+	case r.server != nil && mine.server == nil && diverged:
 		e.reportIfReleasedUnseen(r, mine)
+	case r.server == nil && wasGivenOut && (diverged || e.copyOf.server != mine.server.id):
+		e.reportIfReleasedUnseen(mine, r)
 	}
+	return changed
+}
+
+// mergeServer writes back a server that the store lacks. The store's own server always wins.
+func (e *entry) mergeServer(r *record, mayHaveLostWrites bool) (changed bool) {
+	mine := &e.record
 	if mine.server == nil || e.hasExpired() {
-		return changed
+		return false
 	}
 	wasStored := e.copyOf.server == mine.server.id
 	releasedSince := r.released != mine.released && r.released.name != "" && (wasStored || r.released.name == mine.server.id.name)
-	mayHaveBeenUnknown := !wasStored || mayHaveLostWrites && r.generation != mine.generation
-	if r.server == nil && mayHaveBeenUnknown && mine.state != offered && mine.state != ended {
-		e.reportIfReleasedUnseen(mine, r)
-	}
 	switch {
 	case r.server == nil && !releasedSince && !wasStored && mine.state == offered:
 		r.owner = mine.owner

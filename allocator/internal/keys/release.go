@@ -62,7 +62,9 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 
 // releaseInClusters is for a key that no record has. If several clusters have it, the others
 // are of lost attempts, and nothing says which. So it gives back all of them.
-func (k *Keys) releaseInClusters(ctx context.Context, e *entry, namespace string, otherwise *Failure) (*allocationpb.AllocationResponse, *Failure) {
+func (k *Keys) releaseInClusters(
+	ctx context.Context, e *entry, namespace string, otherwise *Failure,
+) (*allocationpb.AllocationResponse, *Failure) {
 	running, failure := k.findInClusters(ctx, namespace, agones.KeyID(e.id), otherwise)
 	if failure != nil && failure.Reason == wire.Ended {
 		return nil, &Failure{Reason: wire.NotFound, Detail: failure.Detail, Fix: fixNone}
