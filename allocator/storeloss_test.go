@@ -223,3 +223,18 @@ func TestAWaitingCallClaimsItsKeyOnce(t *testing.T) {
 		wantBetween(w, fmt.Sprintf("writes for %d probes", a.Calls()), int(counted.swaps.Load()), 2, a.Calls()+others)
 	})
 }
+
+func TestRoutersWriteBackWhatAFailoverHasLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithServers(20))
+		memory := seasonedStore()
+		giver, other := w.replica(memory), w.replica(memory)
+		w.pass(time.Minute)
+		lagging := memory.Snapshot()
+		first := w.askTwentyKeys(giver.Router)
+		memory.Restore(lagging)
+		w.pass(3 * time.Second)
+		a.SetDown(true) // so that no label can help
+		w.wantSameServers(w.askTwentyKeys(other.Router), first)
+	})
+}

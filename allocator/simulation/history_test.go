@@ -77,8 +77,21 @@ func (m *match) span() period {
 
 // mayHaveEnded reports whether release can have ended what another call of the match gave out.
 func (m *match) mayHaveEnded(release, gave *call) bool {
-	landedLate := release.err != nil && m.gaveBackAt.After(gave.began)
-	return release.mayHaveReleased() && (!release.ended.Before(gave.began) || landedLate)
+	asked := m.askedAt(gave)
+	landedLate := release.err != nil && m.gaveBackAt.After(asked)
+	return release.mayHaveReleased() && (!release.ended.Before(asked) || landedLate)
+}
+
+// askedAt is when the first call began whose answer c shared. A router's callers who have one key share one answer.
+func (m *match) askedAt(c *call) time.Time {
+	asked := c.began
+	for _, first := range m.calls {
+		shared := c.kind == allocateCall && first.kind == allocateCall && first.process == c.process && first.ended.Equal(c.ended)
+		if shared && first.began.Before(asked) {
+			asked = first.began
+		}
+	}
+	return asked
 }
 
 type callKind string

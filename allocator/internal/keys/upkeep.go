@@ -85,18 +85,18 @@ func (k *Keys) writeAll(ctx context.Context) {
 	}
 }
 
-// writeBackLosses gives a store that has lost records those that this router remembers.
+// writeBackLosses gives a store that may have lost writes the records that this router remembers.
 func (k *Keys) writeBackLosses(ctx context.Context) {
 	var handled time.Time
 	for pause := upkeepEvery / 4; tick(ctx, pause, nil); {
 		pause = upkeepEvery / 4
-		status := k.link.Status()
-		if status.Err != nil || !status.LostAt.After(handled) {
+		lostAt := k.link.MayHaveLostAt()
+		if k.link.Err() != nil || !lostAt.After(handled) {
 			continue
 		}
 		k.each(ctx, k.table.allIDs(), (*entry).refresh)
 		if k.link.Err() == nil {
-			handled = status.LostAt
+			handled = lostAt
 			pause = writeBackEvery
 		}
 	}

@@ -37,6 +37,8 @@ type Link struct {
 	latency    time.Duration
 	backAt     time.Time
 	caughtUpAt time.Time
+	// wholeSince is when the store may last have lost writes, by what its records say.
+	wholeSince time.Time
 }
 
 // Status describes the store.
@@ -101,15 +103,37 @@ func (l *Link) IsCatchingUp() bool {
 	return time.Now().Before(l.caughtUpAt)
 }
 
+// MayHaveLostAt is when the store may last have lost writes. Unlike [Status.LostAt], it counts a failover too.
+func (l *Link) MayHaveLostAt() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.wholeSince.After(l.status.LostAt) {
+		return l.wholeSince
+	}
+	return l.status.LostAt
+}
+
+func (l *Link) noteWholeSince(since time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if since.Sub(l.wholeSince) > timeout { // less is the same moment, seen through another round trip
+		l.wholeSince = since
+	}
+}
+
 // Load is store.Store's.
 func (l *Link) Load(ctx context.Context, id store.ID) (record store.Record, err error) {
 	if err := l.Err(); err != nil {
 		return record, err
 	}
+	asked := time.Now()
 	err = l.run(ctx, func(ctx context.Context) (err error) {
 		record, err = l.store.Load(ctx, id)
 		return err
 	})
+	if err == nil && record.WholeFor > 0 { // 0 may mean that the store can never tell
+		l.noteWholeSince(asked.Add(-record.WholeFor))
+	}
 	return record, err
 }
 
