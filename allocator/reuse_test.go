@@ -318,3 +318,20 @@ func TestAServerThatWasRecoveredLateIsNotReapedUnderAnotherClient(t *testing.T) 
 		w.wantSpared(a)
 	})
 }
+
+func TestALateClearingOfAMarkSendsNoKeyIntoTheNextMatch(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", allocatortest.WithServers(1))
+		router, other := w.replica(seasonedStore(), patient), w.router()
+		old := w.ask(other, key("old"))
+		w.release(other, allocator.ByReply(old.server))
+		w.playOut(a, old.name())
+
+		router.onNextReply(func() {
+			a.ReturnToReady(old.name())
+			w.ask(other, key("next"))
+		})
+		want(w, "the late call's server", w.ask(router.Router, key("late"), allocator.AtMostOnce()).name(), "")
+		want(w, "its repeat's", w.ask(router.Router, key("late")).name(), "")
+	})
+}

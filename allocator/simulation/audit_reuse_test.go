@@ -119,14 +119,14 @@ func (a *auditor) auditKnowledge(m *match, c *call, later []*tenure) {
 	a.complainOf(m, "%s was sent at %v to %s, which a router had given to another match:%s", m.name, c.ended.Sub(a.start), c.server, next)
 }
 
-// tenureOf returns the latest that m had begun on the server of c, or nil.
-func (a *auditor) tenureOf(m *match, c *call) *tenure {
-	for _, t := range slices.Backward(a.tenures[c.server]) {
-		if t.owner == m.name && !t.began.After(c.ended) {
-			return t
+// tenureOf returns the tenure of m that the reply of c names, or else the latest that m had begun on its server, or nil.
+func (a *auditor) tenureOf(m *match, c *call) (found *tenure) {
+	for _, t := range a.tenures[c.server] {
+		if t.owner == m.name && !t.began.After(c.ended) && (found == nil || found.attempt != c.attempt) {
+			found = t
 		}
 	}
-	return nil
+	return found
 }
 
 // wasKnown reports whether the router of c, a call of m, could know that a later tenure had begun.

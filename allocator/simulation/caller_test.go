@@ -45,6 +45,7 @@ func (c *caller) allocate() (server *allocationpb.AllocationResponse) {
 	heard := c.ask(allocateCall, func(ctx context.Context, call *call) {
 		server, call.err = call.process.Allocate(ctx, c.match.request, append(c.options, allocator.ReportTo(&call.report))...)
 		call.server = server.GetGameServerName()
+		call.attempt = server.GetMetadata().GetLabels()[attemptLabel]
 		call.unconfirmed = call.report.Unconfirmed
 	})
 	if !heard {
@@ -58,6 +59,7 @@ func (c *caller) find() {
 		var found allocator.Allocation
 		found, call.err = call.process.Find(ctx, "", c.match.name)
 		call.server = found.Server.GetGameServerName()
+		call.attempt = found.Server.GetMetadata().GetLabels()[attemptLabel]
 		call.unconfirmed = found.Unconfirmed
 	})
 }

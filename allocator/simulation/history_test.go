@@ -109,8 +109,10 @@ type call struct {
 	atMostOnce bool
 	// server is the one that it was told of, or that it gave back. A release by key has none.
 	server string
-	err    error
-	report allocator.Report
+	// attempt is the one that its reply names.
+	attempt string
+	err     error
+	report  allocator.Report
 	// replyAt is when a release by reply got that reply.
 	replyAt time.Time
 	// unheard is set if its router was killed first.

@@ -31,6 +31,8 @@ type tenure struct {
 	server string
 	number int    // which of the server's matches it is
 	owner  string // the name of a match, or outsider
+	// attempt is the one that began it, unless an outsider did.
+	attempt string
 	// backfilledAt and reapableAt are when that first happened, or zero. A server that was given back counts as reapable.
 	backfilledAt, reapableAt time.Time
 	// reapableWithPlayers is set if it was reapable after a backfill.
@@ -87,7 +89,9 @@ func (g *games) begin(gs allocatortest.GameServer) *tenure {
 		case <-g.closed:
 		}
 	}()
-	return &tenure{period: period{now, now.Add(lasts)}, server: gs.Name, number: gs.Matches, owner: gs.Labels[matchLabel]}
+	return &tenure{
+		period: period{now, now.Add(lasts)}, server: gs.Name, number: gs.Matches, owner: gs.Labels[matchLabel], attempt: gs.Labels[attemptLabel],
+	}
 }
 
 // end ends a match in the way that percentile picks, and says which that was. The Fleet replaces a server that goes.

@@ -190,8 +190,10 @@ func (h History) staleLabels(t Tag) map[string]string {
 	switch {
 	case t.Shared: // its request has emptied the mark, and other keys belong there
 		return nil
+	case h.IsMarked() && t.Key.IsSet(): // not the key again, since the lookup may find the server in its next match
+		return map[string]string{orphanLabel: ""}
 	case h.IsMarked():
-		return map[string]string{orphanLabel: "", keyLabel: t.Key.Label}
+		return map[string]string{orphanLabel: "", keyLabel: ""}
 	case h.labels[keyLabel] != "" && !t.Key.IsSet():
 		return map[string]string{keyLabel: ""}
 	default:
