@@ -55,6 +55,8 @@ func (a *auditor) auditAllocate(m *match, c *call) {
 	case errors.Is(c.err, allocator.ErrCanceled) && m.releases() > 0:
 	case slices.ContainsFunc(m.calls, sharesAtMostOnce) && !a.hadHealthyStore(m) && errors.Is(c.err, allocator.ErrOutcomeUnknown):
 		a.events["excused: the store failed under an at-most-once call"]++
+	case errors.Is(c.err, allocator.ErrOutcomeUnknown) && a.wasJoinedDuring(m, c):
+		a.events["excused: a backfill hid a reused server before its old mark could be cleared"]++
 	default:
 		a.complainOf(m, "a call failed with every cluster and router healthy: %v", c.err)
 	}

@@ -164,3 +164,14 @@ func (a *auditor) auditReusedRelease(m *match, c *call) {
 		}
 	}
 }
+
+// wasJoinedDuring reports whether a backfill reached a server that c had taken, before c could answer.
+func (a *auditor) wasJoinedDuring(m *match, c *call) bool {
+	joined := func(t *tenure) bool { return t.owner == m.name && c.overlaps(period{t.backfilledAt, t.backfilledAt}) }
+	for _, tenures := range a.tenures {
+		if slices.ContainsFunc(tenures, joined) {
+			return true
+		}
+	}
+	return false
+}
