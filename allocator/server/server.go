@@ -13,13 +13,13 @@ import (
 	"fmt"
 	"math"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/calllog"
 	"github.com/allocrouter/allocrouter/allocator/server/internal/uploads"
 	"github.com/allocrouter/allocrouter/internal/serverapi"
@@ -62,7 +62,7 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 		router:        router,
 		config:        config,
 		calls:         calllog.New(config.accessLog, config.logger),
-		propagator:    otel.GetTextMapPropagator(),
+		propagator:    telemetry.Propagator(),
 		noCapacity:    wire.NoCapacity.Status(noCapacityCode, wire.NoServerMessage).Err(),
 		slots:         newQuota[string](config.namespaceLimit, config.totalLimit, math.MaxInt),
 		waiters:       newQuota[*connection](config.maxWaiters, config.maxWaiters, maxWaitingConnections),
@@ -74,9 +74,6 @@ func New(router *allocator.Router, opts ...Option) (*Server, error) {
 	}
 	s.waitsAllowed, s.endWaits = context.WithCancel(context.Background())
 	s.readiness = newReadiness(router.Status, config)
-	if len(s.propagator.Fields()) == 0 {
-		s.propagator = propagation.TraceContext{}
-	}
 	s.metrics, err = newMetrics(s)
 	if err != nil {
 		return nil, fmt.Errorf("server: %w", err)

@@ -11,8 +11,6 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-const fleetLabel = "agones.dev/fleet"
-
 // Request is a caller's request, with its deprecated spellings resolved. It
 // never changes the caller's message. It is not safe for concurrent use.
 type Request struct {
@@ -43,7 +41,7 @@ func NewRequest(message *allocationpb.AllocationRequest, defaultNamespace string
 
 func firstFleet(selectors []*allocationpb.GameServerSelector) string {
 	for _, selector := range selectors {
-		if fleet := selector.GetMatchLabels()[fleetLabel]; fleet != "" {
+		if fleet := selector.GetMatchLabels()[wire.FleetLabel]; fleet != "" {
 			return fleet
 		}
 	}
@@ -53,7 +51,7 @@ func firstFleet(selectors []*allocationpb.GameServerSelector) string {
 // OnlyFleet returns the fleet that every selector names, or "" if a server of another would do.
 func (r *Request) OnlyFleet() string {
 	namesAnother := func(selector *allocationpb.GameServerSelector) bool {
-		return selector.GetMatchLabels()[fleetLabel] != r.Fleet
+		return selector.GetMatchLabels()[wire.FleetLabel] != r.Fleet
 	}
 	if slices.ContainsFunc(r.Selectors, namesAnother) {
 		return ""

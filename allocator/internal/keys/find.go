@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
@@ -15,11 +14,8 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-const (
-	// checkMisses is how often a check may miss before the key is answered from its record.
-	checkMisses    = 2
-	maxAskedAtOnce = 32
-)
+// checkMisses is how often a check may miss before the key is answered from its record.
+const checkMisses = 2
 
 // Found is a key's server.
 type Found struct {
@@ -62,44 +58,6 @@ func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Fo
 	return e.adopt(ctx, running[0])
 }
 
-// keepFromMarks is for a server that our allocator has found, and kept in its record. A search
-// that falls back on lookups sees only labels.
-func (k *Keys) keepFromMarks(ctx context.Context, found Found) *Failure {
-	history := agones.HistoryOf(found.Current)
-	if history.IsKept() || checkReleasable(found.Current) != nil { // no shared server is ever marked
-		return nil
-	}
-	return k.protect(ctx, found.Place, history.Latest(), "the key's server")
-}
-
-// adopt gives the key a server that was found in a cluster, so that a repeat gets it too. If a call
-// has claimed the key meanwhile, the record wins: what was found may be that call's lost attempt.
-func (e *entry) adopt(ctx context.Context, found Found) (Found, *Failure) {
-	e.lock()
-	defer e.unlock()
-	e.apply(context.WithoutCancel(ctx), func(r *record) bool {
-		isUnattended := e.call == nil && (r.lapsed || e.keys.link.Err() != nil)
-		if isUnattended && r.ticket == nil {
-			r.interrupt()
-		}
-		if !r.state.isFree() || r.released == found.id {
-			return false
-		}
-		r.give(found.Allocation, agones.HistoryOf(found.Current).KeyLabel())
-		return true
-	})
-	switch r := &e.record; {
-	case r.holds(found.id) && r.state != offered:
-		return found, nil
-	case r.state.hasCall() || r.state == offered:
-		return Found{}, pending(r.place)
-	case r.state == held || r.state == unconfirmed:
-		return Found{Allocation: r.server}, nil
-	default:
-		return Found{}, noServer()
-	}
-}
-
 // isKnownToStore reports whether the store would have the key's server, if there were one.
 func (e *entry) isKnownToStore() bool {
 	e.lock()
@@ -110,39 +68,6 @@ func (e *entry) isKnownToStore() bool {
 func (e *entry) storeIsWhole() bool {
 	link := e.keys.link
 	return link.Err() == nil && e.copyOf.wholeFor >= e.keys.config.Lifetime && !link.IsCatchingUp()
-}
-
-// findInClusters asks every cluster that has our own allocator for a key that no record has. It returns at
-// least one server, or else fails. otherwise is the failure if no cluster says more.
-func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.KeyID, otherwise *Failure) (running []Found, _ *Failure) {
-	places := k.config.Routes.Snapshot().NativePlaces(namespace)
-	answers := make([]native.Sighting, len(places))
-	var asking errgroup.Group
-	asking.SetLimit(maxAskedAtOnce)
-	for i, place := range places {
-		asking.Go(func() error {
-			site := k.siteAt(place, nil)
-			site.EvenIfDown = true
-			answers[i] = site.FindKey(ctx, key)
-			return nil
-		})
-	}
-	_ = asking.Wait()
-	for i, seen := range answers {
-		switch {
-		case seen.State == backend.Running:
-			running = append(running, Found{Allocation: newAllocation(places[i], 0, seen.Server), Current: seen.Server})
-		case seen.State == backend.Unreachable && seen.Native:
-			detail := fmt.Sprintf("cluster %q could not be asked: %v", places[i].Cluster, seen.Err)
-			otherwise = &Failure{Reason: wire.Unavailable, Headline: "the key cannot be looked for", Detail: detail}
-		case seen.State == backend.Ended && otherwise.Reason == wire.NotFound:
-			otherwise = &Failure{Reason: wire.Ended, Detail: fmt.Sprintf("its game server in cluster %q has ended", places[i].Cluster)}
-		}
-	}
-	if len(running) == 0 {
-		return nil, otherwise
-	}
-	return running, nil
 }
 
 // read returns the key's record, and fails if it has no server. A claim counts only while somebody answers for it.

@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -58,24 +57,6 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 		return g.reply, g.forgetEnded(ctx)
 	}
 	return g.reply, g.run(ctx, []backend.Place{seen.server.Place})
-}
-
-// releaseInClusters is for a key that no record has. If several clusters have it, the others
-// are of lost attempts, and nothing says which. So it gives back all of them.
-func (k *Keys) releaseInClusters(
-	ctx context.Context, e *entry, namespace string, otherwise *Failure,
-) (*allocationpb.AllocationResponse, *Failure) {
-	running, failure := k.findInClusters(ctx, namespace, agones.KeyID(e.id), otherwise)
-	if failure != nil && failure.Reason == wire.Ended {
-		return nil, &Failure{Reason: wire.NotFound, Detail: failure.Detail, Fix: fixNone}
-	}
-	var reply *allocationpb.AllocationResponse
-	for _, found := range running {
-		reply = found.Current
-		g := giveBack{keys: k, entry: e, keyed: true, reply: reply}
-		failure = cmp.Or(failure, g.run(ctx, []backend.Place{found.Place}))
-	}
-	return reply, failure
 }
 
 // wasReleased is for a record that may be out of date. Giving its server back

@@ -10,12 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/allocrouter/allocrouter/allocator/internal/telemetry"
 	"github.com/allocrouter/allocrouter/internal/advice"
 	"github.com/allocrouter/allocrouter/internal/target"
 	"github.com/allocrouter/allocrouter/mtls"
@@ -124,27 +122,9 @@ func (s *Server) Close() {
 // Call makes one call, with the trace of ctx.
 func (s *Server) Call(ctx context.Context, method string, req, reply proto.Message, opts ...grpc.CallOption) *Failure {
 	began := time.Now()
-	err := s.endpoint.Call(withTrace(ctx), 0, method, req, reply, opts...)
+	err := s.endpoint.Call(telemetry.InjectTrace(ctx), 0, method, req, reply, opts...)
 	if cause, failed := errors.AsType[*transport.Error](err); failed {
 		return newFailure(cause, time.Since(began))
 	}
 	return nil
-}
-
-func withTrace(ctx context.Context) context.Context {
-	propagator := otel.GetTextMapPropagator()
-	if len(propagator.Fields()) == 0 {
-		propagator = propagation.TraceContext{}
-	}
-	carrier := propagation.MapCarrier{}
-	propagator.Inject(ctx, carrier)
-	if len(carrier) == 0 {
-		return ctx
-	}
-	outgoing, _ := metadata.FromOutgoingContext(ctx)
-	outgoing = outgoing.Copy()
-	for name, value := range carrier {
-		outgoing.Set(name, value)
-	}
-	return metadata.NewOutgoingContext(ctx, outgoing)
 }

@@ -7,13 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/allocrouter/allocrouter/allocator/allocationpb"
 	"github.com/allocrouter/allocrouter/internal/outcome"
@@ -57,21 +54,7 @@ func (t *Telemetry) StartAttempt(ctx context.Context) (context.Context, trace.Sp
 	if parent.IsSampled() {
 		ctx, span = t.tracer.Start(ctx, attemptSpanName, clientSpan...)
 	}
-	return injectTrace(ctx), span
-}
-
-func injectTrace(ctx context.Context) context.Context {
-	propagator := otel.GetTextMapPropagator()
-	if len(propagator.Fields()) == 0 {
-		propagator = propagation.TraceContext{}
-	}
-	headers := propagation.MapCarrier{}
-	propagator.Inject(ctx, headers)
-	outgoing, _ := metadata.FromOutgoingContext(ctx) // never nil: it has the via header
-	for name, value := range headers {
-		outgoing.Set(name, value)
-	}
-	return metadata.NewOutgoingContext(ctx, outgoing)
+	return InjectTrace(ctx), span
 }
 
 // EndAttempt records an attempt, and ends its span if it has one.

@@ -26,7 +26,7 @@ const (
 // The labels and annotations that we read.
 const (
 	LastAllocated = "agones.dev/last-allocated"
-	FleetLabel    = "agones.dev/fleet"
+	FleetLabel    = wire.FleetLabel
 
 	AttemptLabel     = ownPrefix + "attempt"
 	KeyLabel         = ownPrefix + "key"
