@@ -110,7 +110,7 @@ func (a *auditor) auditDestination(m *match, c *call) {
 
 // auditKnowledge checks that the router of c could not have known of any of the later tenures of its server.
 func (a *auditor) auditKnowledge(m *match, c *call, later []*tenure) {
-	i := slices.IndexFunc(later, func(t *tenure) bool { return a.wasKnown(t, m, c) })
+	i := slices.IndexFunc(later, func(t *tenure) bool { return t.owner != m.name && a.wasKnown(t, m, c) })
 	if i < 0 {
 		a.events["excused: only the cluster knew that the match had ended"]++
 		return
