@@ -145,7 +145,7 @@ func BenchmarkChoose(b *testing.B) {
 	}
 }
 
-// BenchmarkTimeToReady starts an allocator on a real API server. That needs 10 GB for 50,000 servers, so choose the sizes with -bench.
+// BenchmarkTimeToReady starts an allocator on a real API server. That needs 16 GB for 100,000 servers, so choose the sizes with -bench.
 func BenchmarkTimeToReady(b *testing.B) {
 	w := newWorld(b)
 	created := 0
