@@ -479,3 +479,17 @@ func TestARouterForgetsAMatchThatItReleasesByAnotherRoutersReply(t *testing.T) {
 		w.wantError(w.askWithin(time.Second, second, key("m")), allocator.ErrUnavailable, codes.Unavailable)
 	})
 }
+
+func TestAReleaseThatCancelsARepeatEndsTheServerThatTheStoreHasLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.cluster("a", ours), w.cluster("b")
+		w.leaveOrphanOf("m")
+		router := w.replica(storetest.NewMemory())
+		b.SetHung(true)
+		repeat := w.start(func() answer { return w.ask(router.Router, key("m"), allocator.InCluster("b")) })
+		w.pass(100 * time.Millisecond)
+		want(w, "error", w.release(router.Router, allocator.ByKey("", "m")).err, nil)
+		w.wantError(repeat(), allocator.ErrCanceled, codes.Canceled)
+		want(w, "taken", taken(a), 0)
+	})
+}

@@ -111,15 +111,18 @@ func (a *auditor) auditReleases(m *match, name string) {
 	}
 }
 
-// excuseUnknownServer is for a release that could not know of the server: the one router that did was gone before the store was back.
+// excuseUnknownServer is for a release that could not know of the server: the routers that did were gone, and the store lacked it.
 func (a *auditor) excuseUnknownServer(m *match, name string) bool {
-	toldTheStore := func(c *call) bool {
-		return c.gave() && c.server == name && (!c.withoutStore || !c.process.stopped.Load() || !c.process.link.away.Load())
+	couldTell := func(c *call) bool {
+		lostLater := func(lost period) bool { return !lost.ended.Before(c.began) }
+		neverStored := c.withoutStore && c.process.link.away.Load()
+		return c.gave() && c.server == name && (!c.process.stopped.Load() || !neverStored && !slices.ContainsFunc(a.lostHistory, lostLater))
 	}
-	if slices.ContainsFunc(m.calls, toldTheStore) {
+	byReply := func(c *call) bool { return c.kind == releaseCall && c.err == nil && c.server == name }
+	if slices.ContainsFunc(m.calls, couldTell) || slices.ContainsFunc(m.calls, byReply) {
 		return false
 	}
-	a.events["excused: a router stopped while the store was away, and its key was released through another"]++
+	a.events["excused: a release by key missed a server that the store lacked, and whose router was gone"]++
 	return true
 }
 

@@ -32,13 +32,14 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
 	seen, failure := e.read(ctx)
+	var canceled bool
 	if seen.state.hasCall() || seen.state == failed || seen.state == offered {
-		// While the store is away, a call that has only just begun may be the repeat of one that has a server.
-		mayHaveServer := seen.state == claimed && failure != nil && failure.Reason == wire.Unavailable
-		canceled, cancelFailure := e.cancel(ctx)
+		// A call that has only just begun may be the repeat of one whose server the store does not know of.
+		mayHaveServer := seen.state == claimed && k.link.HasStore() && !e.isKnownToStore()
+		canceled, failure = e.cancel(ctx)
 		k.flights.awaitStopped(ctx, key) // or its place in line would turn the next call away
-		if canceled && !mayHaveServer || cancelFailure != nil {
-			return nil, cancelFailure
+		if canceled && !mayHaveServer || failure != nil {
+			return nil, failure
 		}
 		seen, failure = e.read(ctx) // a caller may have just been given its server
 	}
@@ -47,7 +48,11 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 		seen.server, failure = nil, noServer()
 	}
 	if seen.server == nil && mayBeOutOfDate {
-		return k.releaseInClusters(ctx, e, namespace, failure)
+		reply, clusterFailure := k.releaseInClusters(ctx, e, namespace, failure)
+		if canceled && reply == nil && failure.Reason == wire.NotFound { // neither the store nor a cluster shows more than that call
+			return nil, nil
+		}
+		return reply, clusterFailure
 	}
 	if failure != nil {
 		return nil, failure
