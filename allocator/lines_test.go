@@ -209,3 +209,29 @@ func TestANewcomerDoesNotPassTheLineOfAClusterThatComesBack(t *testing.T) {
 		w.wantServed(waiter(), "a", 2*time.Minute)
 	})
 }
+
+func TestALineHoldsBeforeItsFirstTurn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var requests tap
+		w.cluster("a", batches, noServers)
+		b := w.cluster("b", batches, noServers, requests.option())
+		b.AddServers(1, allocatortest.GameServer{})
+		requests.run(func(_ *request, serve func() (any, error)) (any, error) {
+			answer, err := serve()
+			if err == nil { // so that the success is the last that the router hears of b
+				time.Sleep(time.Millisecond)
+			}
+			return answer, err
+		})
+		router := w.router()
+		for range 2 {
+			w.start(func() answer { return w.ask(router, waitLong) })
+		}
+		for depth(router) == 0 || len(b.Allocated()) == 0 {
+			w.pass(10 * time.Millisecond)
+		}
+		w.pass(10 * time.Millisecond)
+		b.AddServers(1, allocatortest.GameServer{})
+		w.wantError(w.ask(router), allocator.ErrNoCapacity, codes.ResourceExhausted)
+	})
+}

@@ -238,3 +238,27 @@ func TestRoutersWriteBackWhatAFailoverHasLost(t *testing.T) {
 		w.wantSameServers(w.askTwentyKeys(other.Router), first)
 	})
 }
+
+func TestASearchLeavesTheServerThatTheKeyHasAlthoughItsKeepWasUndone(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a")
+		memory := seasonedStore()
+		searcher, other := w.replica(memory), w.replica(memory)
+		ctx, leave := context.WithCancel(w.Context())
+		searcher.onNextReply(func() {
+			leave()
+			time.Sleep(time.Millisecond)
+		})
+		ask(ctx, searcher.Router, &request{}, key("m"))
+		w.pass(10 * time.Millisecond) // it hands the key back
+
+		searcher.store.SetState(storetest.Down)
+		given := w.wantServed(w.ask(other.Router, key("m")), "a", time.Second)
+		memory.Empty()
+		w.find(other.Router, "", "m") // which writes the key back
+		searcher.store.SetState(storetest.Up)
+		a.Update(given.name(), func(gs *allocatortest.GameServer) { gs.Labels["allocrouter/attempt"] = given.Attempts[0].ID })
+		w.pass(time.Minute)
+		want(w, "marked", len(markedIn(a)), 0)
+	})
+}

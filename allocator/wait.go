@@ -65,6 +65,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 	c.log.trim()
 	w := waiter{call: c, place: place}
 	w.standInLines()
+	w.noteFullClusters()
 	c.claim.Wait(ctx, why.reason, place)
 	end := w.run(ctx)
 	place.Leave(end.reply != nil)
@@ -137,6 +138,15 @@ func (w *waiter) standInLines() {
 	}
 	w.place.StandIn(demands)
 	w.call.countWaiting(w.clusters)
+}
+
+// noteFullClusters tells the lines what the first pass heard. Health may not know, if another call was served in the same batch.
+func (w *waiter) noteFullClusters() {
+	for _, at := range w.clusters {
+		if last, _ := w.call.log.lastAt(at.route); last.Outcome == OutcomeNoCapacity {
+			w.place.NoteFull(at.route.Demand(&w.call.request.Request))
+		}
+	}
 }
 
 func isUp(route *routes.Route) bool {

@@ -102,13 +102,23 @@ func (a *auditor) auditReleases(m *match, name string) {
 		}
 		mark := &attempt{process: release.process, sentAt: release.began, recordedSince: release.began.Add(-maxStoreLatency)}
 		switch {
-		case (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name):
-			a.events["excused: with no store, a release ended the key's other attempt"]++
-		case a.excuseUnknownServer(m, name):
+		case a.excuseMissedRelease(m, name):
 		case !a.excuseLostRecord(m, mark):
 			a.complainOf(m, "%s was released, and neither marked nor reported", name)
 		}
 	}
+}
+
+// excuseMissedRelease is for a server or a room that a successful release has left, because its router could not know of it.
+func (a *auditor) excuseMissedRelease(m *match, name string) bool {
+	endedAnother := func(release *call) bool {
+		return m.isLastWordOn(name, release) && (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name)
+	}
+	if slices.ContainsFunc(m.calls, endedAnother) {
+		a.events["excused: with no store, a release ended the key's other attempt"]++
+		return true
+	}
+	return m.hasReleased(name) && a.excuseUnknownServer(m, name)
 }
 
 // excuseUnknownServer is for a release that could not know of the server: the routers that did were gone, and the store lacked it.
@@ -193,7 +203,7 @@ func (a *auditor) auditRooms(name string, m *match, ids []string) {
 	unreported := slices.DeleteFunc(slices.Clone(ids), a.isReported)
 	leaked := len(unreported) - len(slices.DeleteFunc(slices.Clone(givenBack), a.isReported)) - max(given, 0)
 	for _, id := range unreported {
-		if leaked > 0 && (a.excuseLeak(m, id) || m.hasReleased(name) && a.excuseUnknownServer(m, name)) {
+		if leaked > 0 && (a.excuseLeak(m, id) || a.excuseMissedRelease(m, name)) {
 			leaked--
 		}
 	}

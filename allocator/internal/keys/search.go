@@ -136,6 +136,8 @@ func (s *search) decide(ctx context.Context, seen native.Sighting) (found findin
 		return s.settledAs(seen.State), true
 	case s.state == doubtful:
 		return leftAlone(s.server, "the store cannot prove that its caller was not given it"), true
+	case s.isTheKeysServer(): // another router has kept it for the key, and Agones' own retry has undone that label
+		return s.settledAs(backend.Kept), true
 	case s.Tag.Shared && s.adopted && !s.Tag.Returnable: // its router may give the room out without keeping it first
 		return s.settledAs(backend.Shared), true
 	case seen.Native:
@@ -143,6 +145,13 @@ func (s *search) decide(ctx context.Context, seen native.Sighting) (found findin
 	default:
 		return s.mark(ctx)
 	}
+}
+
+// isTheKeysServer reports whether the record gives the key what this very attempt took.
+func (s *search) isTheKeysServer() bool {
+	s.entry.lock()
+	defer s.entry.unlock()
+	return s.entry.record.holds(serverID{name: s.server.GetGameServerName(), attempt: s.Tag.ID})
 }
 
 // wasOvertaken reports whether a later attempt of the same key has landed on the server, and cannot speak for it. That

@@ -117,7 +117,7 @@ func (l *line) holds(now moment, full bool) bool {
 		return able > l.asking
 	}
 	// Nobody asks this of a cluster that is ejected. So one that was unreachable is back, and its waiters go first.
-	return (full || l.parked || l.last == Unreachable) && able > 0
+	return (full || l.parked || l.last == Full || l.last == Unreachable) && able > 0
 }
 
 func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }

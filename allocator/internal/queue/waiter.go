@@ -65,6 +65,15 @@ func (w *Waiter) StandIn(demands []backend.Demand) {
 	q.dispatchAll(old, w.lines)
 }
 
+// NoteFull is for a waiter who heard "no server" for that demand before it joined. A line that has had no turn yet goes by that.
+func (w *Waiter) NoteFull(demand backend.Demand) {
+	w.queue.mu.Lock()
+	defer w.queue.mu.Unlock()
+	if l := w.queue.lines[demand]; l != nil && l.askedAt == 0 {
+		l.last = Full
+	}
+}
+
 // Expect says how long the present turn should take at most. Past that, the other waiters go on without it.
 func (w *Waiter) Expect(patience time.Duration) {
 	q := w.queue
