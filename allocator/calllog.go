@@ -56,18 +56,18 @@ func (l *callLog) trim() {
 }
 
 // lastAt returns the latest attempt that had the time to ask the route's cluster.
-func (l *callLog) lastAt(route *routes.Route) (attempt Attempt, ok bool) {
+func (l *callLog) lastAt(route *routes.Route) Attempt {
 	for _, attempt := range slices.Backward(l.attempts) {
 		if attempt.Cluster == route.Policy.Cluster() && !attempt.hadNoTime() {
-			return attempt, true
+			return attempt
 		}
 	}
-	return Attempt{}, false
+	return Attempt{}
 }
 
 // hasFailedAt reports whether the cluster was reached, and did not take the call's last request.
 func (l *callLog) hasFailedAt(route *routes.Route) bool {
-	last, _ := l.lastAt(route)
+	last := l.lastAt(route)
 	return last.Outcome == OutcomeRefused || last.Outcome == OutcomeUnknown
 }
 

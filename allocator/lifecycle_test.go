@@ -377,9 +377,9 @@ func refuseStreams(
 	return nil, status.Error(codes.Unavailable, "no streams")
 }
 
-// leaveOrphanOf has a take a server for the key, of which no router knows.
-func (w *world) leaveOrphanOf(id string) {
-	w.wantServed(w.ask(w.router(), key(id), allocator.InCluster("a")), "a", 0)
+// leaveOrphan has a take a server for the key "m", of which no router knows.
+func (w *world) leaveOrphan() {
+	w.wantServed(w.ask(w.router(), key("m"), allocator.InCluster("a")), "a", 0)
 }
 
 func TestFindDoesNotAnswerWithAnotherServerThanTheKeysCall(t *testing.T) {
@@ -389,7 +389,7 @@ func TestFindDoesNotAnswerWithAnotherServerThanTheKeysCall(t *testing.T) {
 			return handle(ctx, req)
 		}
 		w.pair(ours, allocatortest.WithServiceInterceptor(slow))
-		w.leaveOrphanOf("m")
+		w.leaveOrphan()
 		memory := storetest.NewMemory() // it is new, so Find asks the clusters
 		finder, caller := w.replica(memory), w.replica(memory)
 		found := w.start(func() answer { return w.find(finder.Router, "", "m") })
@@ -431,7 +431,7 @@ func TestAKeyThatIsReleasedWhileItsClusterIsAskedIsNotAnswered(t *testing.T) {
 func TestAReleaseThatHasNoRecordEndsTheKeyInEveryCluster(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b := w.cluster("a", ours), w.cluster("b", ours)
-		w.leaveOrphanOf("m")
+		w.leaveOrphan()
 		w.wantServed(w.ask(w.router(), key("m"), allocator.InCluster("b")), "b", 0)
 		want(w, "error", w.release(w.router(), allocator.ByKey("", "m")).err, nil)
 		want(w, "taken", taken(a, b), 0)
@@ -441,7 +441,7 @@ func TestAReleaseThatHasNoRecordEndsTheKeyInEveryCluster(t *testing.T) {
 func TestAServerIsReportedIfTheReleaseOfItsKeyEndedAnother(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.pair(ours)
-		w.leaveOrphanOf("m")
+		w.leaveOrphan()
 		memory := seasonedStore()
 		giver, releaser := w.replica(memory), w.replica(memory)
 		given := w.wantServed(w.ask(giver.Router, key("m"), allocator.InCluster("b")), "b", 0)
@@ -483,7 +483,7 @@ func TestARouterForgetsAMatchThatItReleasesByAnotherRoutersReply(t *testing.T) {
 func TestAReleaseThatCancelsARepeatEndsTheServerThatTheStoreHasLost(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b := w.cluster("a", ours), w.cluster("b")
-		w.leaveOrphanOf("m")
+		w.leaveOrphan()
 		router := w.replica(storetest.NewMemory())
 		b.SetHung(true)
 		repeat := w.start(func() answer { return w.ask(router.Router, key("m"), allocator.InCluster("b")) })

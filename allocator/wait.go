@@ -143,7 +143,7 @@ func (w *waiter) standInLines() {
 // noteFullClusters tells the lines what the first pass heard. Health may not know, if another call was served in the same batch.
 func (w *waiter) noteFullClusters() {
 	for _, at := range w.clusters {
-		if last, _ := w.call.log.lastAt(at.route); last.Outcome == OutcomeNoCapacity {
+		if w.call.log.lastAt(at.route).Outcome == OutcomeNoCapacity {
 			w.place.NoteFull(at.route.Demand(&w.call.request.Request))
 		}
 	}
