@@ -409,3 +409,36 @@ func TestATicketsServerIsReportedIfItsTicketIsResumedFromAnOldCopy(t *testing.T)
 		want(w, "reported", slices.ContainsFunc(w.reported(), func(o allocator.Orphan) bool { return o.Server != nil }), true)
 	})
 }
+
+func TestATicketsServerIsReportedIfItWasOfferedOnAReplacedPrimary(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var requests tap
+		a := w.cluster("a", noServers, requests.option())
+		primary, replaced := storetest.NewMemory(), storetest.NewMemory()
+		moving := new(movingStore)
+		moving.Store(primary)
+		opener := w.router(allocator.WithStore(moving))
+		w.ticket(opener, "m", &request{})
+		requests.run(func(_ *request, serve func() (any, error)) (any, error) {
+			answer, err := serve()
+			if err == nil {
+				requests.run(nil)
+				replaced.Restore(primary.Snapshot())
+				moving.Store(replaced)
+			}
+			return answer, err
+		})
+		a.AddServers(1, allocatortest.GameServer{})
+		w.pass(2 * time.Second)
+
+		// Another router takes the attempt over, and can look for it only once the opener has written its server back.
+		a.SetDown(true)
+		w.replica(primary)
+		w.pass(20 * time.Second)
+		moving.Store(primary)
+		w.pass(5 * time.Second)
+		a.SetDown(false)
+		w.pass(10 * time.Minute)
+		want(w, "reported", slices.ContainsFunc(w.reported(), func(o allocator.Orphan) bool { return o.Server != nil }), true)
+	})
+}

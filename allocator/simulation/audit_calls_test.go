@@ -29,6 +29,7 @@ func (a *auditor) auditCalls(m *match) {
 		case a.allocators == onlyOurs && a.hasNoFaults() && m.fleet == roomsFleet && errors.Is(c.err, allocator.ErrShared):
 			a.complainOf(m, "a room could not be given back")
 		case c.server == "" && !a.hadHealthyStore(m) && a.store: // it may have cancelled a repeat; auditRooms wants the room reported
+		case c.server == "" && !a.store && len(m.serversGiven()) == 1 && m.hasOtherAttempt(c, m.serversGiven()[0]): // likewise
 		case isShared(m.fleet) && c.err == nil && a.allocators == onlyAgones:
 			a.complainOf(m, "a shared server was released")
 		}

@@ -112,7 +112,7 @@ func (a *auditor) auditReleases(m *match, name string) {
 // excuseMissedRelease is for a server or a room that a successful release has left, because its router could not know of it.
 func (a *auditor) excuseMissedRelease(m *match, name string) bool {
 	endedAnother := func(release *call) bool {
-		return m.isLastWordOn(name, release) && (!a.store || release.withoutStore) && m.hasOtherAttempt(release.process, name)
+		return m.isLastWordOn(name, release) && (!a.store || release.withoutStore) && m.hasOtherAttempt(release, name)
 	}
 	if slices.ContainsFunc(m.calls, endedAnother) {
 		a.events["excused: with no store, a release ended the key's other attempt"]++
@@ -136,10 +136,12 @@ func (a *auditor) excuseUnknownServer(m *match, name string) bool {
 	return true
 }
 
-// hasOtherAttempt reports whether a release through that router could have met an attempt that did not give the named server.
-func (m *match) hasOtherAttempt(releaser *process, name string) bool {
+// hasOtherAttempt reports whether the release could have met an attempt that did not give the named server.
+func (m *match) hasOtherAttempt(release *call, name string) bool {
 	isUnknown := func(attempt allocator.Attempt) bool { return attempt.Outcome == allocator.OutcomeUnknown }
-	gaveItself := func(c *call) bool { return c.process == releaser && c.gave() && c.server == name }
+	gaveItself := func(c *call) bool {
+		return c.process == release.process && c.gave() && c.server == name && !c.began.After(release.ended)
+	}
 	madeAnother := func(c *call) bool {
 		return slices.ContainsFunc(c.report.Attempts, isUnknown) || errors.Is(c.err, allocator.ErrCanceled)
 	}

@@ -146,8 +146,15 @@ func (e *entry) reportIfReleasedUnseen(holder, other *record) {
 // mergeOffer hands a ticket's server to a search, if the store's record has lost track of it or has another.
 func (e *entry) mergeOffer(r *record, wasStored bool) (changed bool) {
 	mine := e.record.find(e.record.offeredBy)
-	if mine == nil || r.find(mine.Tag.ID) != nil || !e.isOurs(&e.record) {
+	if mine == nil || !e.isOurs(&e.record) {
 		return false
+	}
+	if listed := r.find(mine.Tag.ID); listed != nil {
+		changed = listed.state == abandoned && r.state == unconfirmed // the key has the server back, and perhaps no caller does
+		if changed {
+			listed.state = doubtful
+		}
+		return changed
 	}
 	uncollected := *mine
 	uncollected.state = abandoned

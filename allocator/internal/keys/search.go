@@ -259,7 +259,9 @@ func (s *search) isStillOpen(found finding) bool {
 	e.lock()
 	defer e.unlock()
 	given := e.record.server
-	if given == nil || given.Cluster != s.Place.Cluster || given.id.name != found.server.GetGameServerName() || s.state == doubtful {
+	listed := e.record.find(s.Tag.ID)
+	isDoubtful := s.state == doubtful || listed != nil && listed.state == doubtful
+	if given == nil || given.Cluster != s.Place.Cluster || given.id.name != found.server.GetGameServerName() || isDoubtful {
 		return true
 	}
 	// If this attempt raised a counter, the match is counted twice, unless its caller took over that very count.
