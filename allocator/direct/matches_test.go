@@ -209,6 +209,7 @@ func TestAWholeServerThatOthersHaveHadIsNotShutDown(t *testing.T) {
 			w.wantStored(first, "Allocated", 0, "ann")
 
 			w.Patch(first, `{"status": {"state": "Ready"}}`)
+			r.inspect(w.given("a1", first), ended) // which reads the server, so the index need not wait for its watch
 			r.allocate(aServer, `"counters": {"rooms": {"action": "Increment", "amount": 3}}`, labelled("attempt", "a2"))
 			backfill(w, r)
 			r.giveBack(w.given("a2", first), released)
