@@ -59,7 +59,7 @@ func (s Site) lookupWithRetries(ctx context.Context, wanted selectors, patch *al
 		default:
 			return answer
 		}
-		if misses == maxMisses || failures == maxFailures || !sleep(ctx, max(pause, 0)) {
+		if misses == maxMisses || failures == maxFailures || !sleep(ctx, pause) {
 			return answer
 		}
 	}
@@ -78,6 +78,9 @@ func sighting(answer backend.Answer, state backend.State) backend.Sighting {
 }
 
 func sleep(ctx context.Context, pause time.Duration) bool {
+	if pause <= 0 {
+		return ctx.Err() == nil
+	}
 	select {
 	case <-time.After(pause):
 		return true

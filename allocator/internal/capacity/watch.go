@@ -90,18 +90,21 @@ func (t *Tracker) setBusy(area backend.Area, busy bool) bool {
 // watchAny follows the first endpoint that sends updates. A stream ends with its
 // connection, and so with the last policy that leads there.
 func (t *Tracker) watchAny(ctx context.Context, area backend.Area, endpoints []*routes.Endpoint) {
-	var pause time.Duration
+	var failed bool
 	for _, endpoint := range endpoints {
 		service := endpoint.Backend.Service()
 		if service.IsWorthWatching() && t.watch(ctx, area, service) {
 			return
 		}
 		if service.IsWorthWatching() { // so it was not Agones that refused
-			pause = retryAfter
+			failed = true
 		}
 	}
+	if !failed {
+		return
+	}
 	select {
-	case <-time.After(pause):
+	case <-time.After(retryAfter):
 	case <-ctx.Done():
 	}
 }
