@@ -35,7 +35,7 @@ type request struct {
 	began   time.Time
 	size    int // in bytes
 	options wire.Options
-	intent  keys.Intent
+	intent  *keys.Intent
 	// seed fixes the weighted order.
 	seed uint64
 
@@ -75,7 +75,7 @@ func (r *request) read(
 // setIntent works out the call's key and terms. A request is relayed if another router sent it.
 func (r *request) setIntent(ctx context.Context, config *config, relayed bool) {
 	deadline, _ := ctx.Deadline()
-	r.intent = keys.Intent{
+	r.intent = &keys.Intent{
 		KeyText: r.options.Key,
 		Arrived: r.began,
 		Terms: keys.Terms{
@@ -146,11 +146,11 @@ func (r *request) checkMessage(message *allocationpb.AllocationRequest) error {
 
 // forwardedMetadata drops the headers that were meant for this router, and adds it to the via header.
 func (r *Router) forwardedMetadata(outgoing metadata.MD, via []string) metadata.MD {
+	wire.DeleteOptions(outgoing)
+	delete(outgoing, wire.ViaHeader)
 	if len(outgoing)+len(via) == 0 {
 		return r.via
 	}
-	wire.DeleteOptions(outgoing)
-	delete(outgoing, wire.ViaHeader)
 	return metadata.Join(outgoing, metadata.MD{wire.ViaHeader: append(via, r.id)})
 }
 

@@ -26,7 +26,8 @@ func ReadMetadata(metadata map[string][]string) (Options, error) { return readNa
 func ReadHTTP(header http.Header) (Options, error) { return readNamed(header, true) }
 
 func readNamed(headers map[string][]string, isHTTP bool) (Options, error) {
-	own, unknown := ownHeaders(headers)
+	own := map[string][]string{}
+	unknown := copyOwnHeaders(own, headers)
 	if isHTTP {
 		for i, encoded := range own[BinaryKeyHeader] {
 			key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
@@ -43,23 +44,19 @@ func readNamed(headers map[string][]string, isHTTP bool) (Options, error) {
 	return options, err
 }
 
-// ownHeaders returns the options' values by their proper names, and a name that only resembles one.
+// copyOwnHeaders puts the options' values in own, by their proper names. It returns a name that only resembles one.
 //
 // A router of another release may send headers that this one lacks, and pass on those that it did
 // not know itself. So in a request that a router relayed, only the exact names count.
-func ownHeaders(headers map[string][]string) (own map[string][]string, unknown string) {
+func copyOwnHeaders(own, headers map[string][]string) (unknown string) {
 	var names []string
 	for name := range headers {
 		if mayBeOurs(name) {
 			names = append(names, name)
 		}
 	}
-	if len(names) == 0 {
-		return nil, ""
-	}
 	slices.Sort(names) // so that the lists of two forms are always joined in one order
 	relayed := slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, ViaHeader) })
-	own = make(map[string][]string, len(names))
 	for _, name := range names {
 		proper := properName(name)
 		switch {
@@ -74,7 +71,7 @@ func ownHeaders(headers map[string][]string) (own map[string][]string, unknown s
 			own[proper] = append(own[proper], headers[name]...)
 		}
 	}
-	return own, unknown
+	return unknown
 }
 
 // mayBeOurs is a quick test that spares most headers the others. It lets one typo through.

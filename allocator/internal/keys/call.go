@@ -14,7 +14,7 @@ import (
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
-// Intent is what Keys needs to know of a call.
+// Intent is what Keys needs to know of a call. It must not change once Keys has it.
 type Intent struct {
 	// Key is not set for a call that has none. KeyText is as the caller wrote it.
 	Key     agones.Key
@@ -34,7 +34,7 @@ type Intent struct {
 // Call is one allocation's hold on its record, from Claim until End. It is not safe for concurrent use.
 type Call struct {
 	keys   *Keys
-	intent Intent
+	intent *Intent
 	flight *flight // nil unless it has a key
 	// limit is the router's bound on the call, or on its present turn if it waits.
 	limit time.Time
@@ -59,7 +59,7 @@ type Call struct {
 }
 
 // Begin returns the Call of an intent that has no key.
-func (k *Keys) Begin(intent Intent) *Call {
+func (k *Keys) Begin(intent *Intent) *Call {
 	c := &Call{keys: k, intent: intent, id: mathrand.Uint32() | 1, arrived: intent.Arrived}
 	c.Restart()
 	return c

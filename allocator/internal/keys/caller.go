@@ -20,7 +20,7 @@ const (
 type Caller struct {
 	keys   *Keys
 	flight *flight
-	intent Intent
+	intent *Intent
 }
 
 // Wait returns the call's result. It fails if the caller's own wait or deadline

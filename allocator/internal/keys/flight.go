@@ -64,7 +64,7 @@ func differentRequest() *Failure {
 // Join adds a caller to its key's call. If there is none yet, it returns a new Call
 // too, which must be run in the background under that context, and end with Finish.
 // The context has the values of ctx, and ends when the last caller has left.
-func (k *Keys) Join(ctx context.Context, intent Intent) (*Caller, *Call, context.Context, *Failure) {
+func (k *Keys) Join(ctx context.Context, intent *Intent) (*Caller, *Call, context.Context, *Failure) {
 	if k.flights.isInLine(intent.Key.ID) {
 		k.catchUp(ctx, intent)
 	}
@@ -84,7 +84,7 @@ func (k *Keys) Join(ctx context.Context, intent Intent) (*Caller, *Call, context
 }
 
 // Resume is Join for a ticket from [Keys.Tickets]. The Call is nil if the key has one here already.
-func (k *Keys) Resume(ctx context.Context, intent Intent, ticket *Ticket) (*Call, context.Context) {
+func (k *Keys) Resume(ctx context.Context, intent *Intent, ticket *Ticket) (*Call, context.Context) {
 	f := k.flights.lockLive(intent.Key.ID)
 	defer k.flights.mu.Unlock()
 	if f != nil {
@@ -96,7 +96,7 @@ func (k *Keys) Resume(ctx context.Context, intent Intent, ticket *Ticket) (*Call
 	return call, ctx
 }
 
-func (k *Keys) launchLocked(ctx context.Context, intent Intent) (context.Context, *Call) {
+func (k *Keys) launchLocked(ctx context.Context, intent *Intent) (context.Context, *Call) {
 	f := &flight{request: intent.Key.Label, changed: make(chan struct{}, 1), inLine: make(chan struct{}), done: make(chan struct{})}
 	f.terms.Store(&intent.Terms)
 	ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -168,7 +168,7 @@ func (f *flight) setTicket(ticket *Ticket, lastTurn time.Duration) {
 	callers := slices.DeleteFunc(f.callers, func(caller *Caller) bool { return caller == f.ticket })
 	f.ticket = nil
 	if ticket != nil {
-		f.ticket = &Caller{intent: Intent{Terms: Terms{WaitUntil: ticket.Until, Deadline: ticket.Until.Add(lastTurn)}}}
+		f.ticket = &Caller{intent: &Intent{Terms: Terms{WaitUntil: ticket.Until, Deadline: ticket.Until.Add(lastTurn)}}}
 		callers = append(callers, f.ticket)
 	}
 	f.setCallers(callers)

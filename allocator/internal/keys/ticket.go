@@ -48,7 +48,7 @@ func (k *Keys) handOn(ticket *Ticket) {
 func pending(place int) *Failure { return &Failure{Reason: wire.Pending, Place: place} }
 
 // openTicket has the key's wait go on without its caller. It returns nil if the wait has just ended.
-func (k *Keys) openTicket(ctx context.Context, intent Intent) *Failure {
+func (k *Keys) openTicket(ctx context.Context, intent *Intent) *Failure {
 	e := k.table.pin(store.ID(intent.Key.ID))
 	defer k.table.unpin(e)
 	e.lock()
@@ -99,7 +99,7 @@ func (e *entry) loadAskedAt(ctx context.Context) (at time.Time, err error) {
 }
 
 // catchUp is for a caller who is about to join a wait, which another router may have cancelled.
-func (k *Keys) catchUp(ctx context.Context, intent Intent) {
+func (k *Keys) catchUp(ctx context.Context, intent *Intent) {
 	e := k.table.pin(store.ID(intent.Key.ID))
 	defer k.table.unpin(e)
 	e.lock()
