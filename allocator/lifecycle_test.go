@@ -493,3 +493,35 @@ func TestAReleaseThatCancelsARepeatEndsTheServerThatTheStoreHasLost(t *testing.T
 		want(w, "taken", taken(a), 0)
 	})
 }
+
+func TestAReleaseThatHasNoRecordFailsWhileAClusterMayStillHaveTheKey(t *testing.T) {
+	for name, alsoInB := range map[string]func(*world, *allocator.Router){
+		"it ends another server": func(w *world, _ *allocator.Router) {
+			w.wantServed(w.ask(w.router(), key("m"), allocator.InCluster("b")), "b", 0)
+		},
+		"it cancels a repeat": func(w *world, router *allocator.Router) {
+			w.clusters[1].SetFull(true)
+			w.clusters[1].SetDelay(100 * time.Millisecond)
+			w.start(func() answer { return w.ask(router, key("m"), allocator.InCluster("b")) })
+			w.pass(50 * time.Millisecond)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				a, b := w.cluster("a", ours), w.cluster("b", ours)
+				w.leaveOrphan()
+				router := w.replica(storetest.NewMemory()).Router
+				w.pass(time.Second)
+				a.SetDown(true)
+				alsoInB(w, router)
+				w.wantError(w.release(router, allocator.ByKey("", "m")), allocator.ErrUnavailable, codes.Unavailable, `cluster "a"`)
+				want(w, "taken in b", taken(b), 0)
+
+				a.SetDown(false)
+				w.pass(10 * time.Second)
+				want(w, "error of the next try", w.release(router, allocator.ByKey("", "m")).err, nil)
+				want(w, "taken in a", taken(a), 0)
+			})
+		})
+	}
+}

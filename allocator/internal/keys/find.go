@@ -46,7 +46,7 @@ func (k *Keys) Find(ctx context.Context, namespace string, key agones.KeyID) (Fo
 		return found, failure
 	}
 	running, failure := k.findInClusters(ctx, namespace, key, failure)
-	if failure == nil {
+	if len(running) > 0 {
 		failure = k.keepFromMarks(ctx, running[0])
 	}
 	if failure != nil {

@@ -32,27 +32,39 @@ func (k *Keys) ReleaseKey(ctx context.Context, namespace string, key agones.KeyI
 	e := k.table.pin(store.ID(key))
 	defer k.table.unpin(e)
 	seen, failure := e.read(ctx)
-	var canceled bool
 	if seen.state.hasCall() || seen.state == failed || seen.state == offered {
-		// A call that has only just begun may be the repeat of one whose server the store does not know of.
-		mayHaveServer := seen.state == claimed && k.link.HasStore() && !e.isKnownToStore()
-		canceled, failure = e.cancel(ctx)
-		k.flights.awaitStopped(ctx, key) // or its place in line would turn the next call away
-		if canceled && !mayHaveServer || failure != nil {
-			return nil, failure
-		}
-		seen, failure = e.read(ctx) // a caller may have just been given its server
+		return k.cancelKey(ctx, e, namespace, seen.state)
 	}
+	return k.releaseServer(ctx, e, namespace, seen, failure)
+}
+
+// cancelKey ends the call or the ticket of a key that was in that state, and gives back a server that it has all the same.
+func (k *Keys) cancelKey(ctx context.Context, e *entry, namespace string, state keyState) (*allocationpb.AllocationResponse, *Failure) {
+	// A call that has only just begun may be the repeat of one whose server the store does not know of.
+	mayHaveServer := state == claimed && k.link.HasStore() && !e.isKnownToStore()
+	canceled, failure := e.cancel(ctx)
+	k.flights.awaitStopped(ctx, agones.KeyID(e.id)) // or its place in line would turn the next call away
+	if failure != nil || canceled && !mayHaveServer {
+		return nil, failure
+	}
+	seen, failure := e.read(ctx) // a caller may have just been given its server
+	reply, failure := k.releaseServer(ctx, e, namespace, seen, failure)
+	if canceled && reply == nil && failure.Reason == wire.NotFound { // neither the store nor a cluster shows more than that call
+		return nil, nil
+	}
+	return reply, failure
+}
+
+// releaseServer gives back the server of a key that has no call. seen and failure are what [entry.read] returned.
+func (k *Keys) releaseServer(
+	ctx context.Context, e *entry, namespace string, seen record, failure *Failure,
+) (*allocationpb.AllocationResponse, *Failure) {
 	mayBeOutOfDate := seen.state == unconfirmed || !e.isKnownToStore()
 	if failure == nil && mayBeOutOfDate && k.wasReleased(ctx, e, seen.server) {
 		seen.server, failure = nil, noServer()
 	}
 	if seen.server == nil && mayBeOutOfDate {
-		reply, clusterFailure := k.releaseInClusters(ctx, e, namespace, failure)
-		if canceled && reply == nil && failure.Reason == wire.NotFound { // neither the store nor a cluster shows more than that call
-			return nil, nil
-		}
-		return reply, clusterFailure
+		return k.releaseInClusters(ctx, e, namespace, failure)
 	}
 	if failure != nil {
 		return nil, failure

@@ -19,8 +19,8 @@ import (
 
 const maxAskedAtOnce = 32
 
-// findInClusters asks every cluster that has our own allocator for a key that no record has. It returns at
-// least one server, or else fails. otherwise is the failure if no cluster says more.
+// findInClusters asks every cluster that has our own allocator for a key that no record has. It fails if one
+// cannot be asked, whatever the others have, or if none has a server. otherwise is the failure if no cluster says more.
 func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.KeyID, otherwise *Failure) (running []Found, _ *Failure) {
 	places := k.config.Routes.Snapshot().NativePlaces(namespace)
 	answers := make([]native.Sighting, len(places))
@@ -35,21 +35,22 @@ func (k *Keys) findInClusters(ctx context.Context, namespace string, key agones.
 		})
 	}
 	_ = asking.Wait()
+	var unasked *Failure
 	for i, seen := range answers {
 		switch {
 		case seen.State == backend.Running:
 			running = append(running, Found{Allocation: newAllocation(places[i], 0, seen.Server), Current: seen.Server})
 		case seen.State == backend.Unreachable && seen.Native:
 			detail := fmt.Sprintf("cluster %q could not be asked: %v", places[i].Cluster, seen.Err)
-			otherwise = &Failure{Reason: wire.Unavailable, Headline: "the key cannot be looked for", Detail: detail}
+			unasked = &Failure{Reason: wire.Unavailable, Headline: "the key cannot be looked for", Detail: detail}
 		case seen.State == backend.Ended && otherwise.Reason == wire.NotFound:
 			otherwise = &Failure{Reason: wire.Ended, Detail: fmt.Sprintf("its game server in cluster %q has ended", places[i].Cluster)}
 		}
 	}
 	if len(running) == 0 {
-		return nil, otherwise
+		return nil, cmp.Or(unasked, otherwise)
 	}
-	return running, nil
+	return running, unasked
 }
 
 // keepFromMarks is for a server that our allocator has found, and kept in its record. A search
@@ -91,7 +92,7 @@ func (e *entry) adopt(ctx context.Context, found Found) (Found, *Failure) {
 }
 
 // releaseInClusters is for a key that no record has. If several clusters have it, the others
-// are of lost attempts, and nothing says which. So it gives back all of them.
+// are of lost attempts, and nothing says which. So it gives back all of them, and fails if it may have missed one.
 func (k *Keys) releaseInClusters(
 	ctx context.Context, e *entry, namespace string, otherwise *Failure,
 ) (*allocationpb.AllocationResponse, *Failure) {
