@@ -14,7 +14,8 @@ type RecordTo[R any] struct {
 	Record *R
 }
 
-// WithRecord is RecordTo for a release, which takes no call options.
+// WithRecord is RecordTo for a release, which takes no call options. It would not do for Allocate:
+// a context also reaches a Router that is the local allocator, and a ticket that outlasts the call.
 func WithRecord[R any](ctx context.Context, record *R) context.Context {
 	return context.WithValue(ctx, RecordTo[R]{}, record)
 }
