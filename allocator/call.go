@@ -72,11 +72,12 @@ func (c *call) ask(ctx context.Context, at candidate) (settled backend.Answer, i
 	began := time.Now()
 	at.endpoint.Health.Begin(began)
 	answer := c.send(ctx, agones.Order{
-		Site:     site.Site,
-		Endpoint: at.endpoint,
-		Options:  backend.Options{GRPC: c.request.grpcOptions, ConnectTimeout: at.connectTimeout},
-		Tag:      tag,
-		FindKey:  lookup == keys.LookupNeeded || lookup == keys.LookupIfAffordable && site.CanAffordKeyLookup(at.endpoint, tag),
+		Site:      site.Site,
+		Endpoint:  at.endpoint,
+		Options:   backend.Options{GRPC: c.request.grpcOptions, ConnectTimeout: at.connectTimeout},
+		Tag:       tag,
+		FindKey:   lookup >= keys.LookupNeeded || lookup == keys.LookupIfAffordable && site.CanAffordKeyLookup(at.endpoint, tag),
+		AfterLoss: lookup == keys.LookupAfterLoss,
 	})
 	at.endpoint.Health.Observe(health.Observation{
 		Outcome: answer.Outcome, Err: answer.Err, Began: began, Took: answer.Took, Hung: answer.Hung,

@@ -1,11 +1,15 @@
 package allocator_test
 
 import (
+	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/allocrouter/allocrouter/allocator"
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
@@ -59,5 +63,40 @@ func TestAHiddenServerIsAskedForAgainWhereOnlyOurAllocatorWasSeen(t *testing.T) 
 		w.pass(5 * time.Second)
 		answers := w.askAtOnce(4, func(i int) answer { return ask(w.Context(), router, backfillRequest(fmt.Sprint(i))) })
 		want(w, "served", count(answers, servedBy("a")), 4)
+	})
+}
+
+// The connection that replaces a lost one may reach a replica of Agones', which would apply the counter action again.
+func TestARepeatOfALostRoomIsCountedOnceWhereOnlyOurAllocatorWasSeen(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var serviceFails atomic.Bool
+		service := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			if serviceFails.Load() {
+				return nil, status.Error(codes.Internal, "the service is away")
+			}
+			return handle(ctx, req)
+		}
+		a := w.cluster("a", ours, allocatortest.WithServiceInterceptor(service))
+		router := w.router(allocator.WithDialOptions(grpc.WithStreamInterceptor(refuseStreams)))
+		ask(w.Context(), router, roomRequest(), key("other"))
+		w.find(router, "", "other") // which our allocator answers
+		a.SetDelay(time.Second)
+		impatient, cancel := context.WithTimeout(w.Context(), 100*time.Millisecond)
+		defer cancel()
+		ask(impatient, router, roomRequest(), key("m"))
+
+		a.SetDelay(0)
+		a.SetDirect(false)
+		serviceFails.Store(true)
+		w.pass(100 * time.Millisecond)
+		ask(w.Context(), router, roomRequest(), key("m"))
+		want(w, "rooms", taken(a), 2)
+
+		serviceFails.Store(false)
+		a.SetDirect(true)
+		w.pass(100 * time.Millisecond)
+		w.wantServed(ask(w.Context(), router, roomRequest(), key("m")), "a", time.Second)
+		w.pass(time.Minute)
+		want(w, "rooms in the end", taken(a), 2)
 	})
 }

@@ -33,6 +33,8 @@ type Order struct {
 	Tag      Tag
 	// FindKey is set if the key may have a server that only its label can tell of.
 	FindKey bool
+	// AfterLoss is set if an earlier attempt of the key has lost its reply.
+	AfterLoss bool
 }
 
 // Answer is how an attempt ended.
@@ -68,7 +70,8 @@ func (s *Sender) Send(ctx context.Context, order Order) Answer {
 }
 
 func (s *Sender) exchange(ctx context.Context, order Order) Answer {
-	if order.FindKey && s.Request.HasCounterActions() && order.mayReachAgones() { // a hit in the allocation itself would count again
+	// Agones counts again if it finds the key in the allocation itself. A connection that replaces a lost one may be the first to reach it.
+	if order.FindKey && s.Request.HasCounterActions() && (order.mayReachAgones() || order.AfterLoss) {
 		if answer := s.findKey(ctx, order); answer.Outcome != outcome.NoCapacity {
 			return answer
 		}

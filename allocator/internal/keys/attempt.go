@@ -20,14 +20,16 @@ var (
 // KeyLookup says whether an attempt should first look for its key's label.
 type KeyLookup int
 
-// The needs.
+// The needs, from the least to the greatest.
 const (
 	// NoLookup is for a key that cannot have a server, and for a call without one.
 	NoLookup KeyLookup = iota
 	// LookupIfAffordable is for a key that the store may have lost, or may not have been told of yet.
 	LookupIfAffordable
-	// LookupNeeded is for a key that has open attempts, or when there is no store to ask.
+	// LookupNeeded is for when there is no store to ask.
 	LookupNeeded
+	// LookupAfterLoss is for a key that has open attempts.
+	LookupAfterLoss
 )
 
 // Open records an attempt that is about to leave for site, and returns its labels.
@@ -85,7 +87,7 @@ func (c *Call) keyLookup(e *entry) KeyLookup {
 	case !c.intent.Key.IsSet():
 		return NoLookup
 	case len(c.earlier(e)) > 0:
-		return LookupNeeded
+		return LookupAfterLoss
 	case e.record.released.name != "" && (c.intent.Shared || c.listedIn != 0): // its label may have outlived that match
 		return NoLookup
 	case c.listedIn == 0:
