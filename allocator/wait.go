@@ -76,7 +76,7 @@ func wait(ctx context.Context, c *call, why *Error) result {
 
 func (w *waiter) run(ctx context.Context) result {
 	c := w.call
-	timer := time.NewTimer(0)
+	timer := time.NewTimer(wire.MaxWait)
 	defer timer.Stop()
 	for {
 		left := time.Until(c.claim.Terms().WaitUntil)

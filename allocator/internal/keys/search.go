@@ -26,6 +26,7 @@ const (
 // search follows up one attempt whose caller was not given its server. Its one
 // rule is that a server which a caller may have been given is never taken away.
 type search struct {
+	// Attempt is as this router knew it. The record may doubt an attempt that this router has itself abandoned.
 	Attempt
 	entry   *entry
 	site    native.Site

@@ -44,12 +44,10 @@ type line struct {
 	notBefore moment
 	// heldSince is when a turn that nobody has taken yet came due, or 0.
 	heldSince moment
-	// last is how the latest turn ended, or 0 if it got a server.
+	// last is what the line last heard of the cluster: Full, Unreachable, or 0 if nothing or a server.
 	last Ending
 	// queued is set while the line waits for its pacer.
 	queued bool
-	// parked is set while the cluster is full and will announce room, so that the line need not probe.
-	parked bool
 	alarm  alarm
 }
 
@@ -117,7 +115,7 @@ func (l *line) holds(now moment, full bool) bool {
 		return able > l.asking
 	}
 	// Nobody asks this of a cluster that is ejected. So one that was unreachable is back, and its waiters go first.
-	return (full || l.parked || l.last == Full || l.last == Unreachable) && able > 0
+	return (full || l.last != 0) && able > 0
 }
 
 func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
@@ -125,7 +123,6 @@ func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
 // widen lets more waiters ask at once, after a turn that got a server.
 func (l *line) widen(now moment) {
 	l.last = 0
-	l.parked = false
 	l.window = min(l.window+growth, maxWindow)
 	l.servedAt = now
 	l.notBefore = 0
@@ -133,8 +130,8 @@ func (l *line) widen(now moment) {
 }
 
 // narrow leaves the asking to one waiter, after a turn that found the cluster full or could not ask it.
-func (l *line) narrow(askedAt moment) {
-	l.parked = false
+func (l *line) narrow(how Ending, askedAt moment) {
+	l.last = how
 	l.window = 1
 	l.servedAt = 0
 	l.notBefore = askedAt + probeEvery

@@ -97,7 +97,7 @@ func (q *Queue) summaries() (all []summary) {
 }
 
 func (l *line) summary(now moment) summary {
-	s := summary{Demand: l.demand, Holds: l.holds(now, l.last == Full)}
+	s := summary{Demand: l.demand, Holds: l.holds(now, false)}
 	flowing := l.isFlowing(now)
 	rank, sampled := 0, 1
 	for _, w := range l.waiters {

@@ -83,9 +83,8 @@ func (w *watched) listen(l *line, fleet string, askedAt moment) {
 	}
 	w.listening[fleet][l] = true
 	quiet := askedAt - max(w.openedAt[fleet], w.since)
-	l.parked = quiet >= settleAfter
 	l.notBefore = askedAt + max(quiet, minRetry) // so the retries after an opening come at pauses that double
-	if l.parked {
+	if quiet >= settleAfter {
 		l.notBefore = askedAt + parkedProbeEvery
 	}
 }
