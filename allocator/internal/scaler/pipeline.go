@@ -21,6 +21,8 @@ type pipeline struct {
 	Batches []batch `json:"batches,omitempty"`
 	// Lead is the time from an answer to the question that shows its servers Ready. It is 0 until it has been measured.
 	Lead time.Duration `json:"lead"`
+	// Uncounted is the servers that the last status showed as newly Allocated, and that its count of allocations lacked.
+	Uncounted int `json:"uncounted,omitempty"`
 }
 
 type batch struct {
@@ -62,7 +64,8 @@ func (p *pipeline) after(before, counts *Counts, replicas int, now time.Time, in
 	next := pipeline{Batches: slices.Clone(p.Batches), Lead: p.Lead}
 	missing := max(replicas-counts.booted(), 0)
 	taken := int(min(max(counts.Allocations-before.Allocations, 0), int64(replicas)))
-	arrived := counts.Ready - before.Ready + taken
+	next.Uncounted = max(counts.Allocated-before.Allocated-taken, 0)
+	arrived := counts.Ready - before.Ready + max(taken-p.Uncounted, 0) // or they would pass for new servers, and shorten the lead time
 	next.deliver(max(arrived, next.servers()-missing), now, interval)
 	next.expect(missing, now.Add(-interval/2)) // Agones replaces the servers that have ended by itself
 	return next
