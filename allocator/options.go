@@ -23,7 +23,7 @@ import (
 	"github.com/allocrouter/allocrouter/transport"
 )
 
-// Option configures a Router. Wherever one takes a number or a duration, zero
+// Option configures a Router, or in part a [Client]; see [Dial]. Wherever one takes a number or a duration, zero
 // keeps the default.
 type Option interface{ apply(*config) }
 

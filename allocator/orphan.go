@@ -21,7 +21,7 @@ type Orphan struct {
 	Server *allocationpb.AllocationResponse
 }
 
-// OrphanState says what is known of an orphan.
+// OrphanState says what is known of an orphan. It is a string, such as "marked", which also appears in metrics and the log.
 type OrphanState = keys.OrphanState
 
 // The states of an orphan.

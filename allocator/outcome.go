@@ -9,7 +9,7 @@ import (
 	"github.com/allocrouter/allocrouter/transport"
 )
 
-// Outcome is how an attempt ended. Its values also appear in metrics and spans.
+// Outcome is how an attempt ended. It is a string, such as "not_sent", which also appears in metrics and spans.
 type Outcome = outcome.Outcome
 
 // The outcomes.

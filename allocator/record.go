@@ -30,7 +30,7 @@ type Record struct {
 	// TraceID is zero if the call was in no trace.
 	TraceID trace.TraceID
 
-	// Client is who asked, if the call came through package server with mTLS.
+	// Client is who asked, if the call came through package server with a certificate or a token.
 	Client string
 	// Key is the call's [IdempotencyKey], if it had one.
 	Key string

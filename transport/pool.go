@@ -26,7 +26,7 @@ type Target struct {
 	Plaintext bool
 	// Token, if set, is a bearer token for every call and health check. It needs TLS.
 	Token string
-	// GivenIn is where the user gave these settings, for an error's fix to name. The zero value is a policy.
+	// GivenIn is set by this module's own packages, so that an error's fix names a flag or an option. Unset, it names a policy.
 	GivenIn advice.Source
 }
 
