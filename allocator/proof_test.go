@@ -160,13 +160,18 @@ func TestASearchMarksTheOrphanAndNotTheMatchThatHasItsLabelToo(t *testing.T) {
 	})
 }
 
+// leaveBeforeTheReply has the cluster take a server for the key "m", which the router must then search for.
+func (w *world) leaveBeforeTheReply(c *allocatortest.Cluster, router *allocator.Router) {
+	c.SetDelay(time.Second)
+	w.askWithin(100*time.Millisecond, router, key("m"))
+	c.SetDelay(0)
+}
+
 func TestAServerThatFindShowedIsNotGivenBackAsAnOrphan(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", allocatortest.WithDirect())
-		router, other := w.router(), w.router()
-		a.SetDelay(time.Second)
-		w.askWithin(100*time.Millisecond, router, key("m"))
-		a.SetDelay(0)
+		other := w.router()
+		w.leaveBeforeTheReply(a, w.router())
 		w.wantServed(w.find(other, "", "m"), "a", 0)
 		w.pass(time.Minute)
 		want(w, "servers in play", taken(a), 1)
@@ -176,10 +181,8 @@ func TestAServerThatFindShowedIsNotGivenBackAsAnOrphan(t *testing.T) {
 func TestAServerThatFindShowedIsNotMarkedThroughAgones(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", allocatortest.WithDirect())
-		router, other := w.router(), w.router()
-		a.SetDelay(time.Second)
-		w.askWithin(100*time.Millisecond, router, key("m"))
-		a.SetDelay(0)
+		other := w.router()
+		w.leaveBeforeTheReply(a, w.router())
 		w.pass(100 * time.Millisecond)
 		w.wantServed(w.find(other, "", "m"), "a", 0)
 		a.SetDirect(false)

@@ -356,19 +356,25 @@ func TestReleaseDoesNotCancelAClaimThatARollbackBroughtBack(t *testing.T) {
 	})
 }
 
+// serveTicketAndLoseThat has a router's ticket get a server. It then cuts that router off, and takes the store back to the wait.
+func (w *world) serveTicketAndLoseThat(c *allocatortest.Cluster, memory *storetest.Memory) (opener *replica) {
+	opener = w.replica(memory)
+	w.ticket(opener.Router, "m", &request{})
+	waiting := memory.Snapshot()
+	c.AddServers(1, allocatortest.GameServer{})
+	w.pass(2 * time.Second)
+	opener.store.SetState(storetest.Down)
+	memory.Restore(waiting)
+	return opener
+}
+
 func TestATicketsServerIsReportedAlthoughTheStoreLosesItTwice(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", noServers)
 		memory := seasonedStore()
-		opener := w.replica(memory)
-		w.ticket(opener.Router, "m", &request{})
-		waiting := memory.Snapshot()
-		a.AddServers(1, allocatortest.GameServer{})
-		w.pass(2 * time.Second)
+		opener := w.serveTicketAndLoseThat(a, memory)
 
 		// Another router takes over the ticket that an old copy of the store shows, and dies before it hears of the attempt.
-		opener.store.SetState(storetest.Down)
-		memory.Restore(waiting)
 		a.SetDown(true)
 		other := w.replica(memory, unheard)
 		w.pass(20 * time.Second)
@@ -387,15 +393,9 @@ func TestATicketsServerIsReportedIfItsTicketIsResumedFromAnOldCopy(t *testing.T)
 		var requests tap
 		a := w.cluster("a", noServers, requests.option())
 		memory := seasonedStore()
-		opener := w.replica(memory)
-		w.ticket(opener.Router, "m", &request{})
-		waiting := memory.Snapshot()
-		a.AddServers(1, allocatortest.GameServer{})
-		w.pass(2 * time.Second)
+		opener := w.serveTicketAndLoseThat(a, memory)
 
 		// The other router finds the same server by the key's label, and the opener is back before that reply is read.
-		opener.store.SetState(storetest.Down)
-		memory.Restore(waiting)
 		requests.run(func(req *request, serve func() (any, error)) (any, error) {
 			answer, err := serve()
 			if req.GetMetadata().GetLabels()["allocrouter/key"] != "" {
