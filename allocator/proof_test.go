@@ -274,7 +274,10 @@ func TestATicketThatTwoRoutersServedWithoutTheStoreLeavesNoServerBehind(t *testi
 		for _, r := range routers {
 			w.ask(r.Router, key("m"), allocator.Async(), waitLong)
 		}
+		a.SetHung(true) // so that both ask in one batch, and neither finds the other's server by the key
+		w.pass(time.Second)
 		a.AddServers(2, allocatortest.GameServer{})
+		a.SetHung(false)
 		w.pass(5 * time.Second)
 		want(w, "servers taken", taken(a), 2)
 
