@@ -161,7 +161,9 @@ func TestManyLinesShareOneClustersBudget(t *testing.T) {
 		for i := range shortLines {
 			short = append(short, w.start(func() answer { return ask(w.Context(), router, fromFleet(fmt.Sprint("fleet-", i)), waitLong) }))
 		}
-		long := w.queueUp(router, longLine, fromFleet("arena"))
+		w.pass(time.Second)
+		long := w.queueUp(router, 1, fromFleet("arena")) // it asks for its first turn as one more short line
+		long = append(long, w.queueUp(router, longLine-1, fromFleet("arena"))...)
 
 		before := a.Calls()
 		w.pass(watched * time.Second)
@@ -171,8 +173,8 @@ func TestManyLinesShareOneClustersBudget(t *testing.T) {
 		}
 
 		a.AddServers(longLine, allocatortest.GameServer{})
-		w.pass(30 * time.Second)
-		want(w, "served from the long line after 30 s", taken(a), len(long))
+		w.pass(5 * time.Second)
+		want(w, "served from the long line after 5 s", taken(a), len(long))
 
 		last := allocatortest.GameServer{Labels: map[string]string{"agones.dev/fleet": fmt.Sprint("fleet-", shortLines-1)}}
 		a.AddServers(1, last)

@@ -46,9 +46,9 @@ type line struct {
 	heldSince moment
 	// last is what the line last heard of the cluster: Full, Unreachable, or 0 if nothing or a server.
 	last Ending
-	// queued is set while the line waits for its pacer.
-	queued bool
-	alarm  alarm
+	// queuedIn is the class in which the line waits for its pacer, or 0.
+	queuedIn int
+	alarm    alarm
 }
 
 type trouble struct {

@@ -48,13 +48,13 @@ func (p *pacer) charge() {
 	p.limiter.Allow()
 }
 
-// request has the line probe now, or when its turn comes.
+// request has the line probe now, or when its turn comes. Every line starts short, so one that grows changes its class at once.
 func (p *pacer) request(l *line, now moment) {
-	if l.queued {
+	class := min(bits.Len(uint(len(l.waiters))), classes-1)
+	if class <= l.queuedIn {
 		return
 	}
-	l.queued = true
-	class := min(bits.Len(uint(len(l.waiters))), classes-1)
+	l.queuedIn = class
 	p.due[class] = append(p.due[class], l)
 	p.backlog++
 	p.run(now)
@@ -62,8 +62,11 @@ func (p *pacer) request(l *line, now moment) {
 
 func (p *pacer) run(now moment) {
 	for p.backlog > 0 && p.allows() {
-		l := p.pop()
-		l.queued = false
+		l, class := p.pop()
+		if class != l.queuedIn { // it has moved on
+			continue
+		}
+		l.queuedIn = 0
 		if l.isReady(now) && l.giveTurn(now) {
 			p.charge()
 		}
@@ -73,15 +76,16 @@ func (p *pacer) run(now moment) {
 	}
 }
 
-func (p *pacer) pop() *line {
+func (p *pacer) pop() (l *line, class int) {
 	for len(p.due[p.nextClass]) == 0 {
 		p.nextClass = (p.nextClass + 1) % classes
 	}
-	due := &p.due[p.nextClass]
-	l := (*due)[0]
+	class = p.nextClass
+	due := &p.due[class]
+	l = (*due)[0]
 	(*due)[0] = nil
 	*due = (*due)[1:]
 	p.backlog--
-	p.nextClass = (p.nextClass + 1) % classes
-	return l
+	p.nextClass = (class + 1) % classes
+	return l, class
 }
