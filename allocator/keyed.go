@@ -39,7 +39,7 @@ func (r *Router) allocateOncePerKey(ctx context.Context, request *request) resul
 		return own
 	default:
 		end := replay(shared.Given)
-		end.report.Unconfirmed = end.report.Unconfirmed && shared.Replayed
+		end.report.Unconfirmed = shared.Replayed // the cluster may have been asked before this caller came
 		return end
 	}
 }

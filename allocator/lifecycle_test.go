@@ -525,3 +525,17 @@ func TestAReleaseThatHasNoRecordFailsWhileAClusterMayStillHaveTheKey(t *testing.
 		})
 	}
 }
+
+func TestARepeatThatSharesAnEarlierRepeatsAnswerIsUnconfirmed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.cluster("a", ours)
+		router := w.router()
+		match := w.wantServed(w.ask(router, key("m")), "a", 0)
+		a.SetDelay(500 * time.Millisecond)
+		earlier := w.start(func() answer { return w.ask(router, key("m")) })
+		w.pass(100 * time.Millisecond)
+		a.Crash(match.name())
+		want(w, "unconfirmed after the crash", w.wantServed(w.ask(router, key("m")), "a", time.Second).Unconfirmed, true)
+		want(w, "unconfirmed before it", earlier().Unconfirmed, false)
+	})
+}

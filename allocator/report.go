@@ -19,8 +19,8 @@ type Report struct {
 	// Replayed means that the reply is that of an earlier or concurrent call
 	// with the same key: in this process or, with a store, in any.
 	Replayed bool
-	// Unconfirmed means that it is an earlier call's, and that the cluster did
-	// not confirm that the match still runs; see [Allocation.Unconfirmed].
+	// Unconfirmed means that it is an earlier call's, and that the cluster did not confirm
+	// to this call that the match still runs; see [Allocation.Unconfirmed].
 	Unconfirmed bool
 	// Waited is how long the call stood in line; see [WaitForCapacity].
 	Waited time.Duration
