@@ -15,6 +15,7 @@ import (
 
 	"github.com/allocrouter/allocrouter/allocator/allocatortest"
 	"github.com/allocrouter/allocrouter/examples/allocctl/internal/cli"
+	"github.com/allocrouter/allocrouter/internal/render"
 	"github.com/allocrouter/allocrouter/internal/wire"
 )
 
@@ -49,9 +50,22 @@ func TestAllocateThroughPolicies(t *testing.T) {
 	eu.LoseReplies(1)
 	ctl(t, allocate, 0, "recovered", "server   eu-2")
 	eu.SetRejectClients(true)
-	ctl(t, allocate, 0, "not sent", "stage: our certificate rejected", "server   us-2")
+	ctl(t, allocate, 0, "server   us-2")
 	us.SetDown(true)
-	ctl(t, allocate, 4, "nothing was allocated")
+	// Only a call that no cluster serves is sure to try one whose connection has failed already.
+	ctl(t, allocate, 4, "not sent", "stage: our certificate rejected", "nothing was allocated")
+}
+
+func TestAllocateShowsWhyAClusterWasPassedOver(t *testing.T) {
+	eu := allocatortest.New(t, "eu", allocatortest.WithServers(1))
+	us := allocatortest.New(t, "us", allocatortest.WithServers(1))
+	enter(t, eu, us)
+	capped := eu.Policy(0, 100)
+	capped.Steering.MaxShare = 0.01
+	write(t, "p.yaml", render.Policy(capped), render.Secret(eu.Secret()), render.Policy(us.Policy(1, 100)), render.Secret(us.Secret()))
+	const allocate = "allocate --policies p.yaml --idempotency-key m1" // a key fixes the draw
+	ctl(t, allocate, 0, "passed over eu: over its max-share", "server   us-1")
+	ctl(t, allocate+" -o json", 0, `"passedOver"`, `"reason": "over its max-share"`)
 }
 
 func TestAllocateReportsOrphans(t *testing.T) {

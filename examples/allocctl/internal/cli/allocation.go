@@ -91,6 +91,7 @@ type allocation struct {
 	Duration    time.Duration `json:"durationNanos"`
 	Waited      time.Duration `json:"waitedNanos,omitempty"`
 	Attempts    []attempt     `json:"attempts,omitempty"`
+	PassedOver  []passedOver  `json:"passedOver,omitempty"`
 	Orphans     []orphan      `json:"orphans,omitempty"`
 
 	// noFleet means that Error names a fleet which no cluster has.
@@ -104,6 +105,12 @@ type attempt struct {
 	Outcome  allocator.Outcome `json:"outcome"`
 	Duration time.Duration     `json:"durationNanos"`
 	Fault    *fault            `json:"fault,omitempty"`
+}
+
+type passedOver struct {
+	Cluster string `json:"cluster"`
+	Policy  string `json:"policy"`
+	Reason  string `json:"reason"`
 }
 
 type orphan struct {
@@ -123,6 +130,9 @@ func (g *gameServer) MarshalJSON() ([]byte, error) {
 }
 
 func (a *allocation) text(out *output) {
+	for _, passed := range a.PassedOver {
+		out.line("passed over %s: %s", passed.Cluster, passed.Reason)
+	}
 	for i, try := range a.Attempts {
 		out.line("try %d  %s  %s  %s", i+1, strings.TrimSpace(try.Cluster+"  "+try.Endpoint), spaced(try.Outcome), rounded(try.Duration))
 		if try.Fault != nil {

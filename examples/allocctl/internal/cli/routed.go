@@ -79,6 +79,9 @@ func (r *routed) allocate(ctx, interrupted context.Context, req *allocationpb.Al
 		}
 		a.Attempts = append(a.Attempts, try)
 	}
+	for _, passed := range report.PassedOver {
+		a.PassedOver = append(a.PassedOver, passedOver(passed))
+	}
 	return a
 }
 
