@@ -158,7 +158,6 @@ func TestBackfillsPastTheLastSeatAreTold(t *testing.T) {
 }
 
 func TestAFailoverThatCannotBeAnsweredInTimeIsNotSent(t *testing.T) {
-	told := 0
 	for _, every := range []time.Duration{time.Microsecond, 20 * time.Millisecond} {
 		inWorld(t, func(w *world) {
 			for _, name := range []string{"a", "b", "c"} {
@@ -170,10 +169,18 @@ func TestAFailoverThatCannotBeAnsweredInTimeIsNotSent(t *testing.T) {
 			unknown := count(answers, func(a answer) bool { return slices.Contains(a.outcomes(), allocator.OutcomeUnknown) })
 			wantBetween(w, fmt.Sprint("unknown outcomes, with a call every ", every), unknown, 0, 15)
 			wantBetween(w, "searches", router.Status().OrphanSearches, 0, 15)
-			told += count(answers, func(a answer) bool { return strings.Contains(a.err.Error(), "not sent: too little time was left") })
 		})
 	}
-	wantBetween(t, "errors that say so", told, 1, 300)
+}
+
+func TestAFailoverThatIsNotSentForLackOfTimeSaysSo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cluster("a", batches, noServers)
+		b := w.cluster("b", batches)
+		got := w.askWithin(batchWait+batchWait/5, w.router())
+		want(w, fmt.Sprintf("%q says so", got.err), strings.Contains(got.err.Error(), "not sent: too little time was left"), true)
+		want(w, "requests to b", b.Calls(), 0)
+	})
 }
 
 func TestSearchesArePacedForEachCluster(t *testing.T) {
