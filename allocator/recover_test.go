@@ -201,6 +201,7 @@ func TestFruitlessSearchGivesWayToANewOne(t *testing.T) {
 		w.pass(30 * time.Second)
 		tap.landLate(time.Second)
 		w.ask(router)
+		w.pass(0) // the first search reports on its own goroutine
 		w.wantOrphan(allocator.OrphanUnresolved, "never showed")
 		w.pass(30 * time.Second)
 		want(w, "the second orphan", w.reported()[1].State, allocator.OrphanMarked)
