@@ -109,8 +109,8 @@ func InCluster(name string) grpc.CallOption {
 
 // WaitForCapacity has a call wait its turn for up to d while its clusters are
 // full or down. Of this Router's calls with the same selectors, the oldest gets
-// the next server, and none passes it. With [WithStore], all routers keep about one
-// order. A d of 0 does not wait, and more than an hour is [ErrInvalidRequest]. The
+// the next server, and none passes it. With [WithStore], that holds roughly across
+// routers. A d of 0 does not wait, and more than an hour is [ErrInvalidRequest]. The
 // wait is not bound by [WithTimeouts], so give the context a little more time than d.
 //
 // It ends after d or when the context ends: with [ErrOutcomeUnknown] if a reply was

@@ -52,6 +52,40 @@ func TestAWaiterWhoseRequestFailsHoldsNoLine(t *testing.T) {
 	}
 }
 
+func TestBadWaitersWhoKeepComingHoldNoLineThatWasOnceFull(t *testing.T) {
+	for name, kind := range map[string]allocatortest.Option{"Agones": batches, "ours": ours} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				var requests tap
+				a := w.cluster("a", kind, noServers, requests.option())
+				router := w.router()
+				bad := fromFleet("arena")
+				bad.Metadata = &allocationpb.MetaPatch{Annotations: map[string]string{"bad": "true"}}
+				w.queueUp(router, 1, bad)
+				w.pass(10 * time.Second)
+
+				requests.run(func(req *request, serve func() (any, error)) (any, error) {
+					if req.GetMetadata().GetAnnotations()["bad"] == "" {
+						return serve()
+					}
+					time.Sleep(batchWait)
+					return nil, status.Error(codes.Unknown, "could not update the selected GameServer")
+				})
+				w.pass(time.Second) // its last good probe ends
+				a.AddServers(100, allocatortest.GameServer{})
+				w.pass(10 * time.Second)
+				others := w.stream(30*time.Second, time.Second, func(int) answer {
+					w.start(func() answer { return ask(w.Context(), router, bad, allocator.WaitForCapacity(5*time.Second)) })
+					time.Sleep(100 * time.Millisecond)
+					return ask(w.Context(), router, fromFleet("arena"))
+				})
+				want(w, "other calls served", count(others, servedBy("a")), 30)
+				w.pass(10 * time.Second) // the last bad waiters end
+			})
+		})
+	}
+}
+
 func TestEachTargetNamespaceHasItsOwnLine(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.cluster("a", batches, noServers)

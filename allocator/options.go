@@ -23,8 +23,8 @@ import (
 	"github.com/allocrouter/allocrouter/transport"
 )
 
-// Option configures a Router, or in part a [Client]; see [Dial]. Wherever one takes a number or a duration, zero
-// keeps the default.
+// Option configures a Router, and some apply to [Dial] too. Wherever one takes
+// a number or a duration, zero keeps the default.
 type Option interface{ apply(*config) }
 
 type option func(*config)

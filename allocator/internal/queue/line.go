@@ -44,7 +44,7 @@ type line struct {
 	notBefore moment
 	// heldSince is when a turn that nobody has taken yet came due, or 0.
 	heldSince moment
-	// last is what the line last heard of the cluster: Full, Unreachable, or 0 if nothing or a server.
+	// last is how the latest turn ended, or 0 if it got a server.
 	last Ending
 	// queuedIn is the class in which the line waits for its pacer, or 0.
 	queuedIn int
@@ -115,7 +115,7 @@ func (l *line) holds(now moment, full bool) bool {
 		return able > l.asking
 	}
 	// Nobody asks this of a cluster that is ejected. So one that was unreachable is back, and its waiters go first.
-	return (full || l.last != 0) && able > 0
+	return (full || l.last == Full || l.last == Unreachable) && able > 0
 }
 
 func (l *line) wakeAt(at moment) { l.alarm.set(l.pacer.queue, at, l.dispatch) }
@@ -130,8 +130,7 @@ func (l *line) widen(now moment) {
 }
 
 // narrow leaves the asking to one waiter, after a turn that found the cluster full or could not ask it.
-func (l *line) narrow(how Ending, askedAt moment) {
-	l.last = how
+func (l *line) narrow(askedAt moment) {
 	l.window = 1
 	l.servedAt = 0
 	l.notBefore = askedAt + probeEvery

@@ -100,17 +100,18 @@ func (w *Waiter) End(how Ending) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	asked := w.turn.line
+	asked.last = how
 	switch how {
 	case Full:
 		delete(asked.troubled, w)
-		asked.narrow(how, w.turn.began)
+		asked.narrow(w.turn.began)
 		if area := q.watched[asked.demand.Area]; area != nil && len(asked.waiters) > 0 {
 			area.listen(asked, w.call.OnlyFleet, w.turn.began)
 		}
 	case Failed:
 		asked.pauseWaiter(w, q.now())
 	case Unreachable:
-		asked.narrow(how, w.turn.began)
+		asked.narrow(w.turn.began)
 	}
 	q.dispatchAll(w.endTurnLocked(), w.lines)
 }
