@@ -23,8 +23,10 @@ func InjectTrace(ctx context.Context) context.Context {
 	if len(headers) == 0 {
 		return ctx
 	}
-	outgoing, _ := metadata.FromOutgoingContext(ctx)
-	outgoing = outgoing.Copy() // which is never nil
+	outgoing, ok := metadata.FromOutgoingContext(ctx) // a copy
+	if !ok {
+		outgoing = metadata.MD{}
+	}
 	for name, value := range headers {
 		outgoing.Set(name, value)
 	}
