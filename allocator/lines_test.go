@@ -18,6 +18,15 @@ import (
 
 // These tests are of what a waiter may do to other calls, which is only to go first at a cluster that is full.
 
+// badRequest stands in the line of any other request for the fleet, and a cluster can tell it by isBad.
+func badRequest() *request {
+	req := fromFleet("arena")
+	req.Metadata = &allocationpb.MetaPatch{Annotations: map[string]string{"bad": "true"}}
+	return req
+}
+
+func isBad(req *request) bool { return req.GetMetadata().GetAnnotations()["bad"] != "" }
+
 func TestAWaiterWhoseRequestFailsHoldsNoLine(t *testing.T) {
 	for name, fail := range map[string]func(w *world) error{
 		"it always fails": func(*world) error { return status.Error(codes.Unknown, "could not update the selected GameServer") },
@@ -31,13 +40,11 @@ func TestAWaiterWhoseRequestFailsHoldsNoLine(t *testing.T) {
 				var requests tap
 				a := w.cluster("a", batches, noServers, requests.option())
 				router := w.router()
-				bad := fromFleet("arena")
-				bad.Metadata = &allocationpb.MetaPatch{Annotations: map[string]string{"bad": "true"}}
-				w.queueUp(router, 1, bad)
+				w.queueUp(router, 1, badRequest())
 				want(w, "waiters", depth(router), 1)
 
 				requests.run(func(req *request, serve func() (any, error)) (any, error) {
-					if req.GetMetadata().GetAnnotations()["bad"] != "" {
+					if isBad(req) {
 						return nil, fail(w)
 					}
 					return serve()
@@ -59,13 +66,11 @@ func TestBadWaitersWhoKeepComingHoldNoLineThatWasOnceFull(t *testing.T) {
 				var requests tap
 				a := w.cluster("a", kind, noServers, requests.option())
 				router := w.router()
-				bad := fromFleet("arena")
-				bad.Metadata = &allocationpb.MetaPatch{Annotations: map[string]string{"bad": "true"}}
-				w.queueUp(router, 1, bad)
+				w.queueUp(router, 1, badRequest())
 				w.pass(10 * time.Second)
 
 				requests.run(func(req *request, serve func() (any, error)) (any, error) {
-					if req.GetMetadata().GetAnnotations()["bad"] == "" {
+					if !isBad(req) {
 						return serve()
 					}
 					time.Sleep(batchWait)
@@ -75,7 +80,7 @@ func TestBadWaitersWhoKeepComingHoldNoLineThatWasOnceFull(t *testing.T) {
 				a.AddServers(100, allocatortest.GameServer{})
 				w.pass(10 * time.Second)
 				others := w.stream(30*time.Second, time.Second, func(int) answer {
-					w.start(func() answer { return ask(w.Context(), router, bad, allocator.WaitForCapacity(5*time.Second)) })
+					w.start(func() answer { return ask(w.Context(), router, badRequest(), allocator.WaitForCapacity(5*time.Second)) })
 					time.Sleep(100 * time.Millisecond)
 					return ask(w.Context(), router, fromFleet("arena"))
 				})
